@@ -1,0 +1,39 @@
+# Everything is installed inside the checkout: uv in .tools, the project in .venv.
+UV := $(or $(shell uv --version >/dev/null 2>&1 && command -v uv),$(CURDIR)/.tools/bin/uv)
+
+# pyenv's shim for an inactive version fails when run, so look behind the shims too.
+PYTHON ?= $(or $(shell for p in python3 python3.12 python3.13 \
+	$$(pyenv root 2>/dev/null)/versions/3.1[2-9]*/bin/python; do \
+	$$p -c 'import sys; assert sys.version_info >= (3, 12); print(sys.executable)' 2>/dev/null \
+	&& break; done),3.12)
+
+.PHONY: install demo test lint check-install benchmark lock
+
+install: $(UV)
+	$(UV) sync --locked --quiet --inexact --python $(PYTHON)
+
+demo: install
+	.venv/bin/ppl-bandits reproduce langevin --out results/langevin --runs 5
+
+test: install
+	.venv/bin/pytest -n 2 --dist loadfile
+
+lint: install
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+check-install: install
+	UV=$(UV) PYTHON=$(CURDIR)/.venv/bin/python bash .ci/check-install
+
+benchmark: $(UV)
+	$(UV) sync --locked --quiet --group benchmark --python $(PYTHON)
+	for name in speed fidelity regret; do .venv/bin/python -m benchmarks.$$name || exit; done
+
+lock: $(UV)
+	$(UV) lock --python $(PYTHON)
+
+$(CURDIR)/.tools/bin/uv:
+	python3 -m venv .tools
+	.tools/bin/pip install --quiet uv

@@ -1,0 +1,57 @@
+"""Thompson sampling on any NumPyro model."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ppl_bandits import envs, families, policies, samplers
+    from ppl_bandits.agent.agent import Agent
+    from ppl_bandits.envs.protocol import Environment
+    from ppl_bandits.errors import ModelError, SamplerError, SamplerWarning
+    from ppl_bandits.langevin.kernels import SGLD, ULA
+    from ppl_bandits.policies.protocol import Policy
+    from ppl_bandits.samplers.protocol import Sampler
+    from ppl_bandits.simulation.simulate import simulate
+
+__all__ = [
+    "SGLD",
+    "ULA",
+    "Agent",
+    "Environment",
+    "ModelError",
+    "Policy",
+    "Sampler",
+    "SamplerError",
+    "SamplerWarning",
+    "envs",
+    "families",
+    "policies",
+    "samplers",
+    "simulate",
+]
+
+# JAX and NumPyro take seconds to import, so each name loads on first use.
+_HOMES = {
+    "SGLD": "langevin.kernels",
+    "ULA": "langevin.kernels",
+    "Agent": "agent.agent",
+    "Environment": "envs.protocol",
+    "ModelError": "errors",
+    "Policy": "policies.protocol",
+    "Sampler": "samplers.protocol",
+    "SamplerError": "errors",
+    "SamplerWarning": "errors",
+    "simulate": "simulation.simulate",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,61 @@
+"""Small JAX tools shared by every layer."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+type Tree = Any
+
+
+def select[T](condition: jax.Array, if_true: T, if_false: T) -> T:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def when[T](condition: jax.Array, change: Callable[[T], T], state: T) -> T:
+    """Apply `change` if `condition` holds.
+
+    Under `vmap` a `cond` always runs both branches, whereas a loop is skipped unless some lane
+    needs it.
+    """
+    return jax.lax.while_loop(
+        lambda carry: carry[0],
+        lambda carry: (jnp.array(False), change(carry[1])),
+        (condition, state),
+    )[1]
+
+
+def all_finite(tree: Tree) -> jax.Array:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+
+
+def zeros_like(tree: Tree) -> Tree:
+    return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), tree)
+
+
+def spacing(value: jax.Array) -> jax.Array:
+    """An upper bound on the gap between `value` and the next floating-point number."""
+    return jnp.finfo(value.dtype).eps * jnp.abs(value)
+
+
+class RunningSum(NamedTuple):
+    """A compensated (Kahan) sum of trees. A plain float32 sum drifts after 10^5 terms."""
+
+    value: Tree
+    lost: Tree
+
+    @classmethod
+    def like(cls, term: Tree) -> "RunningSum":
+        return cls(zeros_like(term), zeros_like(term))
+
+    def add(self, term: Tree) -> "RunningSum":
+        term = jax.tree.map(jnp.add, term, self.lost)
+        value = jax.tree.map(jnp.add, self.value, term)
+        lost = jax.tree.map(
+            lambda t, new, old: jnp.where(jnp.isfinite(new), t - (new - old), 0),
+            term,
+            value,
+            self.value,
+        )
+        return RunningSum(value, lost)

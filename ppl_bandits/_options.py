@@ -1,0 +1,29 @@
+"""Checks on the numbers that users pass as options."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+
+def whole_number(name: str, value: Any, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    return int(value)
+
+
+def finite(name: str, value: Any) -> np.ndarray:
+    try:
+        array = np.asarray(value, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be numeric, not {value!r}.") from None
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, not {value!r}.")
+    return array
+
+
+def positive(name: str, value: Any) -> np.ndarray:
+    array = finite(name, value)
+    if not (array > 0).all():
+        raise ValueError(f"{name} must be above 0, not {value!r}.")
+    return array

@@ -1,0 +1,1 @@
+"""The stateful face of the library, and the pure round that it drives."""

@@ -1,0 +1,126 @@
+"""From what users pass as data to checked arrays with a leading axis of rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from ppl_bandits._numerics import Tree
+from ppl_bandits.errors import FLOAT64_ADVICE
+from ppl_bandits.model.contract import BanditModel
+
+CONTEXTS = ("context", "arm_context")
+
+
+def as_arrays(name: str, value: Any) -> Tree:
+    """A numeric array, or a dict of them. A list of dicts becomes a dict of arrays."""
+    if isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
+        for row, entry in enumerate(value):
+            if not isinstance(entry, Mapping) or entry.keys() != value[0].keys():
+                raise ValueError(f"Row {row}: {name} {entry!r} lacks the first row's keys.")
+        value = {key: [entry[key] for entry in value] for key in value[0]}
+    if isinstance(value, Mapping):
+        return {key: as_arrays(f"{name}[{key!r}]", entry) for key, entry in value.items()}
+    try:
+        array = np.asarray(value)
+        if array.dtype == object and not any(isinstance(x, str) for x in array.flat):
+            array = array.astype(float)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be numbers, in rows of equal length: {value!r:.200}") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must be numeric, not {value!r:.200}. Encode text as numbers.")
+    return array
+
+
+def gather(model: BanditModel, **given: Any) -> dict[str, Tree]:
+    """The contexts, or other data, that the model takes."""
+    for name, value in given.items():
+        if value is not None and name not in model.data_arguments:
+            raise ValueError(f"The model has no argument named {name!r}, so it cannot use one.")
+        required = name == "reward" or name not in model.optional
+        if value is None and name in model.data_arguments and required:
+            raise ValueError(f"The model takes {name!r}, but none was given.")
+    return {name: as_arrays(name, value) for name, value in given.items() if value is not None}
+
+
+def read_example(model: BanditModel, example: Mapping[str, Any]) -> dict[str, Tree]:
+    if unknown := set(example) - {"reward", *CONTEXTS}:
+        raise ValueError(
+            f"example has the keys {sorted(unknown)}, but takes only reward, context and "
+            "arm_context, as in example={'reward': {'bought': 1, 'amount': 9.5}}."
+        )
+    return one_row(gather(model, **example))
+
+
+def one_row(data: Tree) -> Tree:
+    return jax.tree.map(lambda leaf: leaf[None], data)
+
+
+def check_length(name: str, value: Tree, length: int, per: str) -> None:
+    for path, column in jax.tree.leaves_with_path(value):
+        if column.shape[:1] != (length,):
+            raise ValueError(
+                f"{name}{jax.tree_util.keystr(path)} needs one entry for each {per} ({length}), "
+                f"but has shape {column.shape}."
+            )
+
+
+def check_contexts(given: Tree, stored: Tree) -> dict[str, Tree]:
+    """The rows of `context` and `arm_context`, in the types that are stored."""
+    for name in CONTEXTS:
+        if (name in given) != (name in stored):
+            then = "with" if name in stored else "without"
+            raise ValueError(f"This agent began {then} {name!r}, and must go on {then} it.")
+    return {name: conform(name, given[name], stored[name]) for name in CONTEXTS if name in given}
+
+
+def conform(name: str, rows: Tree, stored: Tree, missing_ok: bool = False) -> Tree:
+    """`rows` in the types that are stored, or an error if that would lose or admit anything."""
+    if isinstance(stored, dict) or isinstance(rows, dict):
+        if not (isinstance(stored, dict) and isinstance(rows, dict) and set(rows) == set(stored)):
+            raise ValueError(f"{name} must be {_form(stored)}, as it was first, not {_form(rows)}.")
+        return {k: conform(f"{name}[{k!r}]", rows[k], stored[k], missing_ok) for k in stored}
+    if rows.shape[1:] != stored.shape:
+        raise ValueError(
+            f"Each {name} must have shape {stored.shape}, as it had first, not {rows.shape[1:]}."
+        )
+    present = np.where(np.isnan(rows), 1, rows) if missing_ok else rows
+    _refuse(name, rows, ~np.isfinite(present), "is not finite.")
+    with np.errstate(all="ignore"):
+        converted = present.astype(stored.dtype, copy=False)
+    if converted.dtype.kind == "f":
+        _refuse(name, rows, np.isinf(converted), f"is too large for float32. {FLOAT64_ADVICE}")
+    else:
+        kind = "true or false" if converted.dtype.kind == "b" else "a whole number"
+        _refuse(name, rows, converted != present, f"is not {kind}, which the model needs.")
+    return converted
+
+
+def in_row(row: int, rows: int) -> str:
+    return f"Row {row}: " if rows > 1 else ""
+
+
+def show(data: Tree, row: int) -> str:
+    return f"{jax.tree.map(lambda column: column[row].tolist(), data)!r:.200}"
+
+
+def _refuse(name: str, rows: np.ndarray, bad: np.ndarray, reason: str) -> None:
+    if bad.any():
+        row, *within = np.argwhere(bad)[0].tolist()
+        entry = f"{name}{within or ''} = {rows[row, *within]}"
+        raise ValueError(f"{in_row(row, len(rows))}{entry} {reason}")
+
+
+def _form(value: Tree) -> str:
+    return f"a dict with the keys {sorted(value)}" if isinstance(value, dict) else "an array"
+
+
+def as_counts(counts: Any, length: int) -> np.ndarray:
+    if counts is None:
+        return np.ones(length, np.int32)
+    array = as_arrays("counts", counts)
+    check_length("counts", array, length, "row")
+    array = conform("count", array, jax.ShapeDtypeStruct((), np.int32))
+    _refuse("count", array, array < 0, "is negative.")
+    return array

@@ -1,0 +1,113 @@
+"""A bandit's settings, and their joining with the shapes of its data."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ppl_bandits import _options
+from ppl_bandits._numerics import Tree
+from ppl_bandits.agent import inputs, programs
+from ppl_bandits.agent.arms import Arms
+from ppl_bandits.agent.core import Core, History, Static
+from ppl_bandits.errors import ModelError
+from ppl_bandits.families.base import Family
+from ppl_bandits.model import contract
+from ppl_bandits.model.rows import capacity_for
+from ppl_bandits.model.target import Target
+from ppl_bandits.policies import registry as policy_registry
+from ppl_bandits.policies.protocol import Policy
+from ppl_bandits.samplers import registry as sampler_registry
+from ppl_bandits.samplers.protocol import Sampler
+
+
+class Bandit(NamedTuple):
+    """A bandit whose shapes are known. `state` is the chains and the policy's state."""
+
+    core: Core
+    targets: Target
+    state: tuple[Tree, Tree]
+    history: History
+
+
+@dataclass(frozen=True)
+class Setup:
+    """`params` and `gamma` are stacked over posteriors."""
+
+    model: contract.BanditModel
+    arms: Arms
+    params: dict[str, np.ndarray]
+    gamma: np.ndarray
+    sampler: Sampler
+    policy: Policy
+
+    def begin(self, key: np.ndarray, core: Core, targets: Target) -> Bandit:
+        """Start from the prior."""
+        capacity = capacity_for(0, core.density.row)
+        return Bandit(core, targets, *programs.begin(core, capacity, key, targets))
+
+    def describe(self, seen: dict[str, Tree]) -> tuple[Core, Target]:
+        """Check the model on the rows `seen`, which need include no reward."""
+        size = len(jax.tree.leaves(seen)[0]) if seen else 1
+        assumed = {"reward": np.ones(size), "arm": np.arange(size) % len(self.arms)}
+        seen = {k: v for k, v in (assumed | seen).items() if k in self.model.data_arguments}
+        first_params = jax.tree.map(itemgetter(0), self.params)
+        density = contract.bind(self.model, first_params, seen, len(self.arms))
+        core = Core(
+            density, len(self.arms), self.model.joint, Static(self.sampler), Static(self.policy)
+        )
+        targets = Target(density, *jax.device_put((self.params, self.gamma)))
+        self._check_centre(core, targets, seen)
+        return core, targets
+
+    def _check_centre(self, core: Core, targets: Target, seen: dict[str, Tree]) -> None:
+        def first(name: str, repeats: Any) -> Tree:
+            rows = inputs.conform(name, seen[name], core.density.row[name])
+            return jax.tree.map(itemgetter(repeats), rows)
+
+        picks = {"context": 0, "arm_context": np.zeros(core.n_arms, int)}
+        request = {name: first(name, pick) for name, pick in picks.items() if name in seen}
+        log_priors, values = jax.device_get(programs.examine(core, targets, request))
+        if (bad := np.resize(~np.isfinite(log_priors), core.n_arms)).any():
+            raise ModelError(
+                f"The prior's density is not finite for {self.arms.named(bad)}. "
+                "Check its constants and arm_params: a scale must be above 0."
+            )
+        if (bad := ~np.isfinite(values)).any():
+            raise ModelError(
+                f"The value of {self.arms.named(bad)} is {values[bad][0]} in the middle of the "
+                "prior. Ordinal, categorical and some heavy-tailed rewards have no mean. "
+                + contract.VALUE_ADVICE
+            )
+
+
+def configure(
+    model: Callable[..., Any],
+    arms: Arms,
+    arm_params: Mapping[str, Any] | None,
+    sampler: Any,
+    policy: Any,
+) -> Setup:
+    given = dict(arm_params or {})
+    if isinstance(model, Family):
+        model, given = model.model, model.arm_params(len(arms)) | given
+    bandit_model = contract.read_signature(model, len(arms), given)
+    params = {name: arms.one_each(f"arm_params[{name!r}]", value) for name, value in given.items()}
+    if bandit_model.joint:
+        params = inputs.one_row(params)
+    sampler = sampler_registry.resolve(sampler)
+    gamma = _gamma(getattr(sampler, "gamma", None), arms, bandit_model.joint)
+    return Setup(bandit_model, arms, params, gamma, sampler, policy_registry.resolve(policy))
+
+
+def _gamma(gamma: Any, arms: Arms, joint: bool) -> np.ndarray:
+    if gamma is None or (np.ndim(gamma) == 0 and not isinstance(gamma, Mapping)):
+        gamma = np.full(1 if joint else len(arms), 1.0 if gamma is None else gamma)
+    elif joint:
+        raise ValueError("A joint model has one posterior, so gamma must be one number.")
+    else:
+        gamma = arms.one_each("gamma", gamma).reshape(len(arms))
+    return _options.positive("gamma", gamma.tolist()).astype(jax.dtypes.canonicalize_dtype(float))

@@ -1,0 +1,34 @@
+"""Sequences of random keys that are cheap to step through on the host."""
+
+import numpy as np
+
+from ppl_bandits import _options
+
+
+class Stream:
+    """Threefry keys that differ by a counter, which is how JAX makes keys from seeds too."""
+
+    def __init__(self, origin: int) -> None:
+        self._origin, self._used = origin, 1
+
+    @classmethod
+    def spawn(cls, seed: int | None, count: int) -> list["Stream"]:
+        if seed is not None:
+            seed = _options.whole_number("seed", seed, 0)
+        origins = np.random.SeedSequence(seed).generate_state(count, np.uint64)
+        return [cls(int(origin)) for origin in origins]
+
+    @property
+    def first_key(self) -> np.ndarray:
+        """A key that `key` never returns."""
+        return self._words(0)
+
+    @property
+    def key(self) -> np.ndarray:
+        return self._words(self._used)
+
+    def advance(self) -> None:
+        self._used += 1
+
+    def _words(self, position: int) -> np.ndarray:
+        return np.array(divmod((self._origin + position) % 2**64, 2**32), np.uint32)

@@ -1,0 +1,62 @@
+"""What the families have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ppl_bandits._numerics import Tree
+
+
+class Posterior(NamedTuple):
+    """The law of the unconstrained `z`: a way to draw it, and roughly where and how wide it is."""
+
+    sample: Callable[[jax.Array], jax.Array]
+    centre: jax.Array
+    sd: jax.Array
+
+
+class Family(ABC):
+    """A plain NumPyro function, `model`, with constants for it and its conjugate algebra.
+
+    The constants reach `model` as `arm_params`, so all members of a family share compiled code.
+    """
+
+    model: Callable[..., None]
+
+    def __init__(self, **constants: np.ndarray) -> None:
+        self.constants = constants
+
+    def __call__(self, *data: Any, **named: Any) -> None:
+        """Run as an ordinary NumPyro model of one arm."""
+        self.model(*data, **(self.constants | named))
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={value.tolist()}" for name, value in self.constants.items())
+        return f"{type(self).__name__}({shown})"
+
+    def arm_params(self, n_arms: int) -> dict[str, np.ndarray]:
+        for name, value in self.constants.items():
+            if value.shape not in ((), (n_arms,)):
+                raise ValueError(
+                    f"{name} must be a number or have one entry for each of the {n_arms} arms, "
+                    f"but has shape {value.shape}."
+                )
+        return {name: np.broadcast_to(value, n_arms) for name, value in self.constants.items()}
+
+    @staticmethod
+    @abstractmethod
+    def statistics(params: Tree, data: Tree, counts: jax.Array, first: Tree) -> Tree:
+        """Sufficient statistics of some rows, which add up. `first` is the arm's first row."""
+
+    @staticmethod
+    @abstractmethod
+    def update(params: Tree, sums: Tree, first: Tree, gamma: jax.Array) -> Tree:
+        """The hyper-parameters of the posterior, with its density in `z` raised to `gamma`."""
+
+    @staticmethod
+    @abstractmethod
+    def posterior(hyper: Tree) -> Posterior:
+        """The law of `z` under the hyper-parameters from `update`."""

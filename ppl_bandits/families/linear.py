@@ -1,0 +1,107 @@
+"""Families whose mean reward is linear in features, with normal noise of known size."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax.scipy.linalg import solve_triangular
+from numpy.typing import ArrayLike
+
+from ppl_bandits._numerics import Tree
+from ppl_bandits._options import finite, positive
+from ppl_bandits.errors import ModelError
+from ppl_bandits.families.base import Family, Posterior
+
+type Array = jax.Array
+
+
+def _regression(features: Array, reward: Array, prior_sd: Array, noise_sd: Array) -> None:
+    prior = dist.Normal(0, prior_sd).expand([features.shape[-1]]).to_event(1)
+    weights = numpyro.sample("weights", prior)
+    numpyro.sample("reward", dist.Normal(features @ weights, noise_sd), obs=reward)
+
+
+def _moments(features: Array, reward: Array, counts: Array, noise_sd: Array) -> Tree:
+    weighted = features.T * (counts / noise_sd**2)
+    return weighted @ features, weighted @ reward
+
+
+def _solve(sums: Tree, prior_sd: Array, gamma: Array) -> Tree:
+    gram, correlation = sums
+    identity = jnp.eye(len(gram))
+    factor = jnp.linalg.cholesky(gram + identity / prior_sd**2)
+    root = solve_triangular(factor, identity, lower=True).T
+    return root @ (root.T @ correlation), root / jnp.sqrt(gamma)
+
+
+def _normal(hyper: Tree) -> Posterior:
+    mean, root = hyper
+    return Posterior(
+        lambda key: mean + root @ jax.random.normal(key, mean.shape),
+        mean,
+        jnp.linalg.norm(root, axis=1),
+    )
+
+
+class LinearGaussian(Family):
+    """Each arm has its own `weights` on the context, with independent Normal(0, `prior_sd`) priors.
+
+    There is no intercept: add a constant feature for one.
+    """
+
+    def __init__(self, prior_sd: ArrayLike = 1, noise_sd: ArrayLike = 1) -> None:
+        super().__init__(
+            prior_sd=positive("prior_sd", prior_sd), noise_sd=positive("noise_sd", noise_sd)
+        )
+
+    @staticmethod
+    def model(context: Array, reward: Array, prior_sd: Array, noise_sd: Array) -> None:
+        if jnp.ndim(context) != 2:
+            raise ModelError("LinearGaussian needs a vector of features as each row's context.")
+        _regression(context, reward, prior_sd, noise_sd)
+
+    @staticmethod
+    def statistics(params: Tree, data: Tree, counts: Array, first: Tree) -> Tree:
+        return _moments(data["context"], data["reward"], counts, params["noise_sd"])
+
+    @staticmethod
+    def update(params: Tree, sums: Tree, first: Tree, gamma: Array) -> Tree:
+        return _solve(sums, params["prior_sd"], gamma)
+
+    posterior = staticmethod(_normal)
+
+
+class LinearArms(Family):
+    """All arms share `weights`, and each has a fixed row of `features`."""
+
+    def __init__(self, features: ArrayLike, prior_sd: float = 1, noise_sd: ArrayLike = 1) -> None:
+        matrix, noise = finite("features", features), positive("noise_sd", noise_sd)
+        if matrix.ndim != 2 or noise.shape not in ((), matrix.shape[:1]) or np.ndim(prior_sd):
+            raise ValueError(
+                "features must be a matrix with one row an arm, prior_sd a number, "
+                "and noise_sd a number or one for each arm."
+            )
+        super().__init__(
+            features=matrix,
+            prior_sd=np.broadcast_to(positive("prior_sd", prior_sd), len(matrix)),
+            noise_sd=np.broadcast_to(noise, len(matrix)),
+        )
+
+    def arm_params(self, n_arms: int) -> dict[str, np.ndarray]:
+        return self.constants
+
+    @staticmethod
+    def model(arm: Array, reward: Array, features: Array, prior_sd: Array, noise_sd: Array) -> None:
+        _regression(jnp.asarray(features)[arm], reward, prior_sd[0], jnp.asarray(noise_sd)[arm])
+
+    @staticmethod
+    def statistics(params: Tree, data: Tree, counts: Array, first: Tree) -> Tree:
+        arm = data["arm"]
+        return _moments(params["features"][arm], data["reward"], counts, params["noise_sd"][arm])
+
+    @staticmethod
+    def update(params: Tree, sums: Tree, first: Tree, gamma: Array) -> Tree:
+        return _solve(sums, params["prior_sd"][0], gamma)
+
+    posterior = staticmethod(_normal)

@@ -1,0 +1,1 @@
+"""The Langevin sampler: gradient estimates, dynamics, and the NumPyro kernels."""

@@ -1,0 +1,147 @@
+"""A summary of the rows whose size, and cost to update, do not depend on their number.
+
+It holds a batch and a control variate. The control variate is the second-order expansion of all
+rows' energy around an anchor near the posterior, so the batch has to estimate only the remainder,
+which fades as rows accumulate. The next anchor's sums are built a few rows per update.
+"""
+
+from operator import itemgetter
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ppl_bandits._numerics import RunningSum, Tree, all_finite, select, zeros_like
+from ppl_bandits.langevin import potential
+from ppl_bandits.langevin.batch import Batch, absorb
+from ppl_bandits.langevin.potential import Energy, Frame
+from ppl_bandits.model.rows import Rows, between, minibatch
+from ppl_bandits.model.target import Target
+
+
+class Expansion(NamedTuple):
+    """An energy near an anchor. `probe_gradients` are exact, and audit the approximation."""
+
+    value: jax.Array
+    gradient: jax.Array
+    hessian: jax.Array
+    probe_gradients: jax.Array
+
+    @classmethod
+    def of(cls, energy: Energy, frame: Frame) -> "Expansion":
+        quadratic = potential.quadratic_expansion(energy, frame)
+        return cls(*quadratic, potential.probe_gradients(energy, frame))
+
+    def at(self, v: jax.Array) -> jax.Array:
+        return self.value + v @ (self.gradient + self.hessian @ v / 2)
+
+
+class Anchor(NamedTuple):
+    """The expansion of the first `rows_summed` rows, in a frame chosen at `set_at` observations."""
+
+    frame: Frame
+    sums: RunningSum
+    rows_summed: jax.Array
+    set_at: jax.Array
+
+    @classmethod
+    def at(cls, frame: Frame, total: jax.Array) -> "Anchor":
+        shapes = jax.eval_shape(lambda frame: Expansion.of(jnp.sum, frame), frame)
+        return cls(frame, RunningSum.like(shapes), jnp.int32(0), total)
+
+
+class Summary(NamedTuple):
+    """`correction` is the anchor's expansion of all rows, less that of the batch."""
+
+    batch: Batch
+    anchor: Anchor
+    next_anchor: Anchor
+    correction: Expansion
+    whitener: jax.Array
+
+    @classmethod
+    def empty(cls, batch: Batch, frame: Frame, total: jax.Array) -> "Summary":
+        anchor = Anchor.at(frame, total)
+        return cls(batch, anchor, anchor, anchor.sums.value, jnp.zeros_like(frame.scale))
+
+    def from_anchor(self, z: jax.Array) -> jax.Array:
+        return self.whitener @ (z - self.anchor.frame.centre)
+
+
+def catch_up(key: jax.Array, summary: Summary, target: Target, frame: Frame, rows: Rows) -> Summary:
+    """Take in the rows not yet summarised. `frame` is the best current guess at the posterior."""
+    size = len(summary.batch.weights)
+    new = between(rows, summary.anchor.rows_summed, rows.size)
+    batch = absorb(key, summary.batch, target, frame, new)
+
+    def extend(work: tuple[Anchor, jax.Array]) -> Anchor:
+        anchor, stop = work
+        part = potential.likelihood_of(target, between(rows, anchor.rows_summed, stop), size)
+        sums = anchor.sums.add(part(lambda energy: Expansion.of(energy, anchor.frame)))
+        return anchor._replace(sums=sums, rows_summed=stop)
+
+    instalment = jnp.minimum(summary.next_anchor.rows_summed + size, rows.size)
+    # Mapped, so that the model's Hessian is compiled once for both anchors.
+    work = (summary.anchor, rows.size), (summary.next_anchor, instalment)
+    both = jax.lax.map(extend, jax.tree.map(lambda *pair: jnp.stack(pair), *work))
+    anchor, next_anchor = (jax.tree.map(itemgetter(i), both) for i in range(2))
+    anchor = select(instalment == rows.size, next_anchor, anchor)
+
+    in_batch = Expansion.of(potential.data_energy(target, batch.data, batch.weights), anchor.frame)
+    correction = jax.tree.map(jnp.subtract, anchor.sums.value, in_batch)
+    correction = select(batch.complete, zeros_like(correction), correction)
+    return Summary(batch, anchor, next_anchor, correction, jnp.linalg.inv(anchor.frame.scale))
+
+
+def plan_next_anchor(summary: Summary, frame: Frame, rows: Rows) -> Summary:
+    """Begin a new anchor at `frame`, if the last one is finished."""
+    finished = summary.next_anchor.rows_summed == rows.size
+    following = select(finished, Anchor.at(frame, rows.total), summary.next_anchor)
+    return summary._replace(next_anchor=following)
+
+
+def energy_of(summary: Summary, target: Target) -> Energy:
+    """The posterior's energy, exact where the batch is complete and approximate otherwise."""
+    prior = potential.prior_energy(target)
+    in_batch = potential.data_energy(target, summary.batch.data, summary.batch.weights)
+    return lambda z: prior(z) + in_batch(z) + summary.correction.at(summary.from_anchor(z))
+
+
+def fresh_estimate(key: jax.Array, summary: Summary, target: Target, rows: Rows) -> Energy:
+    """An unbiased estimate of the posterior's energy, from a new uniform minibatch if need be."""
+    batch = summary.batch
+    sample = minibatch(key, rows, len(batch.weights))
+    drawn = potential.data_energy(target, *select(batch.complete, batch[:2], sample))
+    centre = summary.anchor.frame.centre
+
+    def energy(z: jax.Array) -> jax.Array:
+        exact = potential.prior_energy(target)(z) + drawn(z)
+        # An anchor that a complete batch never needed may hold NaN, which must reach no gradient.
+        z = jnp.where(batch.complete, jax.lax.stop_gradient(z), z)
+
+        def slope(point: jax.Array) -> Tree:
+            return jax.jvp(drawn, (point,), (z - centre,))
+
+        (value, first), (_, second) = jax.jvp(slope, (centre,), (z - centre,))
+        correction = summary.anchor.sums.value.at(summary.from_anchor(z))
+        correction -= value + first + second / 2
+        return exact + jnp.where(batch.complete, 0, correction)
+
+    return energy
+
+
+def gradient_error(summary: Summary) -> jax.Array:
+    """The error in the whitened gradient of `energy_of`, measured against all rows."""
+    correction = summary.correction
+    points = potential.probe_points(len(correction.gradient))
+    expected = correction.gradient + points @ correction.hessian
+    return potential.worst_coordinate(correction.probe_gradients - expected)
+
+
+def is_outdated(summary: Summary, frame: Frame, rows: Rows) -> jax.Array:
+    """Whether the posterior, now at `frame`, has outrun the anchor."""
+    drift = jnp.sqrt(jnp.mean(summary.from_anchor(frame.centre) ** 2)) / potential.PROBE_RMS
+    # The error is the remainder's gradient, which grows as the square of the distance.
+    moved = (drift > 20) | ((drift > 2) & (gradient_error(summary) * drift**2 > 0.2))
+    grown = rows.total // 2 > summary.anchor.set_at
+    return moved | grown | ~all_finite(summary.correction)

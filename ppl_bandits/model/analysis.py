@@ -1,0 +1,75 @@
+"""What tracing alone tells about a model: its latents, and which terms read the data."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+from jax.extend.core import Var
+
+from ppl_bandits._numerics import Tree
+from ppl_bandits.errors import ModelError
+from ppl_bandits.model import sites
+from ppl_bandits.model.target import Call, Density
+
+PROBE_ROWS = 5
+
+
+def shapes_of(tree: Tree) -> Tree:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), tree)
+
+
+def as_rows(row: Tree, size: int) -> Tree:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((size, *leaf.shape), leaf.dtype), row)
+
+
+def outputs_reading(function: Callable[..., Tree], argument: Tree, *others: Tree) -> Tree:
+    """For each output of `function(argument, *others)`, whether `argument` flows into it."""
+    closed, outputs = jax.make_jaxpr(function, return_shape=True)(argument, *others)
+    reached = set(closed.jaxpr.invars[: len(jax.tree.leaves(argument))])
+
+    def is_reached(variable: object) -> bool:
+        return isinstance(variable, Var) and variable in reached
+
+    for equation in closed.jaxpr.eqns:
+        if any(map(is_reached, equation.invars)):
+            reached.update(equation.outvars)
+    return jax.tree.unflatten(jax.tree.structure(outputs), map(is_reached, closed.jaxpr.outvars))
+
+
+def latent_shapes(call: Call, params: Tree, data: Tree) -> dict[str, jax.ShapeDtypeStruct]:
+    return jax.eval_shape(lambda p, d: sites.central_latents(partial(call, p, d)), params, data)
+
+
+def analyse(call: Call, params: Tree, row: Tree) -> Density:
+    """Split a model into prior and likelihood, given the shapes of one row."""
+    one_row = as_rows(row, 1)
+    latents = latent_shapes(call, params, one_row)
+    if not latents:
+        raise ModelError("The model has no latent site to learn. Add one with numpyro.sample.")
+    with_several = latent_shapes(call, params, as_rows(row, PROBE_ROWS))
+    for name, latent in with_several.items():
+        if name not in latents or latents[name].shape != latent.shape:
+            raise ModelError(
+                f"The latent {name!r} has an entry for each row, so it would grow with the data. "
+                "Move it out of the plate over rows, or integrate it out (a Poisson with a Gamma "
+                "rate for each row is a negative binomial)."
+            )
+
+    def terms(data: Tree, params: Tree, latents: sites.Latents) -> dict[str, jax.Array]:
+        return sites.log_terms(partial(call, params, data), latents)[0]
+
+    reads_data = outputs_reading(terms, one_row, params, latents)
+    for name in latents:
+        if reads_data[name]:
+            raise ModelError(
+                f"The prior of {name!r} depends on the data. Give it constants, "
+                "or pass them through arm_params."
+            )
+    leaves, structure = jax.tree.flatten(shapes_of(row))
+    return Density(
+        call=call,
+        row_structure=structure,
+        row_leaves=tuple(leaves),
+        latent_shapes=tuple((name, latent.shape) for name, latent in latents.items()),
+        likelihood_sites=frozenset(name for name, reads in reads_data.items() if reads),
+    )

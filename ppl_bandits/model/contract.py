@@ -1,0 +1,170 @@
+"""The model contract: which arguments a bandit model takes, and what an arm is worth."""
+
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppl_bandits._numerics import Tree
+from ppl_bandits.errors import ModelError
+from ppl_bandits.model import sites
+from ppl_bandits.model.analysis import analyse, as_rows, outputs_reading
+from ppl_bandits.model.probe import probe
+from ppl_bandits.model.target import Density
+
+DATA_ARGUMENTS = ("reward", "context", "arm_context", "arm")
+VALUE_ADVICE = 'Say what an arm is worth with numpyro.deterministic("value", ...).'
+
+
+class ShapeError(ModelError):
+    """The model does not run on rows of these shapes, though it may on others."""
+
+
+@dataclass(frozen=True)
+class BanditModel:
+    """A user's function and the arguments that it is given."""
+
+    function: Callable[..., Any]
+    data_arguments: tuple[str, ...]
+    optional: tuple[str, ...]
+    n_arms: int | None
+
+    @property
+    def joint(self) -> bool:
+        return "arm" in self.data_arguments or "arm_context" in self.data_arguments
+
+    def __call__(self, params: Tree, data: Tree) -> None:
+        extra = {} if self.n_arms is None else {"n_arms": self.n_arms}
+        self.function(**data, **params, **extra)
+
+
+def read_signature(
+    function: Callable[..., Any], n_arms: int, param_names: Collection[str]
+) -> BanditModel:
+    if not callable(function):
+        raise ModelError(f"The model must be a NumPyro function or a family, not {function!r}.")
+    declared = {
+        name: parameter
+        for name, parameter in inspect.signature(function).parameters.items()
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
+    reserved = (*DATA_ARGUMENTS, "n_arms")
+    for name, parameter in declared.items():
+        if parameter.default is parameter.empty and name not in (*reserved, *param_names):
+            raise ModelError(
+                f"The model requires an argument {name!r} that a bandit cannot supply. Rename it "
+                f"to one of {', '.join(reserved)}; give it a default; or pass it in arm_params."
+            )
+    for name in param_names:
+        if name in reserved or name not in declared:
+            raise ModelError(
+                f"arm_params has the key {name!r}, but its keys must be arguments of the model "
+                f"other than {', '.join(reserved)}."
+            )
+    if "reward" not in declared:
+        raise ModelError("The model needs an argument named 'reward' that holds the outcomes.")
+    return BanditModel(
+        function=function,
+        data_arguments=tuple(name for name in DATA_ARGUMENTS if name in declared),
+        optional=tuple(name for name, p in declared.items() if p.default is not p.empty),
+        n_arms=n_arms if "n_arms" in declared else None,
+    )
+
+
+def bind(model: BanditModel, params: Tree, seen: Tree, n_arms: int) -> Density:
+    """Check a model against one posterior's `params` and some rows, and return its density."""
+    row = _storage_types(model, params, seen)
+    density = analyse(model, params, row)
+    _check_dependencies(density, params)
+    with np.errstate(all="ignore"):
+        seen = jax.tree.map(lambda x, leaf: np.nan_to_num(x).astype(leaf.dtype), seen, row)
+    return probe(density, params, seen, {"arm": n_arms})
+
+
+def value(density: Density, params: Tree, z: jax.Array, row: Tree) -> jax.Array:
+    """What the arm and context in `row` are worth under the parameters `z`."""
+    _, trace = density.trace(params, z, row)
+    if trace.get("value", {}).get("type") == "deterministic":
+        worth, source = trace["value"]["value"], 'The site "value"'
+    elif trace.get("reward", {}).get("type") == "sample":
+        try:
+            worth, source = trace["reward"]["fn"].mean, 'The mean of the site "reward"'
+        except NotImplementedError:
+            raise ModelError(f'The site "reward" has no mean. {VALUE_ADVICE}') from None
+    else:
+        raise ModelError(f'The model has neither a "value" nor a "reward" site. {VALUE_ADVICE}')
+    if jnp.size(worth) != 1:
+        raise ModelError(
+            f"{source} has shape {jnp.shape(worth)} for one row, but must be a scalar or have one "
+            f"entry a row (in a joint model, index it with [arm]). {VALUE_ADVICE}"
+        )
+    return jnp.asarray(worth, z.dtype).reshape(())
+
+
+def _check_dependencies(density: Density, params: Tree) -> None:
+    def outputs(reward: Tree, row: Tree, params: Tree, z: jax.Array) -> tuple[Tree, jax.Array]:
+        row = row | {"reward": reward}
+        return density.trace(params, z, row)[0], value(density, params, z, row)
+
+    z = jax.ShapeDtypeStruct((density.dim,), jnp.result_type(float))
+    terms, worth = outputs_reading(outputs, density.row["reward"], density.row, params, z)
+    if not any(terms.values()):
+        raise ModelError("No site of the model reads 'reward'. Observe it with obs=reward.")
+    if worth:
+        raise ModelError(
+            "The arm's value depends on 'reward', which is not known when an arm is chosen. "
+            f"{VALUE_ADVICE} Compute it from the parameters and the context alone."
+        )
+
+
+def _storage_types(model: BanditModel, params: Tree, seen: Tree) -> Tree:
+    """The shape and type of one row: floats, except where the model needs integers or booleans.
+
+    A first reward of 1 must not make a later 0.5 unstorable, yet an index must stay an integer.
+    """
+    paths, columns = zip(*jax.tree.leaves_with_path(seen), strict=True)
+    names = [path[0].key for path in paths]
+
+    def row_of(types: list[Any]) -> Tree:
+        leaves = [
+            jax.ShapeDtypeStruct(column.shape[1:], jnp.result_type(int if name == "arm" else kind))
+            for name, column, kind in zip(names, columns, types, strict=True)
+        ]
+        return jax.tree.unflatten(jax.tree.structure(seen), leaves)
+
+    def terms(params: Tree, data: Tree) -> Tree:
+        run = partial(model, params, data)
+        return sites.log_terms(run, sites.central_latents(run))[0]
+
+    def failure(types: list[Any]) -> Exception | None:
+        try:
+            jax.eval_shape(terms, params, as_rows(row_of(types), 1))
+        except ModelError:
+            raise
+        except Exception as error:
+            return error
+        return None
+
+    floats = [float] * len(columns)
+    if (error := failure(floats)) is None:
+        return row_of(floats)
+    given = [{"b": bool, "f": float}.get(column.dtype.kind, int) for column in columns]
+    whole = [int if np.array_equal(column, np.round(column * 1.0)) else float for column in columns]
+    for types in (given, whole):
+        if failure(types) is None:
+            for i, kind in enumerate(types):
+                if kind is not float and failure([*types[:i], float, *types[i + 1 :]]) is None:
+                    types[i] = float
+            return row_of(types)
+    shapes = jax.tree.map(lambda column: str((1, *column.shape[1:])), seen)
+    raise ShapeError(
+        f"The model failed on one row of shapes {shapes} with {type(error).__name__}: "
+        f"{str(error).partition(chr(10))[0]}\nIt must be traceable by JAX. If the shapes are "
+        "wrong, as they are for a dict of outcomes before any is seen, show one row with "
+        "example={'reward': ..., 'context': ...}."
+    ) from error

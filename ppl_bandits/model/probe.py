@@ -1,0 +1,84 @@
+"""The numerical check that a model's rows are independent given its parameters."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+import jax
+import numpy as np
+
+from ppl_bandits._numerics import Tree
+from ppl_bandits.errors import ModelError
+from ppl_bandits.model import sites
+from ppl_bandits.model.analysis import PROBE_ROWS
+from ppl_bandits.model.target import Density
+
+_TRIALS = 48
+_RELATIVE_TOLERANCE = 1e-4
+
+
+@partial(jax.jit, static_argnums=0)
+def _together_and_apart(
+    density: Density, params: Tree, offset: jax.Array, data: Tree
+) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
+    run = partial(density.call, params, data)
+    z = density.flatten(sites.central_latents(run)) + offset
+    together, _ = sites.log_terms(run, density.unflatten(z))
+    return together, jax.vmap(lambda row: density.trace(params, z, row)[0])(data)
+
+
+def probe(density: Density, params: Tree, seen: Tree, index_ranges: Mapping[str, int]) -> Density:
+    """Refuse a model whose density on several rows is not the prior plus one term a row.
+
+    `seen` holds at least one real or example row, and `index_ranges` bounds the arguments that are
+    indices. The result also counts as likelihood any term
+    that reads no data but repeats for each row, such as a factor of `-rate * len(reward)`.
+    """
+    rng = np.random.default_rng(0)
+    possible = defaultdict(
+        lambda: {"once", "per row"}, {name: {"per row"} for name in density.likelihood_sites}
+    )
+    for trial, data in enumerate(_trial_rows(seen, rng)):
+        for name in index_ranges.keys() & data.keys():
+            data[name] = rng.integers(index_ranges[name], size=PROBE_ROWS).astype(data[name].dtype)
+        offset = rng.normal(size=density.dim) * (0.5, 0.01)[trial % 2]
+        together, apart = jax.device_get(_together_and_apart(density, params, offset, data))
+        for name, whole in together.items():
+            if not np.isfinite(whole):
+                continue  # These made-up rows are outside the site's support.
+            parts = apart.get(name, np.full(PROBE_ROWS, np.nan))
+            tolerance = _RELATIVE_TOLERANCE * (1 + np.abs(np.nan_to_num(parts, neginf=0)).sum())
+            for role, expected in (("once", parts[0]), ("per row", parts.sum())):
+                if not abs(whole - expected) <= tolerance:
+                    possible[name].discard(role)
+            if not possible[name]:
+                raise ModelError(
+                    f"The rows are not independent at the site {name!r}: {PROBE_ROWS} rows have "
+                    f"log density {whole:.6g} together but {parts.sum():.6g} one by one. The usual "
+                    "causes are a statistic over rows, such as x - x.mean(), and shapes that "
+                    "broadcast rows against each other. Compute such constants outside the "
+                    "model, and keep prior terms in sites of their own."
+                )
+    per_row = frozenset(name for name, roles in possible.items() if "once" not in roles)
+    return replace(density, likelihood_sites=per_row)
+
+
+def _resample(seen: Tree, rng: np.random.Generator) -> Tree:
+    chosen = rng.integers(len(jax.tree.leaves(seen)[0]), size=PROBE_ROWS)
+    return jax.tree.map(lambda column: np.asarray(column[chosen]), seen)
+
+
+def _trial_rows(seen: Tree, rng: np.random.Generator) -> Iterator[Tree]:
+    """Rows that differ from each other, in enough styles that some suit any support."""
+
+    def vary(column: np.ndarray) -> np.ndarray:
+        styles = [column, rng.integers(0, 2, column.shape), rng.integers(1, 4, column.shape)]
+        if np.issubdtype(column.dtype, np.floating):
+            fractions = rng.uniform(0.05, 0.95, column.shape)
+            styles += [fractions, column * fractions, fractions * 10.0 ** rng.integers(-3, 6)]
+        return styles[rng.integers(len(styles))].astype(column.dtype)
+
+    for trial in range(_TRIALS):
+        rows = _resample(seen, rng)
+        yield rows if trial < 4 else jax.tree.map(vary, rows)

@@ -1,0 +1,104 @@
+"""Runs of a NumPyro model under handlers, giving its latents and its log-density terms."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from numpyro import handlers
+from numpyro.distributions.transforms import biject_to
+from numpyro.infer.util import compute_log_probs, potential_energy
+
+from ppl_bandits.errors import ModelError
+
+type Run = Callable[[], Any]
+type Site = dict[str, Any]
+type Latents = dict[str, jax.Array]
+
+_WRAPPERS = (dist.ExpandedDistribution, dist.Independent, dist.MaskedDistribution)
+
+
+def log_terms(run: Run, latents: Latents) -> tuple[dict[str, jax.Array], dict[str, Site]]:
+    """Each site's summed log density at unconstrained `latents`, Jacobians included."""
+    # potential_energy applies the very transforms that NUTS would; its total is not needed.
+    return compute_log_probs(lambda: potential_energy(run, (), {}, latents), (), {}, {})
+
+
+def central_latents(run: Run) -> Latents:
+    """An unconstrained point in the middle of the prior, found without random numbers."""
+    return _choose_latents(run, lambda site: _centre(site["fn"]))
+
+
+def sampled_latents(run: Run, key: jax.Array) -> Latents:
+    """An unconstrained draw from the priors' distributions."""
+
+    def sample(site: Site) -> jax.Array:
+        nonlocal key
+        key, site_key = jax.random.split(key)
+        try:
+            return site["fn"].sample(site_key, site["kwargs"]["sample_shape"])
+        except NotImplementedError:
+            raise ModelError(
+                f"The prior of {site['name']!r} cannot be sampled. Give it a proper prior."
+            ) from None
+
+    return _choose_latents(run, sample)
+
+
+def _choose_latents(run: Run, choose: Callable[[Site], Any]) -> Latents:
+    latents = {}
+
+    def substitute(site: Site) -> jax.Array | None:
+        if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
+            raise ModelError(
+                f"The plate {site['name']!r} subsamples. Remove subsample_size: "
+                "the sampler chooses its own batches."
+            )
+        if site["type"] != "sample" or site["value"] is not None:
+            return None
+        if site["fn"].support.is_discrete:
+            raise ModelError(
+                f"The latent {site['name']!r} is discrete, and gradients cannot move it. "
+                "If it is an outcome, pass obs=; otherwise sum it out, for example with "
+                "dist.MixtureSameFamily."
+            )
+        transform = biject_to(site["fn"].support)
+        shape = site["fn"].shape(site["kwargs"]["sample_shape"])
+        free = transform.inv(jnp.broadcast_to(jnp.asarray(choose(site), float), shape))
+        latents[site["name"]] = jnp.where(jnp.isfinite(free), free, 0.0)
+        return transform(latents[site["name"]])
+
+    handlers.substitute(run, substitute_fn=substitute)()
+    return latents
+
+
+def _centre(prior: Any) -> Any:
+    if isinstance(prior, _WRAPPERS):
+        return _centre(prior.base_dist)
+    if isinstance(prior, dist.TransformedDistribution):
+        # The mean of a wide log-normal is far out in its tail.
+        value = jnp.broadcast_to(_centre(prior.base_dist), prior.base_dist.shape())
+        for transform in prior.transforms:
+            value = transform(value)
+        return value
+    try:
+        mean = prior.mean
+    except NotImplementedError:
+        return jnp.nan
+    return jnp.where(jnp.isfinite(mean), mean, getattr(prior, "loc", jnp.nan))
+
+
+def in_support(distribution: Any, value: jax.Array) -> jax.Array:
+    """Whether each entry of `value` is masked, or is one that `distribution` could produce."""
+    if not isinstance(distribution, _WRAPPERS):
+        return distribution.support(value)
+    inside = in_support(distribution.base_dist, value)
+    if isinstance(distribution, dist.MaskedDistribution):
+        return inside | jnp.logical_not(distribution._mask)
+    if isinstance(distribution, dist.Independent):
+        inside = jnp.broadcast_to(
+            inside, jnp.broadcast_shapes(jnp.shape(inside), distribution.base_dist.batch_shape)
+        )
+        return inside.all(axis=tuple(range(-distribution.reinterpreted_batch_ndims, 0)))
+    return inside

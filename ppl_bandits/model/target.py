@@ -1,0 +1,117 @@
+"""A posterior as samplers see it: functions of one flat, unconstrained vector."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ppl_bandits._numerics import Tree
+from ppl_bandits.model import sites
+
+type Call = Callable[[Tree, Tree], Any]
+
+
+@dataclass(frozen=True)
+class Density:
+    """What is static about a model. Equal densities share compiled code.
+
+    `call(params, data)` runs the model on constants `params` and on `data`, whose arrays have a
+    leading axis of rows.
+    """
+
+    call: Call
+    row_structure: Any
+    row_leaves: tuple[jax.ShapeDtypeStruct, ...]
+    latent_shapes: tuple[tuple[str, tuple[int, ...]], ...]
+    likelihood_sites: frozenset[str]
+
+    @property
+    def dim(self) -> int:
+        return sum(math.prod(shape) for _, shape in self.latent_shapes)
+
+    @property
+    def row(self) -> Tree:
+        """The shapes and types of one row."""
+        return jax.tree.unflatten(self.row_structure, self.row_leaves)
+
+    def placeholder(self) -> Tree:
+        return jax.tree.map(lambda leaf: jnp.ones(leaf.shape, leaf.dtype), self.row)
+
+    def unflatten(self, z: jax.Array) -> sites.Latents:
+        latents, start = {}, 0
+        for name, shape in self.latent_shapes:
+            latents[name] = z[start : start + math.prod(shape)].reshape(shape)
+            start += math.prod(shape)
+        return latents
+
+    def flatten(self, latents: sites.Latents) -> jax.Array:
+        return jnp.concatenate([jnp.ravel(latents[name]) for name, _ in self.latent_shapes])
+
+    def on_row(self, params: Tree, row: Tree) -> sites.Run:
+        return lambda: self.call(params, jax.tree.map(lambda leaf: leaf[None], row))
+
+    def trace(
+        self, params: Tree, z: jax.Array, row: Tree
+    ) -> tuple[dict[str, jax.Array], dict[str, sites.Site]]:
+        return sites.log_terms(self.on_row(params, row), self.unflatten(z))
+
+
+# Jitted so that the model's Python runs once, however often a sampler differentiates it.
+@partial(jax.jit, static_argnums=(0, 1))
+def _log_density(
+    density: Density, likelihood: bool, params: Tree, z: jax.Array, row: Tree
+) -> jax.Array:
+    terms, _ = density.trace(params, z, row)
+    chosen = [v for name, v in terms.items() if (name in density.likelihood_sites) == likelihood]
+    return sum(chosen, jnp.zeros((), z.dtype))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Target:
+    """One posterior: an arm's, or all arms' in a joint model.
+
+    Attributes
+    ----------
+    params
+        The posterior's entries of `arm_params`.
+    gamma
+        The sampler's `gamma` option for this posterior, or 1. The log densities do not include it.
+    """
+
+    _density: Density = field(metadata={"static": True})
+    params: Tree
+    gamma: jax.Array
+
+    @property
+    def dim(self) -> int:
+        """The length of `z`."""
+        return self._density.dim
+
+    def log_prior(self, z: jax.Array) -> jax.Array:
+        """The log prior density of `z`, with the Jacobian of `constrain`."""
+        return _log_density(self._density, False, self.params, z, self._density.placeholder())
+
+    def log_likelihood(self, z: jax.Array, data: Tree) -> jax.Array:
+        """One log likelihood for each row of `data`, which comes from `Rows`."""
+        return jax.vmap(partial(_log_density, self._density, True, self.params, z))(data)
+
+    def constrain(self, z: jax.Array) -> sites.Latents:
+        """The model's latent sites, by name and in their own supports."""
+        _, trace = self._density.trace(self.params, z, self._density.placeholder())
+        return {name: trace[name]["value"] for name, _ in self._density.latent_shapes}
+
+    def prior_centre(self) -> jax.Array:
+        """A `z` in the middle of the prior."""
+        return self._density.flatten(sites.central_latents(self._without_data()))
+
+    def sample_prior(self, key: jax.Array) -> jax.Array:
+        """A `z` drawn from the latent sites' distributions. Factors in the prior play no part."""
+        return self._density.flatten(sites.sampled_latents(self._without_data(), key))
+
+    def _without_data(self) -> sites.Run:
+        return self._density.on_row(self.params, self._density.placeholder())

@@ -1,0 +1,48 @@
+"""The Gaussian at the posterior's mode."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ppl_bandits.langevin import engine, potential
+from ppl_bandits.langevin.newton import fit_laplace
+from ppl_bandits.langevin.potential import Frame, Potential
+from ppl_bandits.model.rows import Rows
+from ppl_bandits.model.target import Target
+from ppl_bandits.samplers.protocol import Gamma, Info
+
+
+class _State(NamedTuple):
+    frame: Frame
+    roughness: jax.Array
+
+
+def _fit(energy: Potential, start: Frame) -> _State:
+    frame, found = fit_laplace(energy, start, tolerance=0.01)
+    return _State(frame, jnp.where(found, potential.roughness(energy, frame), jnp.inf))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Laplace:
+    """Independent draws from the Laplace approximation, refitted to all rows at each update."""
+
+    gamma: Gamma = field(default=1.0, compare=False)
+
+    def init(self, key: jax.Array, target: Target) -> _State:
+        engine.check_size(target)
+        prior = potential.single(potential.prior_energy(target))
+        return _fit(prior, Frame.unit(target.prior_centre()))
+
+    def observe(self, key: jax.Array, state: _State, target: Target, rows: Rows, new: Rows) -> _State:
+        return _fit(potential.posterior_of(target, rows), state.frame)
+
+    def draw(
+        self, key: jax.Array, state: _State, target: Target, rows: Rows
+    ) -> tuple[_State, jax.Array, Info]:
+        info = {
+            "not_gaussian": state.roughness > engine.MAX_UNCORRECTED_ROUGHNESS,
+            "unresolved": state.frame.graininess() > engine.MAX_GRAININESS,
+        }
+        return state, state.frame.at(jax.random.normal(key, (target.dim,))), info

@@ -1,0 +1,36 @@
+"""What a sampler has to provide."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+import jax
+
+from ppl_bandits.model.rows import Rows
+from ppl_bandits.model.target import Target
+
+type Gamma = float | Sequence[float] | Mapping[Any, float]
+type Info = dict[str, jax.Array]
+
+
+@runtime_checkable
+class Sampler(Protocol):
+    """Three pure JAX functions over a state of fixed shape, written for one posterior.
+
+    The library compiles them and maps them over arms and runs. A `gamma` attribute, if there is
+    one, arrives for each posterior as `target.gamma`.
+    """
+
+    def init(self, key: jax.Array, target: Target) -> Any:
+        """The state before any data."""
+
+    def observe(self, key: jax.Array, state: Any, target: Target, rows: Rows, new: Rows) -> Any:
+        """The state once `new`, one or more rows that end `rows`, have arrived."""
+
+    def draw(
+        self, key: jax.Array, state: Any, target: Target, rows: Rows
+    ) -> tuple[Any, jax.Array, Info]:
+        """The next state, an unconstrained draw of shape `(target.dim,)`, and a dict of scalars.
+
+        A true `diverging`, `slow_mixing`, `inexact_batch`, `not_gaussian` or `unresolved` in the
+        dict raises a `SamplerWarning`.
+        """
