@@ -177,11 +177,10 @@ class Agent:
         self, context: Any, arm_context: Any, candidates: np.ndarray
     ) -> tuple[Bandit, Tree]:
         given = inputs.gather(self._setup.model, context=context, arm_context=arm_context)
-        if "context" in given:
-            given["context"] = inputs.one_row(given["context"])
-        inputs.check_length("arm_context", given.get("arm_context"), len(candidates), "candidate")
-        bandit = self._bandit or self._bound(jax.tree.map(itemgetter(slice(1)), given))
-        request = inputs.check_contexts(given, bandit.core.density.row)
+        seen = inputs.first_rows(given, len(candidates))
+        bandit = self._bandit or self._bound(seen)
+        every_candidate = {k: v for k, v in given.items() if k == "arm_context"}
+        request = inputs.check_contexts(seen | every_candidate, bandit.core.density.row)
         # An arm that is no candidate borrows the first one's features; its value is not used.
         spread = np.zeros(len(self._arms), int)
         spread[candidates] = np.arange(len(candidates))

@@ -43,6 +43,11 @@ class Arms:
             raise ValueError(f"{where}{labels[row]!r} is not an arm. {hint}")
         return np.array(found, np.int32)
 
+    def coordinate(self) -> list[Label]:
+        """The labels for an xarray axis, which a file can hold only if they are of one type."""
+        mixed = len({isinstance(label, str) for label in self.labels}) > 1
+        return [str(label) if mixed else label for label in self.labels]
+
     def candidates(self, among: Iterable[Label] | None) -> np.ndarray:
         if among is None:
             return np.arange(len(self))

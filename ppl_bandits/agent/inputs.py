@@ -1,6 +1,7 @@
 """From what users pass as data to checked arrays with a leading axis of rows."""
 
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -55,6 +56,13 @@ def read_example(model: BanditModel, example: Mapping[str, Any]) -> dict[str, Tr
 
 def one_row(data: Tree) -> Tree:
     return jax.tree.map(lambda leaf: leaf[None], data)
+
+
+def first_rows(given: dict[str, Tree], candidates: int) -> dict[str, Tree]:
+    """One request's data as a single row, with the first candidate's `arm_context`."""
+    check_length("arm_context", given.get("arm_context"), candidates, "candidate")
+    picks = {"reward": None, "context": None, "arm_context": slice(1)}
+    return {name: jax.tree.map(itemgetter(picks[name]), value) for name, value in given.items()}
 
 
 def check_length(name: str, value: Tree, length: int, per: str) -> None:

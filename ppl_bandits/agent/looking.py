@@ -64,7 +64,7 @@ def posterior_tree(
     if not request:
         sites["value"], dims["value"] = drawn.values, ["arm"]
     groups = {"posterior": sites} | ({"sample_stats": stats} if stats else {})
-    return arviz.from_dict(groups, coords={"arm": list(setup.arms.labels)}, dims=dims)
+    return arviz.from_dict(groups, coords={"arm": setup.arms.coordinate()}, dims=dims)
 
 
 def _named_sites(density: Density, params: Tree, z: jax.Array) -> dict[str, jax.Array]:

@@ -1,0 +1,17 @@
+"""Simulated worlds for `pb.simulate`."""
+
+from ppl_bandits.envs.data import Classification, Empirical
+from ppl_bandits.envs.from_model import FromModel
+from ppl_bandits.envs.parametric import Bernoulli, Gaussian, Linear, Poisson
+from ppl_bandits.envs.protocol import Round
+
+__all__ = [
+    "Bernoulli",
+    "Classification",
+    "Empirical",
+    "FromModel",
+    "Gaussian",
+    "Linear",
+    "Poisson",
+    "Round",
+]

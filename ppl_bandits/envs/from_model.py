@@ -1,0 +1,139 @@
+"""An environment whose rewards come from a NumPyro model."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+from numpyro.infer.util import unconstrain_fn
+
+from ppl_bandits import _options
+from ppl_bandits._numerics import Tree
+from ppl_bandits.agent import inputs
+from ppl_bandits.agent.arms import Arms, Label
+from ppl_bandits.agent.setup import configure
+from ppl_bandits.envs.protocol import Round
+from ppl_bandits.errors import ModelError
+from ppl_bandits.model.target import Target
+
+
+class FromModel:
+    """Rewards drawn from a model at its true parameters. An arm's true mean is its value.
+
+    Parameters
+    ----------
+    model, arms, arm_params, example
+        As for `pb.Agent`. Each outcome must be observed directly, as in `obs=reward`.
+    params
+        The true value of every latent site: with an entry for each arm, unless the model is joint.
+        By default each run draws its own from the prior.
+    context, arm_context
+        A function from a random key to one round's value, or rows of values to draw from.
+        One round's `arm_context` has an entry for each arm.
+    """
+
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        arms: int | Iterable[Label],
+        *,
+        params: Mapping[str, Any] | None = None,
+        context: Any = None,
+        arm_context: Any = None,
+        arm_params: Mapping[str, Any] | None = None,
+        example: Mapping[str, Any] | None = None,
+    ) -> None:
+        setup = configure(model, Arms(arms), arm_params, "sgld", "thompson")
+        sources = {"context": context, "arm_context": arm_context}
+        self._sources = {k: _as_source(k, v) for k, v in sources.items() if v is not None}
+        shown = dict.fromkeys(sources) | self._request(jax.random.key(0))
+        seen = inputs.first_rows(inputs.gather(setup.model, **shown), len(setup.arms))
+        self._core, self._targets = setup.describe(
+            inputs.read_example(setup.model, example or {}) | seen
+        )
+        self._truth = None if params is None else self._unconstrained(params, setup.arms)
+
+    def _request(self, key: jax.Array) -> dict[str, Tree]:
+        keys = jax.random.split(key, len(self._sources))
+        return {name: draw(keys[i]) for i, (name, draw) in enumerate(self._sources.items())}
+
+    def _unconstrained(self, params: Mapping[str, Any], arms: Arms) -> jax.Array:
+        core, density = self._core, self._core.density
+        first = jax.tree.map(itemgetter(0), self._targets)
+        expected = jax.eval_shape(first.constrain, jnp.zeros(density.dim))
+        leading = () if core.joint else (len(arms),)
+        shapes = {name: leading + site.shape for name, site in expected.items()}
+        truth = {name: _options.finite(f"params[{name!r}]", x) for name, x in params.items()}
+        if {name: x.shape for name, x in truth.items()} != shapes:
+            raise ValueError(f"params must give these latent sites, with these shapes: {shapes}.")
+
+        def one(target: Target, truth: Tree) -> jax.Array:
+            run = density.on_row(target.params, density.placeholder())
+            return density.flatten(unconstrain_fn(run, (), {}, truth))
+
+        truth = inputs.one_row(truth) if core.joint else truth
+        z = jax.jit(partial(core.over_posteriors, one))(self._targets, truth)
+        if not np.isfinite(z).all():
+            raise ValueError(f"params are not all inside their priors' supports: {params!r:.200}.")
+        return z
+
+    def init(self, key: jax.Array) -> jax.Array:
+        if self._truth is not None:
+            return self._truth
+        keys = jax.random.split(key, self._core.n_posteriors)
+        return self._core.over_posteriors(Target.sample_prior, self._targets, keys)
+
+    def round(self, key: jax.Array, world: jax.Array, t: jax.Array) -> Round:
+        request = self._request(key)
+        return Round(self._core.values(self._targets, world, request), **request)
+
+    def reward(self, key: jax.Array, world: jax.Array, now: Round, arm: jax.Array) -> Tree:
+        core, density = self._core, self._core.density
+        target, z = jax.tree.map(itemgetter(core.posterior_of(arm)), (self._targets, world))
+        request = {name: getattr(now, name) for name in self._sources}
+        data = inputs.one_row(core.row(request, arm, density.placeholder()["reward"]))
+        outcomes, structure = jax.tree.flatten(data["reward"])
+        model = handlers.substitute(density.call, target.constrain(z))
+
+        # One outcome at a time, in the model's order, since a later one may read an earlier one.
+        waiting = list(range(len(outcomes)))
+        for site_key in jax.random.split(key, len(outcomes)):
+            data["reward"] = jax.tree.unflatten(structure, outcomes)
+            sites = handlers.trace(model).get_trace(target.params, data).values()
+            observed = [
+                (i, site["fn"])
+                for site in sites
+                for i in waiting
+                if site["type"] == "sample" and site["value"] is outcomes[i]
+            ]
+            if not observed:
+                raise ModelError(
+                    "FromModel can draw only outcomes that a site observes directly, as in "
+                    "obs=reward. For a factor or a transformed outcome, write an Environment."
+                )
+            i, distribution = observed[0]
+            shape = outcomes[i].shape
+            batch = shape[: len(shape) - distribution.event_dim]
+            outcomes[i] = distribution.expand(batch).sample(site_key).astype(outcomes[i].dtype)
+            waiting.remove(i)
+        return jax.tree.unflatten(structure, [outcome[0] for outcome in outcomes])
+
+
+def _as_source(name: str, source: Any) -> Callable[[jax.Array], Tree]:
+    if callable(source):
+        return source
+    rows = inputs.as_arrays(name, source)
+    size = np.shape(jax.tree.leaves(rows)[0])[:1]
+    if size in ((), (0,)):
+        raise ValueError(f"{name} must be a function of a key, or have at least one row.")
+    inputs.check_length(name, rows, size[0], "row")
+
+    def draw(key: jax.Array) -> Tree:
+        row = jax.random.randint(key, (), 0, size[0])
+        return jax.tree.map(lambda column: jnp.asarray(column)[row], rows)
+
+    return draw

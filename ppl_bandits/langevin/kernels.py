@@ -1,0 +1,223 @@
+"""The Langevin sampler as NumPyro MCMC kernels."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer.mcmc import MCMCKernel
+from numpyro.infer.util import constrain_fn
+from numpyro.util import is_prng_key
+
+from ppl_bandits import _options
+from ppl_bandits._numerics import select, when
+from ppl_bandits.errors import SamplerWarning
+from ppl_bandits.langevin import engine, problems
+from ppl_bandits.model import ordinary
+from ppl_bandits.model.rows import Rows
+from ppl_bandits.model.target import Target
+
+type Args = tuple[Any, ...]
+type Kwargs = dict[str, Any] | None
+
+
+class LangevinState(NamedTuple):
+    """The state of `SGLD` and `ULA`. Any field up to `diverging` can be an extra field.
+
+    Attributes
+    ----------
+    i
+        The number of draws made.
+    z
+        The unconstrained position, by site.
+    potential_energy
+        At `z`. `SGLD` estimates it from its batch.
+    accept_prob, num_steps
+        The latest draw's mean acceptance probability, and its number of gradients.
+    diverging
+        Whether a trajectory of the latest draw diverged.
+    """
+
+    i: jax.Array
+    z: dict[str, jax.Array]
+    potential_energy: jax.Array
+    accept_prob: jax.Array
+    num_steps: jax.Array
+    diverging: jax.Array
+    rng_key: jax.Array
+    adapt_state: engine.State
+    fingerprint: jax.Array
+    problems: jax.Array
+
+
+class ULA(MCMCKernel):
+    """Preconditioned Langevin trajectories on all the data, for use like `NUTS(model)`.
+
+    The kernel warms itself up whenever its data are new, so a small `num_warmup` is enough and
+    `post_warmup_state` may be reused after the data have changed.
+
+    Parameters
+    ----------
+    model
+        A NumPyro model with continuous latents.
+    **settings
+        `max_gradients`, `plain`, `steps`, `step_size` and `precondition`, as in
+        `pb.samplers.SGLD`. A `step_size` gives the textbook unadjusted algorithm.
+    """
+
+    sample_field = "z"
+    default_fields = ("z", "diverging")
+
+    def __init__(self, model: Callable[..., Any], **settings: Any) -> None:
+        self.model = model
+        self._settings = engine.Settings(**settings)
+        self._split = ordinary.Split()
+
+    def _batch_size(self, dim: int) -> int | None:
+        return None
+
+    def _posterior(self, args: Args, kwargs: Kwargs) -> tuple[Target, Rows]:
+        return ordinary.posterior(self.model, ordinary.bind(self.model, args, kwargs), self._split)
+
+    def init(
+        self,
+        rng_key: jax.Array,
+        num_warmup: int,
+        init_params: dict[str, jax.Array] | None = None,
+        model_args: Args = (),
+        model_kwargs: Kwargs = None,
+    ) -> LangevinState:
+        target, _ = self._posterior(model_args, model_kwargs)
+        density = target._density
+
+        def one_chain(key: jax.Array, given: dict[str, jax.Array] | None) -> LangevinState:
+            if given is None:
+                # Spread out, so that R-hat can notice chains that find different modes.
+                key, spread_key = jax.random.split(key)
+                spread = jax.random.uniform(spread_key, (target.dim,), minval=-1, maxval=1)
+                z = target.prior_centre() + spread
+            else:
+                z = density.flatten(given).astype(float)
+            adapt_state = engine.start(target, z, jnp.zeros_like(z), self._batch_size(target.dim))
+            zero, count = jnp.zeros((), z.dtype), jnp.int32(0)
+            start = (count, density.unflatten(z), zero, zero, count, jnp.array(False))
+            return LangevinState(*start, key, adapt_state, jnp.uint32(0), count)
+
+        return jax.jit(one_chain if is_prng_key(rng_key) else jax.vmap(one_chain))(
+            rng_key, init_params
+        )
+
+    def sample(self, state: LangevinState, model_args: Args, model_kwargs: Kwargs) -> LangevinState:
+        target, rows = self._posterior(model_args, model_kwargs)
+        step = partial(self._step, target, rows, _fingerprint((model_args, model_kwargs)))
+        moved = step(state) if is_prng_key(state.rng_key) else jax.vmap(step)(state)
+        news = jnp.bitwise_or.reduce(jnp.ravel(moved.problems & ~state.problems))
+        jax.lax.cond(news != 0, lambda: jax.debug.callback(_warn, news), lambda: None)
+        return moved
+
+    def _step(
+        self, target: Target, rows: Rows, fingerprint: jax.Array, state: LangevinState
+    ) -> LangevinState:
+        key, observe_key, draw_key = jax.random.split(state.rng_key, 3)
+        changed = state.fingerprint != fingerprint
+        observe = partial(engine.observe, observe_key, target=target, rows=rows, new=None)
+        inner = when(changed, observe, state.adapt_state)
+        inner, z, done = engine.draw(draw_key, inner, target, rows, self._settings)
+        found = problems.pack(engine.problems(inner, done, self._settings))
+        return LangevinState(
+            i=state.i + 1,
+            z=target._density.unflatten(z),
+            potential_energy=done.energy,
+            accept_prob=done.accept_prob,
+            num_steps=done.gradients,
+            diverging=done.diverging,
+            rng_key=key,
+            adapt_state=inner,
+            fingerprint=fingerprint,
+            problems=select(changed, found, state.problems | found),
+        )
+
+    def postprocess_fn(self, model_args: Args, model_kwargs: Kwargs) -> Callable[..., Any]:
+        return partial(
+            constrain_fn, self.model, model_args, model_kwargs or {}, return_deterministic=True
+        )
+
+    def get_diagnostics_str(self, state: LangevinState) -> str:
+        return f"{state.num_steps} gradients. acc. prob={state.accept_prob:.2f}"
+
+
+class SGLD(ULA):
+    """`ULA` on a batch of rows and a control variate, so that a draw's cost ignores the data size.
+
+    Parameters
+    ----------
+    model
+        A NumPyro model with continuous latents.
+    rows
+        The names of the arguments that hold one entry a row. By default they are found by probing
+        the model. If it has none that can be split, all the data are used.
+    batch_size
+        By default 16 rows for each parameter, and at most 512.
+    **settings
+        As for `ULA`.
+    """
+
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        *,
+        rows: str | Sequence[str] | None = None,
+        batch_size: int | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(model, **settings)
+        self._names = (rows,) if isinstance(rows, str) else rows
+        self._requested_size = batch_size
+        if batch_size is not None:
+            _options.whole_number("batch_size", batch_size, 2)
+
+    @property
+    def rows(self) -> tuple[str, ...]:
+        """The arguments that the latest run split into rows."""
+        return self._split.rows
+
+    def _batch_size(self, dim: int) -> int | None:
+        return engine.choose_batch_size(self._requested_size, dim) if self.rows else None
+
+    def init(
+        self,
+        rng_key: jax.Array,
+        num_warmup: int,
+        init_params: dict[str, jax.Array] | None = None,
+        model_args: Args = (),
+        model_kwargs: Kwargs = None,
+    ) -> LangevinState:
+        bound = ordinary.bind(self.model, model_args, model_kwargs)
+        # Parallel chains call this while tracing, but the probe needs numbers.
+        with jax.core.eval_context():
+            self._split = ordinary.find_split(self.model, bound, self._names)
+        return super().init(rng_key, num_warmup, init_params, model_args, model_kwargs)
+
+
+def _fingerprint(arguments: Any) -> jax.Array:
+    """A checksum of the model's arguments, never 0, by which a warm state notices new data."""
+    total: Any = np.zeros(1, np.uint32)
+    for leaf in jax.tree.leaves(arguments):
+        if not (ordinary.is_array(leaf) or isinstance(leaf, int | float)):
+            leaf = np.frombuffer(repr(leaf).encode(), np.uint8)
+        # Known arrays are summed once, while tracing, instead of at every draw.
+        xp = jnp if isinstance(leaf, jax.core.Tracer) else np
+        words = xp.asarray(leaf, jnp.result_type(float)).ravel().view(np.uint32)
+        words = (words ^ (words >> 15)) * np.uint32(0x2C1B3C6D) + xp.arange(len(words), dtype="u4")
+        words = (words ^ (words >> 13)) * np.uint32(0x297A2D39)
+        total = total * np.uint32(31) + (words ^ (words >> 16)).sum(dtype="u4") + len(words)
+    return jnp.asarray(total[0] | 1, jnp.uint32)
+
+
+def _warn(bits: jax.Array) -> None:
+    for bit, message in problems.by_bit():
+        if int(bits) & bit:
+            warnings.warn(f"Langevin kernel: {message}", SamplerWarning, stacklevel=1)

@@ -1,0 +1,1 @@
+"""Whole experiments, compiled and vectorised over runs."""

@@ -1,0 +1,106 @@
+"""The compiled loop: the core's round against an environment, for many runs at once."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ppl_bandits._numerics import RunningSum, Tree, all_finite
+from ppl_bandits.agent import programs
+from ppl_bandits.agent.core import Core, History, Static
+from ppl_bandits.agent.inputs import CONTEXTS
+from ppl_bandits.model import support
+from ppl_bandits.model.target import Target
+
+NO_FAULT = support.VALID
+NOT_STORABLE = -2
+
+
+class Run(NamedTuple):
+    """One run's progress. `row_fault` says what was wrong with its first bad row, if any."""
+
+    key: jax.Array
+    world: Tree
+    state: tuple[Tree, Tree]
+    history: History
+    regret: RunningSum
+    recorded_regret: jax.Array
+    faults: jax.Array
+    row_fault: jax.Array
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def begin(
+    env: Static, runs: int, records: int, capacity: int, key: jax.Array, state: Tree, history: History
+) -> Run:
+    history = history._replace(store=history.store.resized(capacity))
+
+    def one(index: jax.Array) -> Run:
+        # A run's numbers depend on its index alone, and not on how many runs there are.
+        world_key, run_key = jax.random.split(jax.random.fold_in(programs.as_key(key), index))
+        return Run(
+            key=run_key,
+            world=env.value.init(world_key),
+            state=state,
+            history=history,
+            regret=RunningSum.like(jnp.zeros(())),
+            recorded_regret=jnp.zeros(records),
+            faults=jnp.zeros_like(history.pulls),
+            row_fault=jnp.int32(NO_FAULT),
+        )
+
+    return jax.vmap(one)(jnp.arange(runs))
+
+
+@partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
+def advance(
+    core: Core, env: Static, runs: Run, targets: Target, start: int, stop: int, stride: int
+) -> Run:
+    """Play rounds `start` to `stop`, keeping the regret at the end of every `stride` rounds."""
+
+    def play(t: jax.Array, runs: Run) -> Run:
+        return jax.vmap(partial(_play, core, env, targets, t, t // stride))(runs)
+
+    return jax.lax.fori_loop(start, stop, play, runs)
+
+
+def _play(core: Core, env: Static, targets: Target, t: jax.Array, slot: jax.Array, run: Run) -> Run:
+    # The environment has its own keys, so agents that share a seed face the same luck.
+    keys = jax.random.split(jax.random.fold_in(run.key, t), 4)
+    now = env.value.round(keys[0], run.world, t)
+    request = {name: getattr(now, name) for name in CONTEXTS if name in core.density.row}
+    everyone = jnp.ones(core.n_arms, bool)
+    (chains, policy_state), arm, faults = core.decide(
+        keys[1], run.state, targets, run.history, request, everyone
+    )
+    reward = env.value.reward(keys[2], run.world, now, arm)
+    row = core.row(request, arm, reward)
+    fault, _ = core.check(targets, arm, row)
+    fault = jnp.where(_storable(core, now.means, request, reward), fault, NOT_STORABLE)
+
+    one = jnp.int32(1)
+    history = core.record(run.history, arm, row, one)
+    chains = core.observe(keys[3], chains, targets, history.store, core.posterior_of(arm), (one, one))
+    means = jnp.asarray(now.means, float)
+    regret = run.regret.add(means.max() - means[arm])
+    return run._replace(
+        state=(chains, policy_state),
+        history=history,
+        regret=regret,
+        recorded_regret=run.recorded_regret.at[slot].set(regret.value),
+        faults=run.faults | faults,
+        row_fault=jnp.where(run.row_fault == NO_FAULT, fault, run.row_fault).astype(jnp.int32),
+    )
+
+
+def _storable(core: Core, means: jax.Array, request: Tree, reward: Tree) -> jax.Array:
+    """Whether the means and contexts are finite, and no value changes by being made an integer."""
+    given = request | {"reward": reward}
+    kept = jax.tree.map(
+        lambda x, leaf: jnp.issubdtype(leaf.dtype, jnp.floating)
+        or jnp.all(jnp.asarray(x, leaf.dtype) == x),
+        given,
+        {name: core.density.row[name] for name in given},
+    )
+    return all_finite((means, request)) & jnp.array(jax.tree.leaves(kept)).all()

@@ -1,0 +1,149 @@
+"""Runs an agent against an environment."""
+
+import math
+import time
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray
+from rich.console import Console
+from rich.progress import Progress
+
+from ppl_bandits import _options
+from ppl_bandits.agent import health, inputs
+from ppl_bandits.agent.agent import Agent
+from ppl_bandits.agent.core import FATAL, Static
+from ppl_bandits.agent.setup import Bandit
+from ppl_bandits.agent.streams import Stream
+from ppl_bandits.envs.protocol import Environment
+from ppl_bandits.model import support
+from ppl_bandits.model.rows import MAX_ROWS
+from ppl_bandits.simulation import loop
+
+MAX_RECORDS = 1000
+MAX_BYTES = 8 * 2**30
+_SECONDS_PER_CHUNK = 0.25
+
+
+def simulate(
+    agent: Agent,
+    env: Environment,
+    *,
+    horizon: int,
+    runs: int = 1,
+    seed: int | None = 0,
+    progress: bool | None = None,
+) -> xarray.Dataset:
+    """Play `runs` independent experiments of `horizon` rounds, each from a copy of the agent.
+
+    Parameters
+    ----------
+    seed
+        Sets the luck of both agent and environment. Agents given one seed meet the same contexts.
+    progress
+        Whether to show a progress bar. By default there is one in a terminal or a notebook.
+
+    Returns
+    -------
+    xarray.Dataset
+        `regret(run, round)`: the cumulative gap between the best and the chosen arm's true mean,
+        at up to 1,000 evenly spaced rounds and the last. `pulls(run, arm)`: choices in the run.
+    """
+    horizon, runs = _options.whole_number("horizon", horizon), _options.whole_number("runs", runs)
+    if not isinstance(agent, Agent):
+        raise TypeError(f"simulate takes a pb.Agent, not {agent!r}.")
+    if not isinstance(env, Environment):
+        raise TypeError(f"env must have the methods init, round and reward, not {env!r}.")
+    bandit = _fit_together(agent, env)
+    stride = math.ceil(horizon / MAX_RECORDS)
+    rounds = np.minimum(np.arange(stride, horizon + stride, stride), horizon)
+    capacity = agent._size + horizon
+    if agent._total + horizon > MAX_ROWS:
+        raise ValueError(f"A run holds at most {MAX_ROWS:,} observations; lower the horizon.")
+    begin = partial(loop.begin, Static(env), runs, len(rounds), capacity)
+    start = (Stream.spawn(seed, 1)[0].key, bandit.state, bandit.history)
+    _check_memory(jax.eval_shape(begin, *start), runs)
+    state = begin(*start)
+
+    console = Console(stderr=True)
+    shown = (console.is_terminal or console.is_jupyter) if progress is None else progress
+    with Progress(console=console, disable=not shown, transient=progress is None) as bar:
+        task = bar.add_task(f"Simulating {runs:,} x {horizon:,} rounds", total=horizon)
+        played, chunk = 0, 1
+        while played < horizon:
+            began, stop = time.perf_counter(), min(played + chunk, horizon)
+            state = loop.advance(
+                bandit.core, Static(env), state, bandit.targets, played, stop, stride
+            )
+            _stop_on_fault(state, bandit, agent, stop)
+            played = stop
+            bar.update(task, completed=played)
+            if time.perf_counter() - began < _SECONDS_PER_CHUNK:
+                chunk *= 2
+
+    faults = np.asarray(state.faults)
+    where = f", in {np.count_nonzero(faults.any(axis=1))} of {runs} runs"
+    health.report(np.bitwise_or.reduce(faults), agent._arms, where)
+    pulls = np.asarray(state.history.pulls) - np.asarray(bandit.history.pulls)
+    return xarray.Dataset(
+        {
+            "regret": (("run", "round"), np.asarray(state.recorded_regret, float)),
+            "pulls": (("run", "arm"), pulls),
+        },
+        coords={"run": np.arange(runs), "round": rounds, "arm": agent._arms.coordinate()},
+    )
+
+
+def _fit_together(agent: Agent, env: Environment) -> Bandit:
+    """The agent's bandit, once a trial round shows that the environment suits it."""
+
+    def trial() -> Any:
+        key = jax.random.key(0)
+        world = env.init(key)
+        now = env.round(key, world, jnp.int32(0))
+        return now, env.reward(key, world, now, jnp.int32(0))
+
+    now, reward = jax.device_get(jax.jit(trial)())
+    model, n_arms = agent._setup.model, len(agent.arms)
+    if np.shape(now.means) != (n_arms,):
+        raise ValueError(
+            f"The agent has {n_arms} arms, but the environment's means have shape "
+            f"{np.shape(now.means)}."
+        )
+    offered = {name: getattr(now, name) for name in inputs.CONTEXTS if name in model.data_arguments}
+    for name, value in offered.items():
+        if value is None and name not in model.optional:
+            raise ValueError(f"The model takes {name!r}, but the environment has none.")
+    seen = inputs.first_rows(inputs.gather(model, reward=reward, **offered), n_arms)
+    bandit = agent._bound(seen)
+    stored = bandit.core.density.row
+    inputs.check_contexts(seen, stored)
+    inputs.conform("reward", seen["reward"], stored["reward"], missing_ok=True)
+    return bandit
+
+
+def _check_memory(state: loop.Run, runs: int) -> None:
+    needed = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
+    if needed > MAX_BYTES:
+        raise ValueError(
+            f"These runs would hold {needed / 2**30:,.1f} GiB, and the limit is "
+            f"{MAX_BYTES // 2**30} GiB. At this horizon {MAX_BYTES * runs // needed} runs fit in "
+            "one call; make several calls with different seeds, or lower the horizon."
+        )
+
+
+def _stop_on_fault(state: loop.Run, bandit: Bandit, agent: Agent, played: int) -> None:
+    row_faults, faults = jax.device_get((state.row_fault, state.faults))
+    for run in np.flatnonzero(row_faults != loop.NO_FAULT)[:1]:
+        fault = int(row_faults[run])
+        cause = (
+            "a value that is not finite, or not a whole number where the model needs one"
+            if fault == loop.NOT_STORABLE
+            else f"a reward that {support.describe_fault(bandit.targets, fault)}"
+        )
+        raise ValueError(f"In run {run}, by round {played}, the environment gave {cause}.")
+    for run in np.flatnonzero((faults & FATAL).any(axis=1))[:1]:
+        health.report(faults[run], agent._arms, f", in run {run} by round {played}")
