@@ -13,17 +13,26 @@ def select[T](condition: jax.Array, if_true: T, if_false: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
+@jax.custom_batching.custom_vmap
+def any_lane(condition: jax.Array) -> jax.Array:
+    """`condition`, or under `vmap` whether it holds in any lane."""
+    return condition
+
+
+@any_lane.def_vmap
+def _any_lane_rule(size: int, batched: list[bool], condition: jax.Array) -> tuple[jax.Array, bool]:
+    return any_lane(condition.any()), False
+
+
 def when[T](condition: jax.Array, change: Callable[[T], T], state: T) -> T:
     """Apply `change` if `condition` holds.
 
-    Under `vmap` a `cond` always runs both branches, whereas a loop is skipped unless some lane
+    Under `vmap` a plain `cond` always runs both branches. This one is skipped unless some lane
     needs it.
     """
-    return jax.lax.while_loop(
-        lambda carry: carry[0],
-        lambda carry: (jnp.array(False), change(carry[1])),
-        (condition, state),
-    )[1]
+    return jax.lax.cond(
+        any_lane(condition), lambda: select(condition, change(state), state), lambda: state
+    )
 
 
 def all_finite(tree: Tree) -> jax.Array:

@@ -103,7 +103,9 @@ class Agent:
         self._acting.advance()
         return self._arms.labels[result[-1]]
 
-    def update(self, arm: Label, reward: Any, context: Any = None, *, arm_context: Any = None) -> None:
+    def update(
+        self, arm: Label, reward: Any, context: Any = None, *, arm_context: Any = None
+    ) -> None:
         """Learn from one outcome. `arm_context` is that of `arm` alone."""
         data = inputs.gather(
             self._setup.model, reward=reward, context=context, arm_context=arm_context
@@ -130,7 +132,12 @@ class Agent:
             self._learn(indices, data, inputs.as_counts(counts, len(indices)))
 
     def draw(
-        self, context: Any = None, *, arm_context: Any = None, size: int = 1, seed: int | None = None
+        self,
+        context: Any = None,
+        *,
+        arm_context: Any = None,
+        size: int = 1,
+        seed: int | None = None,
     ) -> np.ndarray:
         """Successive draws of the arms' values, made as `select` makes them: an array (size, arms).
 
@@ -147,7 +154,10 @@ class Agent:
         self, draws: int = 1000, chains: int = 4, *, seed: int | None = None
     ) -> "xarray.DataTree":
         """Draws of the model's parameters for ArviZ, with the arms' labels as coordinates."""
-        draws, chains = _options.whole_number("draws", draws), _options.whole_number("chains", chains)
+        draws, chains = (
+            _options.whole_number("draws", draws),
+            _options.whole_number("chains", chains),
+        )
         if self._bandit is None:
             raise ValueError(
                 "The model's shapes are not known yet. Call select or update first, "

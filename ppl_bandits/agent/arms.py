@@ -33,7 +33,9 @@ class Arms:
         return len(self.labels)
 
     def indices(self, labels: list[Any], in_rows: bool = False) -> np.ndarray:
-        found = [self._indices.get(x, -1) if isinstance(x, str | int | float) else -1 for x in labels]
+        found = [
+            self._indices.get(x, -1) if isinstance(x, str | int | float) else -1 for x in labels
+        ]
         if -1 in found:
             row = found.index(-1)
             close = difflib.get_close_matches(str(labels[row]), map(str, self.labels), n=1)

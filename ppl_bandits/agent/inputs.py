@@ -28,7 +28,9 @@ def as_arrays(name: str, value: Any) -> Tree:
         if array.dtype == object and not any(isinstance(x, str) for x in array.flat):
             array = array.astype(float)
     except (TypeError, ValueError):
-        raise ValueError(f"{name} must be numbers, in rows of equal length: {value!r:.200}") from None
+        raise ValueError(
+            f"{name} must be numbers, in rows of equal length: {value!r:.200}"
+        ) from None
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must be numeric, not {value!r:.200}. Encode text as numbers.")
     return array

@@ -49,7 +49,9 @@ def posterior_tree(
         for name, leaves in core.density.row.items()
         if name in leading
     }
-    runs = [successive_draws(bandit, stream, request, _PARTING_DRAWS + draws) for _ in range(chains)]
+    runs = [
+        successive_draws(bandit, stream, request, _PARTING_DRAWS + draws) for _ in range(chains)
+    ]
     drawn = jax.tree.map(lambda *parts: np.stack(parts)[:, _PARTING_DRAWS:], *runs)
     # Values in a made-up context mean nothing, and are neither checked nor returned.
     faults = np.bitwise_or.reduce(drawn.faults, axis=(0, 1))

@@ -3,8 +3,10 @@
 They take a key as its two raw words, which cost nothing to make on the host.
 """
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial, wraps
 from operator import itemgetter
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +18,31 @@ from ppl_bandits.model.target import Target
 
 DRAW_BLOCK = 256
 
-compiled = partial(jax.jit, static_argnums=0)
+
+@cache
+def _compiler_options() -> dict[str, str]:
+    """XLA's library reductions on the CPU are many times slower than its own on batched arrays."""
+    options = {"xla_cpu_experimental_ynn_fusion_type": ""}
+    try:
+        jax.jit(lambda: 0).lower().compile(compiler_options=options)
+    except jax.errors.JaxRuntimeError:
+        return {}  # The option is experimental, so a later XLA may not know it.
+    return options
+
+
+def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """`jax.jit` with our compiler options and a static first argument, applied on first use."""
+    if function is None:
+        return partial(compiled, **options)
+
+    @cache
+    def jitted() -> Any:
+        settings = {"static_argnums": 0, "compiler_options": _compiler_options()} | options
+        return jax.jit(function, **settings)
+
+    wrapper = wraps(function)(lambda *args: jitted()(*args))
+    wrapper.jitted = jitted
+    return wrapper
 
 
 def as_key(words: jax.Array) -> jax.Array:
@@ -31,7 +57,7 @@ def examine(core: Core, targets: Target, request: Tree) -> tuple[jax.Array, jax.
     return log_priors, core.values(targets, centres + 0.01, request)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(static_argnums=(0, 1))
 def begin(core: Core, capacity: int, key: jax.Array, targets: Target) -> tuple[Tree, History]:
     policy_state = jax.tree.map(jnp.asarray, core.policy.init(core.n_arms))
     return (core.init(as_key(key), targets), policy_state), core.empty_history(capacity)
@@ -54,7 +80,13 @@ def decide(
 
 @compiled
 def draw_block(
-    core: Core, key: jax.Array, chains: Tree, targets: Target, store: Store, request: Tree, size: int
+    core: Core,
+    key: jax.Array,
+    chains: Tree,
+    targets: Target,
+    store: Store,
+    request: Tree,
+    size: int,
 ) -> tuple[Tree, Draw]:
     """Up to `DRAW_BLOCK` successive draws, so that one compilation serves every size."""
     draw = jax.jit(

@@ -66,7 +66,9 @@ class Empirical(FixedMeans):
         if [arm.shape for arm in weights] != [arm.shape for arm in values]:
             raise ValueError("counts must have one entry for each entry of rewards.")
         if any(np.any(arm < 0) or np.any(arm % 1) or not arm.any() for arm in weights):
-            raise ValueError("counts must be whole numbers of at least 0, and not all 0 for an arm.")
+            raise ValueError(
+                "counts must be whole numbers of at least 0, and not all 0 for an arm."
+            )
         totals = np.array([arm.sum() for arm in weights])
         if totals.sum() >= 2**31:
             raise ValueError(f"counts must add up to less than {2**31:,}.")

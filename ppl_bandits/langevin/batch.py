@@ -69,10 +69,12 @@ def _absorb_window(
 
     # The variance that merging each pooled row with each slot would add.
     profile = profiles(target, frame, pool)
-    distance = sum((probe[:, None] - probe[:size]) ** 2 for probe in profile)
-    allowed = (batch.weights > 0) & (jnp.arange(size + window)[:, None] != slots)
-    cost = jnp.where(allowed, pool_weights[:, None] * pool_weights[:size] * distance, jnp.inf)
-    partner, least = cost.argmin(axis=1), cost.min(axis=1)
+    distance = sum((probe[:size, None] - probe) ** 2 for probe in profile)
+    allowed = (batch.weights[:, None] > 0) & (slots[:, None] != jnp.arange(size + window))
+    cost = jnp.where(allowed, pool_weights[:size, None] * pool_weights * distance, jnp.inf)
+    least = cost.min(axis=0)
+    # Two plain reductions vectorise, where argmin does not.
+    partner = jnp.where(cost <= least, slots[:, None], size - 1).min(axis=0)
     nearest = partner[size:]
 
     has_room = batch.weights.min() == 0

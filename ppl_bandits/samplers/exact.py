@@ -45,7 +45,9 @@ class Exact:
         sums = RunningSum.like(family.statistics(target.params, one_row, jnp.zeros(1), row))
         return _State(sums, family.update(target.params, sums.value, row, target.gamma))
 
-    def observe(self, key: jax.Array, state: _State, target: Target, rows: Rows, new: Rows) -> _State:
+    def observe(
+        self, key: jax.Array, state: _State, target: Target, rows: Rows, new: Rows
+    ) -> _State:
         family = _family_of(target)
         first = jax.tree.map(itemgetter(0), rows.take(jnp.zeros(1, jnp.int32))[0])
         sums = state.sums.add(new.sum(partial(family.statistics, target.params, first=first), 16))

@@ -113,7 +113,9 @@ class Kernel:
         _, inner = self._start(key, z, target, None)
         return _State(inner, jnp.ones_like(z), jnp.int32(self.warmup), jnp.int32(0))
 
-    def observe(self, key: jax.Array, state: _State, target: Target, rows: Rows, new: Rows) -> _State:
+    def observe(
+        self, key: jax.Array, state: _State, target: Target, rows: Rows, new: Rows
+    ) -> _State:
         z = state.inner.z["z"]
         kernel, inner = self._start(key, z, target, rows)
         restarted = _State(inner, state.stride, jnp.int32(self.warmup), rows.total)

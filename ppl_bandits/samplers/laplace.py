@@ -35,7 +35,9 @@ class Laplace:
         prior = potential.single(potential.prior_energy(target))
         return _fit(prior, Frame.unit(target.prior_centre()))
 
-    def observe(self, key: jax.Array, state: _State, target: Target, rows: Rows, new: Rows) -> _State:
+    def observe(
+        self, key: jax.Array, state: _State, target: Target, rows: Rows, new: Rows
+    ) -> _State:
         return _fit(potential.posterior_of(target, rows), state.frame)
 
     def draw(

@@ -48,7 +48,9 @@ class PaperULA:
         if any(value is not None for value in constants.values()):
             for name, value in constants.items():
                 if value is None:
-                    raise ValueError(f"The theorems' constants need m, L and nu; {name} is missing.")
+                    raise ValueError(
+                        f"The theorems' constants need m, L and nu; {name} is missing."
+                    )
                 _options.positive(name, value)
             if self._m > self._smoothness:
                 raise ValueError(f"m cannot exceed L, but m={self.m} and L={self.L}.")

@@ -32,7 +32,13 @@ class Run(NamedTuple):
 
 @partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def begin(
-    env: Static, runs: int, records: int, capacity: int, key: jax.Array, state: Tree, history: History
+    env: Static,
+    runs: int,
+    records: int,
+    capacity: int,
+    key: jax.Array,
+    state: Tree,
+    history: History,
 ) -> Run:
     history = history._replace(store=history.store.resized(capacity))
 
@@ -53,7 +59,7 @@ def begin(
     return jax.vmap(one)(jnp.arange(runs))
 
 
-@partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
+@programs.compiled(static_argnums=(0, 1), donate_argnums=2)
 def advance(
     core: Core, env: Static, runs: Run, targets: Target, start: int, stop: int, stride: int
 ) -> Run:
@@ -81,7 +87,9 @@ def _play(core: Core, env: Static, targets: Target, t: jax.Array, slot: jax.Arra
 
     one = jnp.int32(1)
     history = core.record(run.history, arm, row, one)
-    chains = core.observe(keys[3], chains, targets, history.store, core.posterior_of(arm), (one, one))
+    chains = core.observe(
+        keys[3], chains, targets, history.store, core.posterior_of(arm), (one, one)
+    )
     means = jnp.asarray(now.means, float)
     regret = run.regret.add(means.max() - means[arm])
     return run._replace(
@@ -98,8 +106,9 @@ def _storable(core: Core, means: jax.Array, request: Tree, reward: Tree) -> jax.
     """Whether the means and contexts are finite, and no value changes by being made an integer."""
     given = request | {"reward": reward}
     kept = jax.tree.map(
-        lambda x, leaf: jnp.issubdtype(leaf.dtype, jnp.floating)
-        or jnp.all(jnp.asarray(x, leaf.dtype) == x),
+        lambda x, leaf: (
+            jnp.issubdtype(leaf.dtype, jnp.floating) or jnp.all(jnp.asarray(x, leaf.dtype) == x)
+        ),
         given,
         {name: core.density.row[name] for name in given},
     )

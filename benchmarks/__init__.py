@@ -1,0 +1,1 @@
+"""Timings and long statistical runs. Run each as `python -m benchmarks.NAME`."""

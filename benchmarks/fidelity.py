@@ -1,0 +1,201 @@
+"""How far the default sampler's draws are from exact posteriors and from NUTS.
+
+python -m benchmarks.fidelity [conjugate] [logistic] [hierarchical]
+"""
+
+import copy
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
+
+import jax
+import numpy as np
+from scipy.special import expit
+
+import ppl_bandits as pb
+from benchmarks import truth
+from benchmarks.report import table
+from models import hierarchical_clicks
+from ppl_bandits.agent.programs import compiled
+from ppl_bandits.agent.setup import Bandit
+
+DRAWS, SEEDS = 5000, 5
+
+
+@compiled
+def _one_at_a_time(core, targets, chains, history, rows, start, stop):  # noqa: ANN001, ANN202
+    def round_(i, carry):  # noqa: ANN001, ANN202
+        chains, history = carry
+        row, arm, one = jax.tree.map(lambda x: x[i], rows[1]), rows[0][i], np.int32(1)
+        draw_key, key = jax.random.split(jax.random.fold_in(jax.random.key(0), i))
+        request = {name: value for name, value in row.items() if name == "context"}
+        chains, _ = core.draw(draw_key, chains, targets, history.store, request)
+        history = core.record(history, arm, row, one)
+        posterior = core.posterior_of(arm)
+        return core.observe(key, chains, targets, history.store, posterior, (one, one)), history
+
+    return jax.lax.fori_loop(start, stop, round_, (chains, history))
+
+
+def streamed(agent: pb.Agent, arms: np.ndarray, rows: dict, sizes: list[int]) -> Iterator[pb.Agent]:
+    """The agent at each size, after a draw and a single-row update for each row.
+
+    These are the functions behind `select` and `update`, in a compiled loop to reach 10^6 rows.
+    """
+    core, targets, (chains, policy), history = agent._bandit
+    history = history._replace(store=history.store.resized(max(len(arms), 2**20)))
+    data = jax.device_put((arms, rows))
+    for start, stop in pairwise([0, *sizes]):
+        chains, history = _one_at_a_time(core, targets, chains, history, data, start, stop)
+        grown = copy.copy(agent)
+        grown._bandit = Bandit(core, targets, (chains, policy), history)
+        yield grown
+
+
+@contextmanager
+def counting_warnings(tally: list[str]) -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", pb.SamplerWarning)
+        yield
+    tally += [str(warning.message) for warning in caught if warning.category is pb.SamplerWarning]
+
+
+def conjugate() -> None:
+    sizes = [0, 1, 3, 10, 30, 100, 1000, 10_000, 100_000, 1_000_000]
+    small, results = np.array(sizes) < 100, []
+    for name, case in truth.CONJUGATE.items():
+        for arrival in ("in bulk", "singly"):
+            w2, lag, warned = np.zeros((2, len(case.scales), len(sizes), SEEDS)), None, []
+            w2, lag = w2
+            w2[:] = lag[:] = np.nan
+            for (i, scale), seed in ((x, s) for x in enumerate(case.scales) for s in range(SEEDS)):
+                # A million single updates take a minute, so only one seed goes that far.
+                reached = sizes if arrival == "in bulk" or seed == 0 else sizes[:-2]
+                y = case.rewards(np.random.default_rng(seed), scale, sizes[-1])
+                fresh = partial(pb.Agent, case.model, 1, arm_params={"scale": [scale]}, seed=seed)
+                arms = np.zeros(len(y), int)
+                if arrival == "singly":
+                    agents = streamed(fresh(), arms, {"reward": y}, reached)
+                else:
+                    agents = (_loaded(fresh(), arms[:n], y[:n]) for n in reached)
+                for j, agent in enumerate(agents):
+                    with counting_warnings(warned):
+                        draws = agent.draw(size=DRAWS)[:, 0]
+                    w2[i, j, seed] = truth.w2_to_law(draws, case.posterior(y[: sizes[j]], scale))
+                    lag[i, j, seed] = abs(truth.lag_one(draws))
+            w2, lag = np.nanmedian(w2, axis=2), np.nanmedian(lag, axis=2)
+            results.append(
+                [name, arrival, w2[:, small].max(), w2[:, ~small].max(), lag.max(), len(warned)]
+            )
+            print(results[-1], file=sys.stderr, flush=True)
+    table(["Model", "Rows arrive", "W2, 0 to 30", "W2, 100 to 10^6", "Lag 1", "Warnings"], results)
+
+
+def _loaded(agent: pb.Agent, *rows: np.ndarray) -> pb.Agent:
+    agent.update_batch(*rows)
+    return agent
+
+
+def logistic() -> None:
+    sizes, results = [30, 100, 300, 1000, 10_000, 100_000], {}
+    reference = truth.nuts(truth.logistic, DRAWS, dense_mass=True)
+    example = {"context": np.zeros(10)}
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(sizes[-1], 10))
+        y = 1.0 * (rng.random(len(x)) < expit(x @ rng.normal(size=10)))
+        arms = np.zeros(len(y), int)
+        fresh = partial(pb.Agent, truth.logistic, 1, example=example, seed=seed)
+        singly = streamed(fresh(), arms, {"context": x, "reward": y}, sizes)
+        for n, grown in zip(sizes, singly, strict=True):
+            first, second = (reference(s, context=x[:n], reward=y[:n])["w"] for s in (0, 1))
+            rows, warned = (arms[:n], y[:n], x[:n]), []
+            with counting_warnings(warned):
+                ours = [_weights(_loaded(fresh(), *rows)), _weights(grown)]
+            with counting_warnings([]):
+                laplace = _weights(_loaded(fresh(sampler="laplace"), *rows))
+            distances = [truth.sliced_w2(w, first) for w in (second, *ours, laplace)]
+            results.setdefault(n, []).append(
+                [*distances, truth.lag_one(ours[1]).max(), len(warned)]
+            )
+            print(n, results[n][-1], file=sys.stderr, flush=True)
+    table(
+        ["Rows", "NUTS floor", "In bulk", "Singly", "Laplace", "Lag 1", "Warnings"],
+        [[n, *np.median(r, axis=0)[:-1], int(np.sum(r, axis=0)[-1])] for n, r in results.items()],
+    )
+
+
+def _weights(agent: pb.Agent) -> np.ndarray:
+    return agent.posterior(DRAWS, chains=1).posterior["w"].values[0, :, 0]
+
+
+def hierarchical() -> None:
+    sizes, results = [20, 1000, 100_000], {}
+    reference = truth.nuts(truth.binomial_hierarchy, DRAWS, thinning=8, target_accept_prob=0.95)
+    for shape, shares in (("balanced", [1 / 8] * 8), ("lopsided", [0.99] + [0.01 / 7] * 7)):
+        for seed in range(SEEDS):
+            rng = np.random.default_rng(seed)
+            arms = rng.choice(8, sizes[-1], p=shares)
+            y = 1.0 * (rng.random(len(arms)) < expit(rng.normal(-3, 0.5, 8))[arms])
+            fresh = partial(pb.Agent, hierarchical_clicks.model, 8, seed=seed)
+            # Each single update comes with a draw, and these are costly: the last rows come singly.
+            for n in sizes:
+                totals = {
+                    "trials": np.bincount(arms[:n], minlength=8),
+                    "successes": np.bincount(arms[:n], y[:n], minlength=8),
+                }
+                first, second = (expit(reference(s, **totals)["logit"]) for s in (0, 1))
+                head = max(n - 2000, 0)
+                begun = _loaded(fresh(), arms[:head], y[:head])
+                tail = {"arm": arms[head:n], "reward": y[head:n]}
+                agents = [_loaded(fresh(), arms[:n], y[:n])]
+                agents += streamed(begun, arms[head:n], tail, [n - head])
+                warned = []
+                with counting_warnings(warned):
+                    ours = [agent.draw(size=DRAWS) for agent in agents]
+                    effort = agents[0].posterior(100, 1).sample_stats["n_steps"].median().item()
+                distances = [truth.w2_to_sample(values, first).max() for values in (second, *ours)]
+                lag = max(truth.lag_one(values).max() for values in ours)
+                results.setdefault((shape, n), []).append([*distances, lag, effort, len(warned)])
+                print(
+                    shape,
+                    n,
+                    np.round(results[shape, n][-1], 2),
+                    warned[:1],
+                    file=sys.stderr,
+                    flush=True,
+                )
+    table(
+        [
+            "Arms",
+            "Rows",
+            "NUTS floor",
+            "In bulk",
+            "Singly",
+            "Worst seed",
+            "Lag 1",
+            "Gradients",
+            "Warnings",
+        ],
+        [
+            [
+                *key,
+                *medians[:3],
+                np.max(np.array(r)[:, 1:3]),
+                medians[3],
+                int(medians[4]),
+                int(np.sum(r, 0)[5]),
+            ]
+            for key, r in results.items()
+            for medians in [np.median(r, axis=0)]
+        ],
+    )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (conjugate, logistic, hierarchical)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -1,0 +1,21 @@
+"""Headlines whose click rates are probably alike, so each borrows strength from the others."""
+
+import numpyro
+import numpyro.distributions as dist
+
+import ppl_bandits as pb
+
+arms = 8
+
+
+def model(arm, n_arms, reward):
+    typical = numpyro.sample("typical", dist.Normal(-3, 1))
+    spread = numpyro.sample("spread", dist.HalfNormal(0.5))
+    with numpyro.plate("arms", n_arms):
+        offset = numpyro.sample("offset", dist.Normal(0, 1))
+    logit = numpyro.deterministic("logit", typical + spread * offset)
+    numpyro.sample("reward", dist.Bernoulli(logits=logit[arm]), obs=reward)
+
+
+def scenario():
+    return pb.envs.Bernoulli([0.03, 0.035, 0.04, 0.045, 0.05, 0.055, 0.06, 0.08])

@@ -1,0 +1,80 @@
+"""Figure 1 of Mazumdar, Pacchiano, Ma, Bartlett and Jordan (2020)."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas
+import xarray
+from matplotlib.figure import Figure
+
+from ppl_bandits import envs, families, policies
+from ppl_bandits.agent.agent import Agent
+from ppl_bandits.cli import output
+from ppl_bandits.simulation.simulate import simulate
+
+MEANS = np.arange(1.0, 11.0)
+PRIOR_SD = 2.0
+PRIOR_MEANS = {
+    "good": np.linspace(5, 10, 10),
+    "flat": np.full(10, 7.5),
+    "bad": np.linspace(10, 5, 10),
+}
+LABELS = {
+    "exact": "Exact",
+    "sgld": "Our default",
+    "ula-paper": "ULA (paper)",
+    "sgld-paper": "SGLD (paper)",
+    "ucb": "UCB",
+}
+
+
+def experiment(methods: list[str], *, runs: int, horizon: int, seed: int) -> xarray.Dataset:
+    """Every method under every prior, on the same random rewards."""
+    env = envs.Gaussian(MEANS)
+
+    def play(method: str, prior_means: np.ndarray) -> xarray.Dataset:
+        options: dict[str, Any] = {"sampler": method}
+        if method == "ucb":
+            options = {"sampler": "exact", "policy": policies.UCB(horizon=horizon)}
+        agent = Agent(families.Gaussian(prior_means, PRIOR_SD), len(MEANS), seed=seed, **options)
+        return simulate(agent, env, horizon=horizon, runs=runs, seed=seed)
+
+    grid = [[play(method, prior) for prior in PRIOR_MEANS.values()] for method in methods]
+    result = xarray.combine_nested(grid, ["method", "prior"])
+    gaps = MEANS.max() - MEANS[:-1]
+    return result.assign_coords(method=methods, prior=list(PRIOR_MEANS)).assign(
+        lai_robbins=np.sum(2 / gaps) * np.log(result["round"])
+    )
+
+
+def reproduce(out: Path, *, runs: int, horizon: int, seed: int) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    print(f"Simulating {len(LABELS)} methods under {len(PRIOR_MEANS)} priors.", flush=True)
+    result = experiment(list(LABELS), runs=runs, horizon=horizon, seed=seed)
+    result.assign_attrs(seed=str(seed)).to_netcdf(out / "langevin.nc", engine="h5netcdf")
+    _figure(result).savefig(out / "langevin.png", dpi=130)
+
+    mean, band = output.mean_and_band(result.regret.isel(round=-1, drop=True))
+    final = pandas.DataFrame({"regret": mean.to_series(), "half_width_95": band.to_series()})
+    final.to_csv(out / "langevin.csv")
+    cells = xarray.apply_ufunc(output.with_band, mean, band, vectorize=True, output_dtypes=[object])
+    output.show(
+        f"Regret after {horizon:,} rounds (mean of {runs:,} runs, with a 95% interval)",
+        pandas.DataFrame(cells.to_pandas()).rename(index=LABELS, columns="{} prior".format),
+    )
+    print(f"Wrote langevin.png, langevin.csv and langevin.nc in {out}")
+
+
+def _figure(result: xarray.Dataset) -> Figure:
+    figure = Figure(figsize=(11, 4), layout="constrained")
+    panels = figure.subplots(1, len(PRIOR_MEANS), sharey=True)
+    for axes, prior in zip(panels, PRIOR_MEANS, strict=True):
+        for method, label in LABELS.items():
+            regret = result.regret.sel(method=method, prior=prior)
+            output.plot_regret(axes, regret, label, linestyle="--" if "paper" in method else "-")
+        axes.plot(result["round"], result.lai_robbins, "k:", label="Lai-Robbins (asymptotic)")
+        axes.set_title(f"{prior.capitalize()} prior")
+    panels[0].set_ylabel(f"Regret: mean of {result.sizes['run']:,} runs, 95% band")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
+    return figure

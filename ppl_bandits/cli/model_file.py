@@ -1,0 +1,65 @@
+"""Loads a model file: Python source that defines `model` and its settings."""
+
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from ppl_bandits.envs.from_model import FromModel
+from ppl_bandits.envs.protocol import Environment
+
+
+class ModelFile(NamedTuple):
+    """`settings` are the keyword arguments for `Agent` that the file gives."""
+
+    model: Callable[..., Any]
+    arms: Any
+    settings: dict[str, Any]
+    env: Environment
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """Report an error in the user's code by its line."""
+    try:
+        yield
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        raise ValueError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
+
+
+def load(path: Path) -> ModelFile:
+    # As when Python runs a script, the file may import its neighbours.
+    sys.path.insert(0, str(path.resolve().parent))
+    with _blaming(path):
+        names = runpy.run_path(str(path))
+    if "model" not in names:
+        raise ValueError(f"{path} defines no `model`: a NumPyro function or a family.")
+    settings = {name: names[name] for name in ("arm_params", "example") if name in names}
+    arms = names.get("arms")
+
+    if "scenario" not in names:
+        if arms is None:
+            raise ValueError(f"{path} needs `arms`, or a `scenario()` that returns an environment.")
+        try:
+            env = FromModel(names["model"], arms, **settings)
+        except ValueError as error:
+            raise ValueError(
+                f"{path} has no `scenario()`, and rewards cannot be drawn from its prior. {error}"
+            ) from error
+        return ModelFile(names["model"], arms, settings, env)
+
+    with _blaming(path):
+        env = names["scenario"]()
+    if not isinstance(env, Environment):
+        raise ValueError(f"scenario() in {path} must return an environment, not {env!r}.")
+    if arms is None:
+        key = jax.random.key(0)
+        arms = len(jax.eval_shape(lambda t: env.round(key, env.init(key), t).means, 0))
+    return ModelFile(names["model"], arms, settings, env)

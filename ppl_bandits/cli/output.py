@@ -1,0 +1,40 @@
+"""Regret as a table and as a curve with its band."""
+
+import numpy as np
+import pandas
+import xarray
+from matplotlib.axes import Axes
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+from scipy import stats
+
+
+def mean_and_band(regret: xarray.DataArray) -> tuple[xarray.DataArray, xarray.DataArray]:
+    """The mean over runs and the half-width of its 95% confidence interval, NaN for one run."""
+    runs, mean = regret.sizes["run"], regret.mean("run")
+    if runs == 1:
+        return mean, mean * np.nan
+    return mean, stats.t.ppf(0.975, runs - 1) * regret.std("run", ddof=1) / np.sqrt(runs)
+
+
+def plot_regret(axes: Axes, regret: xarray.DataArray, label: str, **style: str) -> None:
+    mean, band = mean_and_band(regret)
+    (line,) = axes.plot(regret["round"], mean, label=label, **style)  # type: ignore[arg-type]
+    colour = line.get_color()
+    axes.fill_between(regret["round"], mean - band, mean + band, color=colour, alpha=0.15, lw=0)
+    axes.set_xlabel("Round")
+
+
+def with_band(mean: float, band: float) -> str:
+    return f"{mean:,.1f}" + ("" if np.isnan(band) else f" ± {band:,.1f}")
+
+
+def show(title: str, frame: pandas.DataFrame) -> None:
+    # Text, unlike str, is never read as markup.
+    table = Table(Text(str(frame.index.name)))
+    for name in frame.columns:
+        table.add_column(Text(str(name)), justify="right")
+    for label, *cells in frame.itertuples():
+        table.add_row(*(Text(str(cell)) for cell in (label, *cells)))
+    Console().print(Text(title), table)

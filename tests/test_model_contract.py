@@ -1,0 +1,317 @@
+"""What a model may be, and how one that cannot work is refused."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpyro.infer.reparam import LocScaleReparam
+from numpyro.infer.util import potential_energy
+from scipy import stats
+
+import ppl_bandits as pb
+from models import hierarchical_clicks, revenue
+from ppl_bandits.agent.arms import Arms
+from ppl_bandits.agent.setup import configure
+from ppl_bandits.langevin import potential
+from ppl_bandits.model.rows import Store, rows_of
+from tests.checks import assert_follows
+
+RNG = np.random.default_rng(0)
+
+
+def mean():
+    return numpyro.sample("mean", dist.Normal(0, 1))
+
+
+def observe(location, reward):
+    numpyro.sample("reward", dist.Normal(location, 1), obs=reward)
+
+
+def centred_context(context, reward):
+    observe(mean() * (context - context.mean()), reward)
+
+
+def standardised_reward(reward):
+    numpyro.deterministic("value", location := mean())
+    observe(location, reward / reward.std())
+
+
+def rows_broadcast(context, reward):
+    observe(mean() * context[:, None], reward)
+
+
+def averaged_factor(reward):
+    numpyro.deterministic("value", location := mean())
+    numpyro.factor("fit", -jnp.mean((reward - location) ** 2))
+
+
+def ordinal(reward):
+    numpyro.sample("reward", dist.OrderedLogistic(mean(), jnp.array([-1.0, 1.0])), obs=reward)
+
+
+def discrete(reward):
+    observe(numpyro.sample("coin", dist.Bernoulli(0.5)), reward)
+
+
+def per_row(reward):
+    with numpyro.plate("rows", len(reward)):
+        observe(numpyro.sample("effect", dist.Normal()), reward)
+
+
+def no_value(reward):
+    numpyro.sample("y", dist.Normal(mean(), 1), obs=reward)
+
+
+def value_reads_reward(reward):
+    observe(location := mean(), reward)
+    numpyro.deterministic("value", location + reward)
+
+
+def value_for_every_arm(arm, n_arms, reward):
+    means = numpyro.sample("means", dist.Normal().expand([n_arms]))
+    observe(numpyro.deterministic("value", means)[arm], reward)
+
+
+def prior_reads_data(context, reward):
+    observe(numpyro.sample("mean", dist.Normal(context.mean(), 1)), reward)
+
+
+def never_observed(reward):
+    numpyro.deterministic("value", mean())
+
+
+def subsampled(reward):
+    with numpyro.plate("rows", 100, subsample_size=10):
+        observe(mean(), reward)
+
+
+def python_branch(reward):
+    observe(mean() if reward[0] > 0 else -mean(), reward)
+
+
+REFUSALS = [
+    (centred_context, "not independent at the site 'reward'.*outside the model"),
+    (standardised_reward, "not independent"),
+    (rows_broadcast, "not independent"),
+    (averaged_factor, "not independent at the site 'fit'"),
+    (ordinal, 'no mean.*deterministic\\("value"'),
+    (discrete, "'coin' is discrete"),
+    (per_row, "'effect' has an entry for each row"),
+    (no_value, 'neither a "value" nor a "reward" site'),
+    (value_reads_reward, "value depends on 'reward'"),
+    (value_for_every_arm, "index it with \\[arm\\]"),
+    (prior_reads_data, "prior of 'mean' depends on the data"),
+    (never_observed, "obs=reward"),
+    (subsampled, "Remove subsample_size"),
+    (python_branch, "traceable by JAX"),
+    (lambda reward: observe(0, reward), "no latent site"),
+    (lambda reward, price: None, "argument 'price'.*arm_params"),
+    (lambda y=None: None, "argument named 'reward'"),
+    (lambda reward: revenue.model(reward, 1.0), "example="),
+    ("gaussian", "NumPyro function or a family"),
+]
+
+
+@pytest.mark.parametrize(("model", "cause"), REFUSALS)
+def test_case_17_refusals_name_the_cause_before_any_reward(model, cause):
+    context = 0.0 if model in (centred_context, rows_broadcast, prior_reads_data) else None
+    with pytest.raises(pb.ModelError, match=f"(?s){cause}"):
+        pb.Agent(model, 3).select(context)
+
+
+def test_a_model_with_no_context_is_refused_at_once():
+    with pytest.raises(pb.ModelError):
+        pb.Agent(ordinal, 2)
+
+
+@pytest.mark.parametrize(
+    ("arm_params", "cause"),
+    [
+        ({"sd": [1, -1]}, "not finite for 1"),
+        ({"sd": [1, 1, 1]}, "each of the 2 arms"),
+        ({"sd": [1, np.nan]}, "finite"),
+        ({"sd": [1, 1], "spread": [1, 1]}, "key 'spread'"),
+    ],
+)
+def test_bad_arm_params(arm_params, cause):
+    def model(reward, sd):
+        observe(numpyro.sample("mean", dist.Normal(0, sd)), reward)
+
+    with pytest.raises(ValueError, match=cause):
+        pb.Agent(model, 2, arm_params=arm_params)
+
+
+def summed_factor(reward):
+    rate = numpyro.deterministic("value", numpyro.sample("rate", dist.Gamma(2, 1)))
+    numpyro.factor("events", jnp.sum(reward) * jnp.log(rate))
+    numpyro.factor("exposure", -len(reward) * rate)
+    numpyro.factor("more prior", jnp.log(rate))
+
+
+def test_case_17_summed_factors_give_the_right_posterior():
+    y = RNG.poisson(4, 200)
+    agent = pb.Agent(summed_factor, 1, seed=0)
+    agent.update_batch([0] * 200, y)
+    assert_follows(agent.draw(size=4000)[:, 0], stats.gamma(3 + y.sum(), scale=1 / 201))
+
+
+def log_normal(reward):
+    spread = numpyro.sample("spread", dist.HalfNormal(1))
+    numpyro.sample("reward", dist.LogNormal(mean(), spread), obs=reward)
+
+
+def proportions(reward):
+    shapes = numpyro.sample("shapes", dist.Gamma(2, 1).expand([2]))
+    numpyro.sample("reward", dist.Beta(*shapes), obs=reward)
+
+
+def ratings(reward):
+    chances = numpyro.sample("chances", dist.Dirichlet(jnp.ones(3)))
+    numpyro.sample("reward", dist.Categorical(chances), obs=reward)
+    numpyro.deterministic("value", chances @ jnp.arange(3))
+
+
+@numpyro.handlers.reparam(config={"mean": LocScaleReparam(0)})
+def reparameterised(reward):
+    spread = numpyro.sample("spread", dist.HalfNormal(1))
+    observe(numpyro.sample("mean", dist.Normal(0, spread)), reward)
+
+
+def dependent_support(reward):
+    high = numpyro.sample("high", dist.LogNormal())
+    observe(numpyro.sample("mean", dist.Uniform(0, high)), reward)
+
+
+def segments(context, reward):
+    effects = numpyro.sample("effects", dist.Normal().expand([4]))
+    observe(effects[context["segment"]] + mean() * context["age"], reward)
+
+
+PURCHASES = {"bought": np.array([1, 0, 1]), "amount": np.array([3.0, 0.0, 8.0])}
+DENSITIES = [
+    (log_normal, {"reward": np.array([0.5, 2.0, 7.0])}, {}),
+    (proportions, {"reward": np.array([0.2, 0.5, 0.9])}, {}),
+    (ratings, {"reward": np.array([0, 2, 2])}, {}),
+    (reparameterised, {"reward": np.array([1.0, 2, 3])}, {}),
+    (dependent_support, {"reward": np.array([1.0, 2, 3])}, {}),
+    (summed_factor, {"reward": np.array([1.0, 2, 3])}, {}),
+    (revenue.model, {"reward": PURCHASES}, {"list_price": 5.0}),
+    (hierarchical_clicks.model, {"reward": np.array([0, 1, 0]), "arm": np.zeros(3, int)}, {}),
+    (
+        segments,
+        {"reward": np.ones(3), "context": {"segment": np.array([0, 3, 1]), "age": np.arange(3)}},
+        {},
+    ),
+]
+
+
+@pytest.mark.parametrize(("model", "data", "params"), DENSITIES)
+def test_case_3_three_rows_in_a_buffer_of_64_have_numpyros_own_gradient(model, data, params):
+    setup = configure(model, Arms(1), {k: [v] for k, v in params.items()}, "sgld", "thompson")
+    core, targets = setup.describe(data)
+    target, density = jax.tree.map(lambda x: x[0], targets), core.density
+    data = jax.tree.map(lambda x, leaf: x.astype(leaf.dtype), data, density.row)
+    arguments = data | params | ({"n_arms": 1} if "arm" in data else {})
+
+    @jax.jit
+    def both(z):
+        store = Store.empty(density.row, 1, 64)
+        for i in range(3):
+            store = store.append(0, jax.tree.map(lambda x, i=i: x[i], data), 1)
+        ours = potential.posterior_of(target, store.view(0), 64)
+        theirs = lambda z: potential_energy(model, (), arguments, density.unflatten(z))  # noqa: E731
+        return ours(lambda energy: jax.value_and_grad(energy)(z)), jax.value_and_grad(theirs)(z)
+
+    for ours, theirs in zip(*both(RNG.normal(size=density.dim)), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+def test_case_3_with_no_rows_an_invalid_placeholder_has_no_effect():
+    core, targets = configure(proportions, Arms(1), None, "sgld", "thompson").describe({})
+    target = jax.tree.map(lambda x: x[0], targets)
+    data, _ = rows_of({"reward": np.ones(4)}).take(jnp.arange(4))
+    gradient = jax.jit(lambda w: jax.grad(potential.data_energy(target, data, w))(jnp.ones(2)))
+    assert not np.isfinite(gradient(jnp.ones(4))).all()
+    np.testing.assert_array_equal(gradient(jnp.zeros(4)), 0)
+
+
+def test_several_outcomes_with_a_masked_amount():
+    agent = pb.Agent(revenue.model, revenue.arms, arm_params=revenue.arm_params, seed=0)
+    bought = RNG.random(300) < 0.2
+    amount = np.where(bought, RNG.lognormal(3, 0.4, 300), RNG.choice([0, np.nan], 300))
+    agent.update_batch(["cheap"] * 300, {"bought": bought, "amount": amount})
+    agent.update_batch(["cheap"], [{"bought": 0, "amount": None}])
+    for bad, cause in [
+        ({"bought": 1, "amount": 0}, "outside the support of the model's site 'amount'"),
+        ({"bought": 1, "amount": np.nan}, "missing"),
+        ({"bought": np.nan, "amount": 3}, "missing"),
+        ({"bought": 0, "amount": np.inf}, "not finite"),
+        ({"bought": 0}, "keys \\['amount', 'bought'\\]"),
+        (1.0, "must be a dict"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            agent.update("cheap", bad)
+
+    drawn = agent.posterior(4000, 1).posterior.sel(chain=0)
+    rate = stats.beta(1 + bought.sum(), 9 + 301 - bought.sum())
+    assert_follows(drawn["rate"].sel(arm="cheap").values, rate)
+    assert_follows(drawn["location"].sel(arm="premium").values, stats.norm(np.log(40), 0.5))
+    expected = drawn["rate"] * np.exp(drawn["location"] + drawn["spread"] ** 2 / 2)
+    np.testing.assert_allclose(drawn["value"], expected, rtol=1e-4)
+
+
+def test_a_joint_model_of_contexts_arm_contexts_and_whole_arm_params():
+    def model(context, arm_context, arm, reward, bonus, unused=7):
+        w = numpyro.sample("w", dist.Normal().expand([2]))
+        observe(context * (arm_context @ w) + bonus[arm], reward)
+
+    bonus = np.array([0.0, 1.0, 2.0])
+    by_label = dict(zip("cba", bonus[::-1], strict=True))
+    agent = pb.Agent(model, list("abc"), sampler="laplace", arm_params={"bonus": by_label}, seed=0)
+    arms, context, features = (
+        RNG.integers(3, size=40),
+        RNG.normal(size=40),
+        RNG.normal(size=(40, 2)),
+    )
+    x = context[:, None] * features
+    y = x @ [1, -1] + bonus[arms] + RNG.normal(size=40)
+    agent.update_batch(np.array(list("abc"))[arms], y, context, arm_context=features)
+
+    covariance = np.linalg.inv(x.T @ x + np.eye(2))
+    w = covariance @ x.T @ (y - bonus[arms])
+    offers = np.array([[1.0, 0], [0, 1], [1, 1]])
+    draws = agent.draw(2.0, arm_context=offers, size=4000) - bonus
+    for offer, values in zip(2 * offers, draws.T, strict=True):
+        assert_follows(values, stats.norm(offer @ w, np.sqrt(offer @ covariance @ offer)))
+    np.testing.assert_allclose(draws[:, 2], draws[:, 0] + draws[:, 1], atol=1e-5)
+
+    assert agent.select(1.0, arm_context=[[0, 0], [50, 0]], among=["c", "a"]) == "a"
+    assert agent.select(1.0, arm_context=[[50, 0], [0, 0]], among=["c", "a"]) == "c"
+    with pytest.raises(ValueError, match="one entry for each candidate \\(3\\)"):
+        agent.select(1.0, arm_context=offers[:2])
+
+
+def test_an_index_stays_an_integer_and_other_numbers_become_floats():
+    agent = pb.Agent(segments, 1, sampler="laplace", seed=0)
+    agent.update(0, 1, {"segment": 2, "age": 30})
+    agent.update(0, 0.5, {"segment": 1.0, "age": 30.5})
+    with pytest.raises(ValueError, match="context\\['segment'\\] = 1.5 is not a whole number"):
+        agent.update(0, 0.5, {"segment": 1.5, "age": 30})
+
+
+def test_a_value_that_overflows_is_an_error_and_never_an_argmax():
+    def model(reward):
+        observe(location := mean(), reward)
+        numpyro.deterministic("value", jnp.exp(1000 * location))
+
+    agent = pb.Agent(model, 40, sampler="laplace", seed=0)
+    with pytest.raises(pb.SamplerError, match="value of a draw is not finite"):
+        agent.select()
+
+
+def test_too_many_parameters_are_refused_quickly():
+    agent = pb.Agent(pb.families.LinearGaussian(), 2)
+    with pytest.raises(pb.ModelError, match="1001 parameters.*allows 1000"):
+        agent.select(np.ones(1001))
