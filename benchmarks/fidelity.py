@@ -5,11 +5,9 @@ python -m benchmarks.fidelity [conjugate] [logistic] [hierarchical]
 
 import copy
 import sys
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 
 import jax
 import numpy as np
@@ -17,7 +15,7 @@ from scipy.special import expit
 
 import ppl_bandits as pb
 from benchmarks import truth
-from benchmarks.report import table
+from benchmarks.report import counting_warnings, run_parts, table
 from models import hierarchical_clicks
 from ppl_bandits.agent.programs import compiled
 from ppl_bandits.agent.setup import Bandit
@@ -55,23 +53,13 @@ def streamed(agent: pb.Agent, arms: np.ndarray, rows: dict, sizes: list[int]) ->
         yield grown
 
 
-@contextmanager
-def counting_warnings(tally: list[str]) -> Iterator[None]:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", pb.SamplerWarning)
-        yield
-    tally += [str(warning.message) for warning in caught if warning.category is pb.SamplerWarning]
-
-
 def conjugate() -> None:
     sizes = [0, 1, 3, 10, 30, 100, 1000, 10_000, 100_000, 1_000_000]
     small, results = np.array(sizes) < 100, []
     for name, case in truth.CONJUGATE.items():
         for arrival in ("in bulk", "singly"):
-            w2, lag, warned = np.zeros((2, len(case.scales), len(sizes), SEEDS)), None, []
-            w2, lag = w2
-            w2[:] = lag[:] = np.nan
-            for (i, scale), seed in ((x, s) for x in enumerate(case.scales) for s in range(SEEDS)):
+            (w2, lag), warned = np.full((2, len(case.scales), len(sizes), SEEDS), np.nan), []
+            for (i, scale), seed in product(enumerate(case.scales), range(SEEDS)):
                 # A million single updates take a minute, so only one seed goes that far.
                 reached = sizes if arrival == "in bulk" or seed == 0 else sizes[:-2]
                 y = case.rewards(np.random.default_rng(seed), scale, sizes[-1])
@@ -101,7 +89,7 @@ def _loaded(agent: pb.Agent, *rows: np.ndarray) -> pb.Agent:
 
 def logistic() -> None:
     sizes, results = [30, 100, 300, 1000, 10_000, 100_000], {}
-    reference = truth.nuts(truth.logistic, DRAWS, dense_mass=True)
+    reference = truth.nuts(truth.logistic, DRAWS, dense_mass=True, max_tree_depth=(5, 10))
     example = {"context": np.zeros(10)}
     for seed in range(3):
         rng = np.random.default_rng(seed)
@@ -196,6 +184,4 @@ def hierarchical() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (conjugate, logistic, hierarchical)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(conjugate, logistic, hierarchical)

@@ -1,6 +1,34 @@
 """Prints results as the Markdown tables that the docs hold."""
 
-from collections.abc import Iterable
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+import ppl_bandits as pb
+
+
+def run_parts(*parts: Callable[[], None]) -> None:
+    """Run the parts named on the command line, or all."""
+    by_name = {part.__name__: part for part in parts}
+    if unknown := set(sys.argv[1:]) - set(by_name):
+        sys.exit(f"Unknown parts {sorted(unknown)}; choose from {list(by_name)}.")
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()
+
+
+@contextmanager
+def counting_warnings(tally: list[str]) -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", pb.SamplerWarning)
+        yield
+    tally += [str(warning.message) for warning in caught if warning.category is pb.SamplerWarning]
+
+
+def mean_and_error(values: np.ndarray) -> str:
+    return f"{values.mean():,.1f} ± {values.std(ddof=1) / np.sqrt(len(values)):,.1f}"
 
 
 def _cell(value: object) -> str:

@@ -183,3 +183,9 @@ assert {name: jax.config.values[name] for name in before} == before
 assert not jax.live_arrays()
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("name", ["Agent", "SGLD"])
+def test_importing_arviz_first_leaves_numpyro_whole(name):
+    script = f"import arviz, ppl_bandits as pb; pb.{name}; import numpyro; numpyro.factor('f', 0.0)"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -229,7 +229,7 @@ def test_case_3_three_rows_in_a_buffer_of_64_have_numpyros_own_gradient(model, d
 
 
 def test_case_3_with_no_rows_an_invalid_placeholder_has_no_effect():
-    core, targets = configure(proportions, Arms(1), None, "sgld", "thompson").describe({})
+    _, targets = configure(proportions, Arms(1), None, "sgld", "thompson").describe({})
     target = jax.tree.map(lambda x: x[0], targets)
     data, _ = rows_of({"reward": np.ones(4)}).take(jnp.arange(4))
     gradient = jax.jit(lambda w: jax.grad(potential.data_energy(target, data, w))(jnp.ones(2)))

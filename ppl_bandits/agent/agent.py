@@ -174,7 +174,7 @@ class Agent:
         if bandit is not None and (self._size or "reward" in self._example or "reward" not in seen):
             return bandit
         if bandit is not None:
-            # The model is probed again on its first real rows, which also settle the reward's shape.
+            # The first real rows probe the model again, and settle the reward's shape.
             inputs.check_contexts(seen, bandit.core.density.row)
         if set(self._example) - set(seen) or "reward" in self._example:
             seen = jax.tree.map(itemgetter(slice(1)), seen) | self._example

@@ -20,7 +20,7 @@ class Arms:
         if isinstance(arms, str | set) or not isinstance(arms, Iterable):
             raise TypeError(f"arms must be a count or a list of labels, not {arms!r}.")
         self.labels: tuple[Label, ...] = tuple(as_list(arms))
-        self._indices: dict[Label, int] = {}
+        self._indices: dict[Any, int] = {}
         if not self.labels:
             raise ValueError("arms is empty: a bandit needs at least one.")
         for index, label in enumerate(self.labels):

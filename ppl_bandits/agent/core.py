@@ -51,7 +51,7 @@ class Draw(NamedTuple):
 
     z: jax.Array
     info: Info
-    values: jax.Array
+    values: Any
     faults: jax.Array
 
 
@@ -152,7 +152,7 @@ class Core:
         chains, policy_state = state
         keys = jax.random.split(key, self.policy.n_draws + 1)
 
-        def draw(chains: Tree, key: jax.Array) -> tuple[Tree, tuple[jax.Array, jax.Array]]:
+        def draw(chains: Tree, key: jax.Array) -> tuple[Tree, Tree]:
             chains, drawn = self.draw(key, chains, targets, history.store, request)
             return chains, (drawn.values, drawn.faults)
 

@@ -1,6 +1,7 @@
 """Checks new rows against the model, and adds them to a bandit."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import jax
 import numpy as np
@@ -28,7 +29,7 @@ def _blocks(columns: Tree, size: int) -> Iterator[tuple[Tree, int]]:
 def checked_rows(bandit: Bandit, arms: np.ndarray, given: dict[str, Tree]) -> Tree:
     """The rows as they are stored, or a `ValueError` that names the first bad one."""
     stored = bandit.core.density.row
-    rows = inputs.check_contexts(given, stored)
+    rows: Tree = inputs.check_contexts(given, stored)
     rows["reward"] = inputs.conform("reward", given["reward"], stored["reward"], missing_ok=True)
     if "arm" in stored:
         rows["arm"] = arms.astype(stored["arm"].dtype)
@@ -51,11 +52,7 @@ def checked_rows(bandit: Bandit, arms: np.ndarray, given: dict[str, Tree]) -> Tr
     if any(column.any() for column in jax.tree.leaves(missing)):
         # A missing outcome is stored as 1, which is sound only if other fillers change nothing.
         for filler in (0, 1000):
-            filled = jax.tree.map(
-                lambda gap, x, filler=filler: np.where(gap, filler, x).astype(x.dtype),
-                missing,
-                rows["reward"],
-            )
+            filled = jax.tree.map(partial(_fill, filler), missing, rows["reward"])
             other = check(rows | {"reward": filled})[1]
             same = (other == log_likelihoods) | (np.isnan(other) & np.isnan(log_likelihoods))
             refuse(~same, lambda _: "is missing (NaN) where the model does not mask it")
@@ -64,6 +61,10 @@ def checked_rows(bandit: Bandit, arms: np.ndarray, given: dict[str, Tree]) -> Tr
         lambda row: support.describe_fault(bandit.targets, int(faults[row])),
     )
     return rows
+
+
+def _fill(filler: int, gaps: np.ndarray, column: np.ndarray) -> np.ndarray:
+    return np.where(gaps, filler, column).astype(column.dtype)
 
 
 def with_room(history: History, row: Tree, size: int) -> History:

@@ -20,13 +20,19 @@ DRAW_BLOCK = 256
 
 
 @cache
-def _compiler_options() -> dict[str, str]:
-    """XLA's library reductions on the CPU are many times slower than its own on batched arrays."""
-    options = {"xla_cpu_experimental_ynn_fusion_type": ""}
+def _compiler_options() -> dict[str, Any]:
+    if jax.default_backend() != "cpu":
+        return {}
+    options = {
+        # XLA's library reductions are many times slower than its own on small batched arrays.
+        "xla_cpu_experimental_ynn_fusion_type": "",
+        # Higher levels take half as long again to compile, and run no faster.
+        "xla_backend_optimization_level": 1,
+    }
     try:
         jax.jit(lambda: 0).lower().compile(compiler_options=options)
     except jax.errors.JaxRuntimeError:
-        return {}  # The option is experimental, so a later XLA may not know it.
+        return {}  # The first is experimental, so a later XLA may not know it.
     return options
 
 
@@ -37,12 +43,10 @@ def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 
     @cache
     def jitted() -> Any:
-        settings = {"static_argnums": 0, "compiler_options": _compiler_options()} | options
-        return jax.jit(function, **settings)
+        return jax.jit(function, compiler_options=_compiler_options(), **settings)
 
-    wrapper = wraps(function)(lambda *args: jitted()(*args))
-    wrapper.jitted = jitted
-    return wrapper
+    settings: dict[str, Any] = {"static_argnums": 0} | options
+    return wraps(function)(lambda *args: jitted()(*args))
 
 
 def as_key(words: jax.Array) -> jax.Array:
@@ -132,12 +136,12 @@ def record(core: Core, history: History, arms: Tree, rows: Tree, counts: Tree) -
 
 
 def buffers_of(history: History) -> Tree:
-    return history.store.data, history.store.counts, history.store.index
+    return history.store.data, history.store.counts, history.store.slots
 
 
 def with_buffers(history: History, buffers: Tree) -> History:
-    data, counts, index = buffers
-    return history._replace(store=history.store._replace(data=data, counts=counts, index=index))
+    data, counts, slots = buffers
+    return history._replace(store=history.store._replace(data=data, counts=counts, slots=slots))
 
 
 @compiled

@@ -93,7 +93,8 @@ def configure(
 ) -> Setup:
     given = dict(arm_params or {})
     if isinstance(model, Family):
-        model, given = model.model, model.arm_params(len(arms)) | given
+        given = model.arm_params(len(arms)) | given
+        model = model.model
     bandit_model = contract.read_signature(model, len(arms), given)
     params = {name: arms.one_each(f"arm_params[{name!r}]", value) for name, value in given.items()}
     if bandit_model.joint:

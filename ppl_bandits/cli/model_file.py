@@ -41,7 +41,7 @@ def load(path: Path) -> ModelFile:
         names = runpy.run_path(str(path))
     if "model" not in names:
         raise ValueError(f"{path} defines no `model`: a NumPyro function or a family.")
-    settings = {name: names[name] for name in ("arm_params", "example") if name in names}
+    settings: dict[str, Any] = {k: names[k] for k in ("arm_params", "example") if k in names}
     arms = names.get("arms")
 
     if "scenario" not in names:

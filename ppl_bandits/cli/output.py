@@ -5,7 +5,7 @@ import pandas
 import xarray
 from matplotlib.axes import Axes
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 from scipy import stats
 
@@ -32,7 +32,7 @@ def with_band(mean: float, band: float) -> str:
 
 def show(title: str, frame: pandas.DataFrame) -> None:
     # Text, unlike str, is never read as markup.
-    table = Table(Text(str(frame.index.name)))
+    table = Table(Column(Text(str(frame.index.name))))
     for name in frame.columns:
         table.add_column(Text(str(name)), justify="right")
     for label, *cells in frame.itertuples():

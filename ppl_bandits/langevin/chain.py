@@ -37,7 +37,7 @@ class _Window(NamedTuple):
     """Sums over the latest trajectories."""
 
     length: jax.Array
-    count: jax.Array
+    size: jax.Array
     u: jax.Array
     outer: jax.Array
     squared_jumps: jax.Array
@@ -52,7 +52,7 @@ class _Window(NamedTuple):
     def add(self, start: jax.Array, move: Move) -> "_Window":
         return _Window(
             length=self.length,
-            count=self.count + 1,
+            size=self.size + 1,
             u=self.u + move.u,
             outer=self.outer + jnp.outer(move.u, move.u),
             squared_jumps=self.squared_jumps + (move.u - start) ** 2,
@@ -182,7 +182,7 @@ def advance(
 
 def _adapt(chain: Chain, move: Move, max_gradients: int) -> Chain:
     window = chain.window.add(chain.u, move)
-    rate = jnp.where(chain.warmup_left > 0, 2 / jnp.sqrt(window.count + 3.0), 0.02)
+    rate = jnp.where(chain.warmup_left > 0, 2 / jnp.sqrt(window.size + 3.0), 0.02)
     step = chain.step * jnp.exp(chain.learning * rate * (move.accept_prob - _TARGET_ACCEPTANCE))
     chain = chain._replace(
         u=move.u,
@@ -191,18 +191,18 @@ def _adapt(chain: Chain, move: Move, max_gradients: int) -> Chain:
         window=window,
     )
     # A Gaussian posterior has nothing to learn, and skipping it keeps simulations fast.
-    full = window.count >= window.length
-    watched = chain.learning | (chain.trajectories > 1) | (window.accept_prob < 0.9 * window.count)
+    full = window.size >= window.length
+    watched = chain.learning | (chain.trajectories > 1) | (window.accept_prob < 0.9 * window.size)
     chain = when(full & watched, lambda chain: _review(chain, max_gradients), chain)
     length = jnp.minimum(2 * window.length, _LONGEST_WINDOW)
-    restart = chain.window.count >= window.length
+    restart = chain.window.size >= window.length
     return chain._replace(window=select(restart, _Window.empty(length, chain.u), chain.window))
 
 
 def _review(chain: Chain, max_gradients: int) -> Chain:
     """Act on a full window: learn from it, or begin to if the Laplace frame is not good enough."""
     window, dim = chain.window, len(chain.u)
-    count = window.count.astype(chain.u.dtype)
+    count = window.size.astype(chain.u.dtype)
     mean = window.u / count
     covariance = window.outer / count - jnp.outer(mean, mean)
     variance = jnp.maximum(jnp.diag(covariance), 1e-12)

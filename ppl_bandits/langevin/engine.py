@@ -123,14 +123,13 @@ def observe(key: jax.Array, state: State, target: Target, rows: Rows, new: Rows 
         outdated = ~held.batch.complete & (failed | summary.is_outdated(held, chain.frame, rows))
         return chain, held, jnp.array(True), rebuilding | ~outdated
 
+    held = state.summary
     if new is None:
-        state = state._replace(
-            summary=Summary.empty(state.summary.batch.emptied(), before.frame, jnp.int32(0))
-        )
+        held = Summary.empty(held.batch.emptied(), before.frame, jnp.int32(0))
     # The constant-cost update comes first. Only if the posterior has outrun the anchor, as it
     # does in a bulk load, is the same code run again after Newton's method on all rows.
     chain, held, _, _ = jax.lax.while_loop(
-        lambda carry: ~carry[3], attempt, (*state, jnp.array(False), jnp.array(False))
+        lambda carry: ~carry[3], attempt, (before, held, jnp.array(False), jnp.array(False))
     )
     return State(chain, summary.plan_next_anchor(held, chain.frame, rows))
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import constrain_fn
-from numpyro.util import is_prng_key
 
 from ppl_bandits import _options
 from ppl_bandits._numerics import select, when
@@ -106,14 +106,12 @@ class ULA(MCMCKernel):
             start = (count, density.unflatten(z), zero, zero, count, jnp.array(False))
             return LangevinState(*start, key, adapt_state, jnp.uint32(0), count)
 
-        return jax.jit(one_chain if is_prng_key(rng_key) else jax.vmap(one_chain))(
-            rng_key, init_params
-        )
+        return jax.jit(_over_chains(one_chain, rng_key))(rng_key, init_params)
 
     def sample(self, state: LangevinState, model_args: Args, model_kwargs: Kwargs) -> LangevinState:
         target, rows = self._posterior(model_args, model_kwargs)
         step = partial(self._step, target, rows, _fingerprint((model_args, model_kwargs)))
-        moved = step(state) if is_prng_key(state.rng_key) else jax.vmap(step)(state)
+        moved = _over_chains(step, state.rng_key)(state)
         news = jnp.bitwise_or.reduce(jnp.ravel(moved.problems & ~state.problems))
         jax.lax.cond(news != 0, lambda: jax.debug.callback(_warn, news), lambda: None)
         return moved
@@ -200,6 +198,11 @@ class SGLD(ULA):
         with jax.core.eval_context():
             self._split = ordinary.find_split(self.model, bound, self._names)
         return super().init(rng_key, num_warmup, init_params, model_args, model_kwargs)
+
+
+def _over_chains[F: Callable[..., Any]](function: F, key: jax.Array) -> F:
+    """Vectorized chains arrive as a batch of keys, and are the kernel's to map over."""
+    return function if numpyro.util.is_prng_key(key) else jax.vmap(function)
 
 
 def _fingerprint(arguments: Any) -> jax.Array:

@@ -97,10 +97,10 @@ def find_split(model: Callable[..., Any], bound: Any, names: Sequence[str] | Non
         options = " or ".join(f"rows={split.rows!r}" for split in found)
         raise ModelError(f"Several groups of arguments could be the rows. Choose one: {options}.")
     if not found and refusals and refusals[0][0] > _WORTH_BATCHING:
-        _, group, error = refusals[0]
+        _, group, reason = refusals[0]
         warnings.warn(
             f"SGLD cannot split {group} into rows, so every gradient reads all the data. If only "
-            f"some of them hold rows, name those with rows=; if none do, use ULA. {error}",
+            f"some of them hold rows, name those with rows=; if none do, use ULA. {reason}",
             SamplerWarning,
             stacklevel=2,
         )

@@ -93,7 +93,9 @@ def rows_of(data: Tree) -> Rows:
 
 def minibatch(key: jax.Array, rows: Rows, size: int) -> tuple[Tree, jax.Array]:
     """`size` rows drawn uniformly, or all if that is no more, weighted to stand for the whole."""
-    drawn = jax.random.randint(key, (size,), 0, rows.size, jnp.int32)
+    # Half the random bits of randint, at a bias of at most rows / 2^32.
+    drawn = jax.lax.mulhi(jax.random.bits(key, (size,), jnp.uint32), rows.size.astype(jnp.uint32))
+    drawn = drawn.astype(jnp.int32)
     data, counts = rows.take(jnp.where(rows.size > size, drawn, jnp.arange(size)))
     return data, counts * jnp.maximum(rows.size / size, 1.0)
 
@@ -104,28 +106,28 @@ def between(rows: Rows, start: jax.Array, stop: jax.Array) -> Rows:
 
 
 class Store(NamedTuple):
-    """Every row in order of arrival, with an index for each posterior."""
+    """Every row in order of arrival, and in `slots` the pages that list each posterior's rows."""
 
     data: Tree
     counts: jax.Array
-    index: jax.Array
+    slots: jax.Array
     pages: jax.Array
     sizes: jax.Array
     totals: jax.Array
     rows_used: jax.Array
-    index_used: jax.Array
+    slots_used: jax.Array
 
     @classmethod
     def empty(cls, row: Tree, posteriors: int, capacity: int) -> "Store":
         return cls(
             data=jax.tree.map(lambda x: jnp.ones((capacity, *x.shape), x.dtype), row),
             counts=jnp.zeros(capacity, jnp.int32),
-            index=jnp.zeros(2 * capacity + _FIRST_PAGE * posteriors, jnp.int32),
+            slots=jnp.zeros(2 * capacity + _FIRST_PAGE * posteriors, jnp.int32),
             pages=jnp.zeros((posteriors, _PAGES), jnp.int32),
             sizes=jnp.zeros(posteriors, jnp.int32),
             totals=jnp.zeros(posteriors, jnp.int32),
             rows_used=jnp.int32(0),
-            index_used=jnp.int32(0),
+            slots_used=jnp.int32(0),
         )
 
     @property
@@ -143,27 +145,27 @@ class Store(NamedTuple):
         return self._replace(
             data=jax.tree.map(lambda column: resize(column, extra), self.data),
             counts=resize(self.counts, extra),
-            index=resize(self.index, 2 * extra),
+            slots=resize(self.slots, 2 * extra),
         )
 
     def append(self, posterior: jax.Array, row: Tree, count: jax.Array) -> "Store":
         page, offset = _page_of(self.sizes[posterior])
         opens_page = offset == 0
-        page_start = jnp.where(opens_page, self.index_used, self.pages[posterior, page])
+        page_start = jnp.where(opens_page, self.slots_used, self.pages[posterior, page])
         slot = self.rows_used
         return Store(
             data=jax.tree.map(lambda column, x: column.at[slot].set(x), self.data, row),
             counts=self.counts.at[slot].set(count),
-            index=self.index.at[page_start + offset].set(slot),
+            slots=self.slots.at[page_start + offset].set(slot),
             pages=self.pages.at[posterior, page].set(page_start),
             sizes=self.sizes.at[posterior].add(1),
             totals=self.totals.at[posterior].add(count),
             rows_used=slot + 1,
-            index_used=self.index_used + jnp.where(opens_page, _FIRST_PAGE << page, 0),
+            slots_used=self.slots_used + jnp.where(opens_page, _FIRST_PAGE << page, 0),
         )
 
     def view(self, posterior: jax.Array) -> Rows:
-        paging = (self.index, self.pages[posterior])
+        paging = (self.slots, self.pages[posterior])
         size, total = self.sizes[posterior], self.totals[posterior]
         return Rows(self.data, self.counts, paging, jnp.int32(0), size, total)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpyro  # First: ArviZ loads it lazily, and importing a submodule first then breaks it.
 import numpyro.distributions as dist
-from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer.util import compute_log_probs, potential_energy
 
@@ -69,7 +69,7 @@ def _choose_latents(run: Run, choose: Callable[[Site], Any]) -> Latents:
         latents[site["name"]] = jnp.where(jnp.isfinite(free), free, 0.0)
         return transform(latents[site["name"]])
 
-    handlers.substitute(run, substitute_fn=substitute)()
+    numpyro.handlers.substitute(run, substitute_fn=substitute)()
     return latents
 
 

@@ -24,7 +24,7 @@ def check_row(target: Target, row: Tree) -> tuple[jax.Array, jax.Array]:
     def examine(z: jax.Array) -> tuple[jax.Array, jax.Array]:
         terms, trace = density.trace(target.params, z, row)
         inside = [jnp.all(in_support(trace[n]["fn"], trace[n]["value"])) for n in names]
-        return sum(terms[name] for name in names), jnp.stack(inside)
+        return jnp.stack([terms[name] for name in names]).sum(), jnp.stack(inside)
 
     direction = np.random.default_rng(0).uniform(0.5, 1, target.dim)
     points = target.prior_centre() + np.outer([0.1, 0, 8, -8], direction)

@@ -65,7 +65,7 @@ class Kernel:
         Passed to the kernel's constructor.
     """
 
-    kernel: type
+    kernel: type[MCMCKernel]
     steps: int
     warmup: int
     options: tuple[tuple[str, Any], ...]

@@ -1,6 +1,7 @@
 """Algorithm 2 of Mazumdar, Pacchiano, Ma, Bartlett and Jordan (2020), as published."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -12,10 +13,14 @@ from ppl_bandits._numerics import spacing
 from ppl_bandits.langevin import potential
 from ppl_bandits.langevin.dynamics import langevin_step
 from ppl_bandits.langevin.engine import MAX_GRAININESS
-from ppl_bandits.model.rows import Rows, minibatch
+from ppl_bandits.model.rows import Rows, between, minibatch
 from ppl_bandits.model.target import Target
 from ppl_bandits.samplers.langevin import chain_target
 from ppl_bandits.samplers.protocol import Gamma, Info
+
+type _Estimator = Callable[[jax.Array, jax.Array], jax.Array]
+
+_HELD_ROWS = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,8 +82,12 @@ class PaperULA:
         m, smoothness, nu = self._m, self._smoothness, self.nu
         return nu * m**2 / (32 * (16 * smoothness * nu * m + 4 * target.dim * smoothness**3))
 
-    def _gradient(self, key: jax.Array, target: Target, rows: Rows, z: jax.Array) -> jax.Array:
-        return potential.posterior_of(target, rows, 64)(lambda energy: jax.grad(energy)(z))
+    def _estimator(self, target: Target, rows: Rows) -> _Estimator:
+        # Fetching rows costs far more than their gradient, so the first are fetched once a draw.
+        first = potential.data_energy(target, *rows.take(jnp.arange(_HELD_ROWS)))
+        later = between(rows, jnp.minimum(_HELD_ROWS, rows.size), rows.size)
+        rest = potential.posterior_of(target, later)
+        return lambda key, z: jax.grad(first)(z) + rest(lambda energy: jax.grad(energy)(z))
 
     def init(self, key: jax.Array, target: Target) -> jax.Array:
         return target.sample_prior(key)
@@ -94,12 +103,12 @@ class PaperULA:
         chain_key, output_key = jax.random.split(key)
         n = jnp.maximum(rows.total, 1).astype(state.dtype)
         step_size, steps = self._schedule(n)
-        followed = chain_target(target, self.output_noise)
+        estimate = self._estimator(chain_target(target, self.output_noise), rows)
 
         def step(i: jax.Array, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
             z, first_move, _ = carry
             batch_key, noise_key = jax.random.split(jax.random.fold_in(chain_key, i))
-            gradient = self._gradient(batch_key, followed, rows, z)
+            gradient = estimate(batch_key, z)
             moved = langevin_step(z, gradient, step_size, jax.random.normal(noise_key, z.shape))
             move = jnp.abs(moved - z).max()
             return moved, jnp.where(i == 0, move, first_move), move
@@ -132,7 +141,11 @@ class PaperSGLD(PaperULA):
 
     _step_multiple: ClassVar[int] = 2
 
-    def _gradient(self, key: jax.Array, target: Target, rows: Rows, z: jax.Array) -> jax.Array:
+    def _estimator(self, target: Target, rows: Rows) -> _Estimator:
         kappa = self._smoothness / min(self._m, self.nu or 1.0)
-        drawn = potential.data_energy(target, *minibatch(key, rows, math.ceil(32 * kappa**2)))
-        return jax.grad(lambda z: potential.prior_energy(target)(z) + drawn(z))(z)
+
+        def estimate(key: jax.Array, z: jax.Array) -> jax.Array:
+            drawn = potential.data_energy(target, *minibatch(key, rows, math.ceil(32 * kappa**2)))
+            return jax.grad(lambda z: potential.prior_energy(target)(z) + drawn(z))(z)
+
+        return estimate
