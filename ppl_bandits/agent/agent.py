@@ -21,6 +21,8 @@ from ppl_bandits.model.rows import MAX_ROWS
 if TYPE_CHECKING:
     import xarray
 
+_PROBED_ROWS = 256
+
 
 class Agent:
     """A bandit built from a NumPyro model of the reward.
@@ -178,6 +180,7 @@ class Agent:
             inputs.check_contexts(seen, bandit.core.density.row)
         if set(self._example) - set(seen) or "reward" in self._example:
             seen = jax.tree.map(itemgetter(slice(1)), seen) | self._example
+        seen = jax.tree.map(itemgetter(slice(_PROBED_ROWS)), seen)
         core, targets = self._setup.describe(seen)
         if bandit is not None and bandit.core == core:
             return bandit

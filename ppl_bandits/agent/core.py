@@ -23,6 +23,7 @@ INELIGIBLE_CHOICE = 1 << 30
 FATAL = DRAW_NOT_FINITE | VALUE_NOT_FINITE | INELIGIBLE_CHOICE
 
 
+@jax.tree_util.register_static
 class Static:
     """Makes a user's object a key for compiled code: by value if it is hashable, else by id."""
 

@@ -8,10 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
-
 from ppl_bandits.envs.from_model import FromModel
 from ppl_bandits.envs.protocol import Environment
+from ppl_bandits.simulation import loop
 
 
 class ModelFile(NamedTuple):
@@ -60,6 +59,6 @@ def load(path: Path) -> ModelFile:
     if not isinstance(env, Environment):
         raise ValueError(f"scenario() in {path} must return an environment, not {env!r}.")
     if arms is None:
-        key = jax.random.key(0)
-        arms = len(jax.eval_shape(lambda t: env.round(key, env.init(key), t).means, 0))
+        with _blaming(path):
+            arms = len(loop.trial_round(loop.as_argument(env))[0].means)
     return ModelFile(names["model"], arms, settings, env)

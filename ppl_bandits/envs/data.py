@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ppl_bandits._options import finite
+from ppl_bandits.envs.base import ArrayEnvironment
 from ppl_bandits.envs.parametric import FixedMeans
 from ppl_bandits.envs.protocol import Round
 
 
-class Classification:
+class Classification(ArrayEnvironment):
     """Each round shows the features of a random example, and the arm for its label pays 1.
 
     The arms are the distinct labels in sorted order, which `classes` lists.

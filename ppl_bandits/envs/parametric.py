@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ppl_bandits._options import finite, positive
+from ppl_bandits.envs.base import ArrayEnvironment
 from ppl_bandits.envs.protocol import Round
 
 
-class FixedMeans:
+class FixedMeans(ArrayEnvironment):
     def __init__(self, means: ArrayLike) -> None:
         self.means = finite("means", means)
         if self.means.ndim != 1 or not self.means.size:

@@ -10,6 +10,8 @@ from ppl_bandits._numerics import RunningSum, Tree, all_finite
 from ppl_bandits.agent import programs
 from ppl_bandits.agent.core import Core, History, Static
 from ppl_bandits.agent.inputs import CONTEXTS
+from ppl_bandits.envs.base import ArrayEnvironment
+from ppl_bandits.envs.protocol import Environment, Round
 from ppl_bandits.model import support
 from ppl_bandits.model.target import Target
 
@@ -30,15 +32,27 @@ class Run(NamedTuple):
     row_fault: jax.Array
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def as_argument(env: Environment) -> Tree:
+    """An environment in a form that compiled functions can take."""
+    return env if isinstance(env, ArrayEnvironment) else Static(env)
+
+
+def _environment(argument: Tree) -> Environment:
+    return argument.value if isinstance(argument, Static) else argument
+
+
+@jax.jit
+def trial_round(argument: Tree) -> tuple[Round, Tree]:
+    """A first round and the first arm's reward in it, to show their shapes."""
+    env, key, zero = _environment(argument), jax.random.key(0), jnp.int32(0)
+    world = env.init(key)
+    now = env.round(key, world, zero)
+    return now, env.reward(key, world, now, zero)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
 def begin(
-    env: Static,
-    runs: int,
-    records: int,
-    capacity: int,
-    key: jax.Array,
-    state: Tree,
-    history: History,
+    runs: int, records: int, capacity: int, env: Tree, key: jax.Array, state: Tree, history: History
 ) -> Run:
     history = history._replace(store=history.store.resized(capacity))
 
@@ -47,7 +61,7 @@ def begin(
         world_key, run_key = jax.random.split(jax.random.fold_in(programs.as_key(key), index))
         return Run(
             key=run_key,
-            world=env.value.init(world_key),
+            world=_environment(env).init(world_key),
             state=state,
             history=history,
             regret=RunningSum.like(jnp.zeros(())),
@@ -59,28 +73,30 @@ def begin(
     return jax.vmap(one)(jnp.arange(runs))
 
 
-@programs.compiled(static_argnums=(0, 1), donate_argnums=2)
+@programs.compiled(donate_argnums=2)
 def advance(
-    core: Core, env: Static, runs: Run, targets: Target, start: int, stop: int, stride: int
+    core: Core, env: Tree, runs: Run, targets: Target, start: int, stop: int, stride: int
 ) -> Run:
     """Play rounds `start` to `stop`, keeping the regret at the end of every `stride` rounds."""
 
     def play(t: jax.Array, runs: Run) -> Run:
-        return jax.vmap(partial(_play, core, env, targets, t, t // stride))(runs)
+        return jax.vmap(partial(_play, core, _environment(env), targets, t, t // stride))(runs)
 
     return jax.lax.fori_loop(start, stop, play, runs)
 
 
-def _play(core: Core, env: Static, targets: Target, t: jax.Array, slot: jax.Array, run: Run) -> Run:
+def _play(
+    core: Core, env: Environment, targets: Target, t: jax.Array, slot: jax.Array, run: Run
+) -> Run:
     # The environment has its own keys, so agents that share a seed face the same luck.
     keys = jax.random.split(jax.random.fold_in(run.key, t), 4)
-    now = env.value.round(keys[0], run.world, t)
+    now = env.round(keys[0], run.world, t)
     request = {name: getattr(now, name) for name in CONTEXTS if name in core.density.row}
     everyone = jnp.ones(core.n_arms, bool)
     (chains, policy_state), arm, faults = core.decide(
         keys[1], run.state, targets, run.history, request, everyone
     )
-    reward = env.value.reward(keys[2], run.world, now, arm)
+    reward = env.reward(keys[2], run.world, now, arm)
     row = core.row(request, arm, reward)
     fault, _ = core.check(targets, arm, row)
     fault = jnp.where(_storable(core, now.means, request, reward), fault, NOT_STORABLE)

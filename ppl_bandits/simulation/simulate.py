@@ -3,10 +3,8 @@
 import math
 import time
 from functools import partial
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import xarray
 from rich.console import Console
@@ -15,7 +13,7 @@ from rich.progress import Progress
 from ppl_bandits import _options
 from ppl_bandits.agent import health, inputs
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.agent.core import FATAL, Static
+from ppl_bandits.agent.core import FATAL
 from ppl_bandits.agent.setup import Bandit
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.envs.protocol import Environment
@@ -63,7 +61,8 @@ def simulate(
     capacity = agent._size + horizon
     if agent._total + horizon > MAX_ROWS:
         raise ValueError(f"A run holds at most {MAX_ROWS:,} observations; lower the horizon.")
-    begin = partial(loop.begin, Static(env), runs, len(rounds), capacity)
+    world = jax.device_put(loop.as_argument(env))
+    begin = partial(loop.begin, runs, len(rounds), capacity, world)
     start = (Stream.spawn(seed, 1)[0].key, bandit.state, bandit.history)
     _check_memory(jax.eval_shape(begin, *start), runs)
     state = begin(*start)
@@ -75,9 +74,7 @@ def simulate(
         played, chunk = 0, 1
         while played < horizon:
             began, stop = time.perf_counter(), min(played + chunk, horizon)
-            state = loop.advance(
-                bandit.core, Static(env), state, bandit.targets, played, stop, stride
-            )
+            state = loop.advance(bandit.core, world, state, bandit.targets, played, stop, stride)
             _stop_on_fault(state, bandit, agent, stop)
             played = stop
             bar.update(task, completed=played)
@@ -100,13 +97,7 @@ def simulate(
 def _fit_together(agent: Agent, env: Environment) -> Bandit:
     """The agent's bandit, once a trial round shows that the environment suits it."""
 
-    def trial() -> Any:
-        key = jax.random.key(0)
-        world = env.init(key)
-        now = env.round(key, world, jnp.int32(0))
-        return now, env.reward(key, world, now, jnp.int32(0))
-
-    now, reward = jax.device_get(jax.jit(trial)())
+    now, reward = jax.device_get(loop.trial_round(loop.as_argument(env)))
     model, n_arms = agent._setup.model, len(agent.arms)
     if np.shape(now.means) != (n_arms,):
         raise ValueError(

@@ -1,0 +1,77 @@
+"""The `ppl-bandits` command."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas
+import pytest
+import xarray
+from matplotlib.image import imread
+
+from ppl_bandits.cli import main
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["ppl-bandits", *map(str, arguments)])
+        monkeypatch.setattr(sys, "path", list(sys.path))
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return command
+
+
+def test_reproduce_langevin_writes_a_picture_a_table_and_the_runs(run, tmp_path):
+    status, out, _ = run("reproduce", "langevin", "--out", tmp_path, "--runs", 3, "--horizon", 40)
+    assert status == 0
+    runs = xarray.load_dataset(tmp_path / "langevin.nc")
+    assert dict(runs.regret.sizes) == {"method": 5, "prior": 3, "run": 3, "round": 40}
+    assert runs.lai_robbins[-1] == pytest.approx(2 * sum(1 / np.arange(1, 10)) * np.log(40))
+    final = runs.regret.sel(method="sgld-paper", prior="bad", round=40).values
+    row = pandas.read_csv(tmp_path / "langevin.csv", index_col=[0, 1]).loc["sgld-paper", "bad"]
+    assert row.tolist() == pytest.approx([final.mean(), 4.3027 * final.std(ddof=1) / 3**0.5], 1e-4)
+    assert f"{final.mean():.1f} ±" in out
+    assert imread(tmp_path / "langevin.png").std() > 0
+
+
+def test_simulate_runs_a_model_file_and_keeps_labels_as_text(run, tmp_path):
+    path = tmp_path / "my $model_$.py"
+    path.write_text(
+        "import ppl_bandits as pb\n"
+        "model = pb.families.Bernoulli()\n"
+        "arms = ['[bold]a[/]', 7]\n"
+        "def scenario(): return pb.envs.Bernoulli([0.1, 0.9])\n"
+    )
+    status, out, _ = run("simulate", path, "--sampler", "exact", "--runs", 1, "--out", tmp_path)
+    assert status == 0
+    assert "[bold]a[/]" in out
+    pulls = xarray.load_dataset(tmp_path / "regret.nc").pulls
+    assert pulls.sel(arm="7") > 950
+    last = pandas.read_csv(tmp_path / "regret.csv")["regret"].iloc[-1]
+    assert last == pytest.approx(0.8 * pulls[0, 0].item(), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("x = 1", "defines no `model`"),
+        ("\nmodel = 1 / 0", "line 2: ZeroDivisionError"),
+        ("def model(:", "SyntaxError"),
+        ("def model(reward): pass", "needs `arms`"),
+        ("model = 1\ndef scenario(): return [0.5]", "must return an environment"),
+        ("arms = 2\ndef model(context, reward): pass", "takes 'context'"),
+    ],
+)
+def test_a_bad_model_file_gets_one_line_that_names_the_cause(run, tmp_path, source, cause):
+    (tmp_path / "model.py").write_text(source)
+    status, _, error = run("simulate", tmp_path / "model.py")
+    assert status == 1
+    assert cause in error and error.count("\n") == 1
+
+
+def test_the_command_starts_without_jax():
+    script = "import sys, ppl_bandits.cli; assert 'jax' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,0 +1,35 @@
+"""Runs the Python examples of each page, in order, and the example models."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import ppl_bandits as pb
+from ppl_bandits.cli import model_file
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = {page.name: re.findall(r"```python\n(.*?)```", page.read_text(), re.S) for page in PAGES}
+
+
+@pytest.mark.parametrize("page", [page for page, blocks in EXAMPLES.items() if blocks])
+def test_examples_run(page):
+    names = {"__name__": __name__}
+    for block in EXAMPLES[page]:
+        exec(compile(block, page, "exec"), names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "models").glob("*.py")), ids=lambda path: path.name)
+def test_each_example_model_learns_its_scenario(path):
+    model, arms, settings, env = model_file.load(path)
+    agent = pb.Agent(model, arms, seed=0, **settings)
+    regret = pb.simulate(agent, env, horizon=3000, runs=3).regret.mean("run")
+    first, last = regret.sel(round=300), regret.sel(round=3000) - regret.sel(round=2700)
+    assert last < first
