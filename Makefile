@@ -10,7 +10,7 @@ PYTHON ?= $(or $(shell for p in python3 python3.12 python3.13 \
 .PHONY: install demo test lint check-install benchmark lock
 
 install: $(UV)
-	$(UV) sync --locked --quiet --inexact --python $(PYTHON)
+	$(UV) sync --locked --quiet --inexact --compile-bytecode --python $(PYTHON)
 
 demo: install
 	.venv/bin/ppl-bandits reproduce langevin --out results/langevin --runs 5

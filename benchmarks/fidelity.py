@@ -17,6 +17,7 @@ import ppl_bandits as pb
 from benchmarks import truth
 from benchmarks.report import counting_warnings, run_parts, table
 from models import hierarchical_clicks
+from ppl_bandits._numerics import when
 from ppl_bandits.agent.programs import compiled
 from ppl_bandits.agent.setup import Bandit
 
@@ -30,7 +31,11 @@ def _one_at_a_time(core, targets, chains, history, rows, start, stop):  # noqa: 
         row, arm, one = jax.tree.map(lambda x: x[i], rows[1]), rows[0][i], np.int32(1)
         draw_key, key = jax.random.split(jax.random.fold_in(jax.random.key(0), i))
         request = {name: value for name, value in row.items() if name == "context"}
-        chains, _ = core.draw(draw_key, chains, targets, history.store, request)
+        chains = when(
+            (i < 10_000) | (i % 100 == 0),
+            lambda chains: core.draw(draw_key, chains, targets, history.store, request)[0],
+            chains,
+        )
         history = core.record(history, arm, row, one)
         posterior = core.posterior_of(arm)
         return core.observe(key, chains, targets, history.store, posterior, (one, one)), history
@@ -39,7 +44,7 @@ def _one_at_a_time(core, targets, chains, history, rows, start, stop):  # noqa: 
 
 
 def streamed(agent: pb.Agent, arms: np.ndarray, rows: dict, sizes: list[int]) -> Iterator[pb.Agent]:
-    """The agent at each size, after a draw and a single-row update for each row.
+    """The agent at each size, after an update for each row and a draw for each of the first 10,000.
 
     These are the functions behind `select` and `update`, in a compiled loop to reach 10^6 rows.
     """
@@ -60,8 +65,8 @@ def conjugate() -> None:
         for arrival in ("in bulk", "singly"):
             (w2, lag), warned = np.full((2, len(case.scales), len(sizes), SEEDS), np.nan), []
             for (i, scale), seed in product(enumerate(case.scales), range(SEEDS)):
-                # A million single updates take a minute, so only one seed goes that far.
-                reached = sizes if arrival == "in bulk" or seed == 0 else sizes[:-2]
+                # A million single updates take minutes, so only the first case goes past 10,000.
+                reached = sizes if arrival == "in bulk" or i == seed == 0 else sizes[:-2]
                 y = case.rewards(np.random.default_rng(seed), scale, sizes[-1])
                 fresh = partial(pb.Agent, case.model, 1, arm_params={"scale": [scale]}, seed=seed)
                 arms = np.zeros(len(y), int)
@@ -74,11 +79,12 @@ def conjugate() -> None:
                         draws = agent.draw(size=DRAWS)[:, 0]
                     w2[i, j, seed] = truth.w2_to_law(draws, case.posterior(y[: sizes[j]], scale))
                     lag[i, j, seed] = abs(truth.lag_one(draws))
-            w2, lag = np.nanmedian(w2, axis=2), np.nanmedian(lag, axis=2)
+            # The median over seeds, and then the worst over scales.
+            w2, lag = (np.ma.median(np.ma.masked_invalid(x), axis=2).max(0) for x in (w2, lag))
             results.append(
-                [name, arrival, w2[:, small].max(), w2[:, ~small].max(), lag.max(), len(warned)]
+                [name, arrival, w2[small].max(), w2[~small].max(), lag.max(), len(warned)]
             )
-            print(results[-1], file=sys.stderr, flush=True)
+            print(results[-1], set(warned), file=sys.stderr, flush=True)
     table(["Model", "Rows arrive", "W2, 0 to 30", "W2, 100 to 10^6", "Lag 1", "Warnings"], results)
 
 

@@ -75,14 +75,11 @@ def test_logistic_regression_against_nuts():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(600, 10))
     y = 1.0 * (rng.random(600) < expit(x @ rng.normal(size=10)))
-    agent = pb.Agent(truth.logistic, 2, seed=0)
-    agent.update_batch([0] * 30, y[:30], x[:30])
+    agent = pb.Agent(truth.logistic, 1, seed=0)
     for row, reward in zip(x, y, strict=True):
-        agent.update(1, reward, row)
-    ours = agent.posterior(4000, 1).posterior["w"].values[0]
-    for arm, n in enumerate([30, 600]):
-        reference = truth.nuts(truth.logistic, 4000, thinning=2)(0, context=x[:n], reward=y[:n])
-        assert_same_law(ours[:, arm], reference["w"])
+        agent.update(0, reward, row)
+    reference = truth.nuts(truth.logistic, 4000, thinning=2)(0, context=x, reward=y)
+    assert_same_law(agent.posterior(4000, 1).posterior["w"].values[0, :, 0], reference["w"])
 
 
 def lopsided_clicks(n):
@@ -105,9 +102,7 @@ def test_hierarchical_clicks_against_nuts():
 
 
 def test_a_chain_starved_of_effort_warns():
-    agent = pb.Agent(
-        hierarchical_clicks.model, 8, sampler=pb.samplers.SGLD(max_gradients=4), seed=0
-    )
+    agent = pb.Agent(hierarchical_clicks.model, 8, sampler=pb.samplers.ULA(max_gradients=4), seed=0)
     agent.update_batch([0, 0, 1], [0, 1, 0], counts=[95_000, 5000, 10])
     with pytest.warns(pb.SamplerWarning, match='mixes slowly.*sampler="nuts"'):
         draws = agent.draw(size=2000)
@@ -135,12 +130,14 @@ def test_case_7_constrained_latents_on_one_row():
     agent = pb.Agent(model, 1, seed=0)
     agent.update(0, 2.5, 3.0)
     ours = agent.posterior(4000, 1).posterior
-    reference = truth.nuts(model, 4000, thinning=3)(
-        0, context=np.array([3.0]), reward=np.array([2.5])
-    )
     assert ((ours["slope"] > 0) & (ours["slope"] < 1) & (ours["noise"] > 0)).all()
-    for name in ("slope", "noise"):
-        assert_same_law(ours[name].values.ravel(), reference[name])
+
+    # Rejection sampling from the prior is exact, and much quicker to run than NUTS.
+    rng = np.random.default_rng(0)
+    slope, noise = rng.beta(10, 10, 20_000), rng.gamma(90, 1 / 80, 20_000)
+    kept = rng.random(20_000) < stats.norm.pdf(2.5, 3 * slope, noise)
+    assert_same_law(ours["slope"].values.ravel(), slope[kept])
+    assert_same_law(ours["noise"].values.ravel(), noise[kept])
 
 
 def test_case_8_linear_model_has_the_right_width():

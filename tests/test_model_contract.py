@@ -229,10 +229,14 @@ def test_case_3_three_rows_in_a_buffer_of_64_have_numpyros_own_gradient(model, d
 
 
 def test_case_3_with_no_rows_an_invalid_placeholder_has_no_effect():
-    _, targets = configure(proportions, Arms(1), None, "sgld", "thompson").describe({})
+    def model(reward):
+        numpyro.deterministic("value", location := mean())
+        numpyro.factor("fit", location * jnp.log(reward - 1))
+
+    _, targets = configure(model, Arms(1), None, "sgld", "thompson").describe({})
     target = jax.tree.map(lambda x: x[0], targets)
     data, _ = rows_of({"reward": np.ones(4)}).take(jnp.arange(4))
-    gradient = jax.jit(lambda w: jax.grad(potential.data_energy(target, data, w))(jnp.ones(2)))
+    gradient = jax.jit(lambda w: jax.grad(potential.data_energy(target, data, w))(jnp.ones(1)))
     assert not np.isfinite(gradient(jnp.ones(4))).all()
     np.testing.assert_array_equal(gradient(jnp.zeros(4)), 0)
 

@@ -24,17 +24,17 @@ def agent(**options):
 
 
 @pytest.mark.parametrize(
-    ("method", "runs", "expected"),
+    ("method", "expected"),
     [
-        ("exact", 100, [61.0, 60.1, 87.6]),
-        ("sgld", 100, [61.0, 60.1, 87.6]),
-        ("ucb", 100, [97.1, 97.2, 96.9]),
+        ("exact", [61.0, 60.1, 87.6]),
+        ("sgld", [61.0, 60.1, 87.6]),
+        ("ucb", [97.1, 97.2, 96.9]),
     ],
 )
-def test_figure_1_agrees_with_an_independent_numpy_loop(method, runs, expected):
-    final = experiment([method], runs=runs, horizon=1000, seed=0).regret.isel(method=0, round=-1)
+def test_figure_1_agrees_with_an_independent_numpy_loop(method, expected):
+    final = experiment([method], runs=100, horizon=1000, seed=0).regret.isel(method=0, round=-1)
     # The expected values are means of 2,000 runs.
-    error = final.std("run") * np.sqrt(1 / runs + 1 / 2000)
+    error = final.std("run") * np.sqrt(1 / 100 + 1 / 2000)
     assert (abs(final.mean("run") - expected) < SIGMAS * error).all()
 
 
@@ -54,7 +54,7 @@ def test_runs_start_from_a_copy_of_the_agent_and_depend_only_on_their_seed(capsy
     np.testing.assert_array_equal(trained.draw(seed=0), before)
 
     few, more, other = (
-        pb.simulate(agent(), COINS, horizon=23, runs=runs, seed=seed, progress=True).regret.values
+        pb.simulate(agent(), COINS, horizon=20, runs=runs, seed=seed, progress=True).regret.values
         for runs, seed in [(2, 0), (3, 0), (2, 1)]
     )
     np.testing.assert_array_equal(few, more[:2])

@@ -176,6 +176,8 @@ class Core:
             added = jax.tree.map(itemgetter(arm), sums).add(1.0 * count * row["reward"])
             sums = _put(sums, arm, added)
         store = history.store.append(self.posterior_of(arm), row, count)
+        # Otherwise XLA may fuse the write into a later read, and copy the whole store to do so.
+        store = jax.lax.optimization_barrier(store)
         return History(store, history.pulls.at[arm].add(count), sums)
 
     def observe(

@@ -1,23 +1,24 @@
-"""Lets environments that differ only in their numbers share compiled code."""
+"""Lets built-in environments that differ only in their numbers share compiled code."""
 
 from typing import Any
 
 import jax
-import numpy as np
+
+TRACEABLE: set[type] = set()
 
 
-class ArrayEnvironment:
-    """Makes each subclass a pytree of its attributes that are arrays."""
+def traceable[T](cls: type[T]) -> type[T]:
+    """Make a class a pytree of its attributes: arrays, apart from tuples, which are static."""
 
-    def __init_subclass__(cls) -> None:
-        jax.tree_util.register_pytree_node_class(cls)
+    def flatten(env: T) -> tuple[tuple[dict[str, Any]], tuple[tuple[str, Any], ...]]:
+        static = tuple((k, v) for k, v in vars(env).items() if isinstance(v, tuple))
+        return ({k: v for k, v in vars(env).items() if not isinstance(v, tuple)},), static
 
-    def tree_flatten(self) -> tuple[tuple[dict[str, Any]], dict[str, Any]]:
-        arrays = {k: v for k, v in vars(self).items() if isinstance(v, np.ndarray | jax.Array)}
-        return (arrays,), {k: v for k, v in vars(self).items() if k not in arrays}
-
-    @classmethod
-    def tree_unflatten(cls, others: dict[str, Any], arrays: tuple[dict[str, Any]]) -> Any:
+    def unflatten(static: tuple[tuple[str, Any], ...], arrays: Any) -> T:
         env = object.__new__(cls)
-        vars(env).update(others | arrays[0])
+        vars(env).update(static, **arrays[0])
         return env
+
+    jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+    TRACEABLE.add(cls)
+    return cls

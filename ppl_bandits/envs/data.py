@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ppl_bandits._options import finite
-from ppl_bandits.envs.base import ArrayEnvironment
+from ppl_bandits.envs.base import traceable
 from ppl_bandits.envs.parametric import FixedMeans
 from ppl_bandits.envs.protocol import Round
 
 
-class Classification(ArrayEnvironment):
+@traceable
+class Classification:
     """Each round shows the features of a random example, and the arm for its label pays 1.
 
     The arms are the distinct labels in sorted order, which `classes` lists.
@@ -30,7 +31,7 @@ class Classification(ArrayEnvironment):
         if labels.dtype.kind == "f":
             finite("labels", labels)
         classes, self._answers = np.unique(labels, return_inverse=True)
-        self.classes = classes.tolist()
+        self.classes = tuple(classes.tolist())
 
     def init(self, key: jax.Array) -> None:
         return None
@@ -44,6 +45,7 @@ class Classification(ArrayEnvironment):
         return now.means[arm]
 
 
+@traceable
 class Empirical(FixedMeans):
     """Each arm replays its recorded rewards, with replacement.
 

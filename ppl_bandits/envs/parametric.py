@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ppl_bandits._options import finite, positive
-from ppl_bandits.envs.base import ArrayEnvironment
+from ppl_bandits.envs.base import traceable
 from ppl_bandits.envs.protocol import Round
 
 
-class FixedMeans(ArrayEnvironment):
+class FixedMeans:
     def __init__(self, means: ArrayLike) -> None:
         self.means = finite("means", means)
         if self.means.ndim != 1 or not self.means.size:
@@ -23,6 +23,7 @@ class FixedMeans(ArrayEnvironment):
         return Round(jnp.asarray(self.means))
 
 
+@traceable
 class Gaussian(FixedMeans):
     """Normal rewards. `noise_sd` is a number or one for each arm."""
 
@@ -37,6 +38,7 @@ class Gaussian(FixedMeans):
         return now.means[arm] + noise_sd[arm] * jax.random.normal(key)
 
 
+@traceable
 class Linear(Gaussian):
     """Normal rewards with means `features @ theta`. Each arm's row is also its `arm_context`."""
 
@@ -53,6 +55,7 @@ class Linear(Gaussian):
         return Round(jnp.asarray(self.means), arm_context=jnp.asarray(self.features))
 
 
+@traceable
 class Bernoulli(FixedMeans):
     """Rewards of 0 or 1."""
 
@@ -65,6 +68,7 @@ class Bernoulli(FixedMeans):
         return jax.random.bernoulli(key, now.means[arm])
 
 
+@traceable
 class Poisson(FixedMeans):
     """Counts."""
 

@@ -23,8 +23,10 @@ _MAX_TRAJECTORIES = 64
 _TARGET_ACCEPTANCE = 0.9
 _TARGET_CORRELATION = 0.02
 
-# Each threshold of roughness that a Laplace frame passes adds a trajectory and a kick.
-_EFFORT_THRESHOLDS = (0.05, 0.3, 0.8, 1.5)
+# Each threshold of roughness that a Laplace frame passes adds kicks and trajectories. Heavy
+# tails need the latter, since a chain comes back from them slowly.
+_EFFORT_THRESHOLDS = (0.05, 0.3, 0.8, 1.3)
+_TRAJECTORIES = (1, 2, 4, 8, 12)
 _ROUGH = 3.0
 
 # Windows double in length, and a warm-up is the five up to the longest.
@@ -116,7 +118,7 @@ def refit(
         # The chain moves with its frame, but not into a steep tail that it could not leave.
         u=jnp.where(level > 1, jnp.clip(chain.u, -2, 2), chain.u),
         step=(_QUARTER_TURN / kicks).astype(chain.step.dtype),
-        trajectories=1 + level,
+        trajectories=jnp.array(_TRAJECTORIES, jnp.int32)[level],
         learning=jnp.array(False),
         warmup_left=jnp.int32(0),
         window=select(chain.learning, _Window.empty(2 * _FIRST_WINDOW, chain.u), chain.window),

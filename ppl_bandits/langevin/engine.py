@@ -19,7 +19,7 @@ from ppl_bandits.model.rows import Rows
 from ppl_bandits.model.target import Target
 
 MAX_PARAMETERS = 1000
-MAX_GRAININESS = 0.1
+MAX_GRAININESS = 0.2
 _MAX_GRADIENT_ERROR = 0.5
 MAX_UNCORRECTED_ROUGHNESS = 1.0
 _SHOCK = 3.0

@@ -1,6 +1,5 @@
 """The model contract: which arguments a bandit model takes, and what an arm is worth."""
 
-import inspect
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
@@ -50,7 +49,7 @@ def read_signature(
         raise ModelError(f"The model must be a NumPyro function or a family, not {function!r}.")
     declared = {
         name: parameter
-        for name, parameter in inspect.signature(function).parameters.items()
+        for name, parameter in sites.signature(function).parameters.items()
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
     reserved = (*DATA_ARGUMENTS, "n_arms")

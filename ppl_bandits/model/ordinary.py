@@ -16,6 +16,7 @@ from ppl_bandits.errors import ModelError, SamplerWarning
 from ppl_bandits.model.analysis import analyse
 from ppl_bandits.model.probe import probe
 from ppl_bandits.model.rows import Rows, rows_of
+from ppl_bandits.model.sites import signature
 from ppl_bandits.model.target import Density, Target
 
 _WORTH_BATCHING = 512
@@ -47,7 +48,7 @@ class Split:
 
 
 def bind(model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
-    return inspect.signature(model).bind(*args, **(kwargs or {}))
+    return signature(model).bind(*args, **(kwargs or {}))
 
 
 def is_array(value: Any) -> bool:

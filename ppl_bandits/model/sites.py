@@ -1,5 +1,6 @@
 """Runs of a NumPyro model under handlers, giving its latents and its log-density terms."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,13 @@ type Site = dict[str, Any]
 type Latents = dict[str, jax.Array]
 
 _WRAPPERS = (dist.ExpandedDistribution, dist.Independent, dist.MaskedDistribution)
+
+
+def signature(model: Callable[..., Any]) -> inspect.Signature:
+    """The model's own signature, beneath any handlers that wrap it."""
+    while isinstance(model, numpyro.primitives.Messenger):
+        model = model.fn
+    return inspect.signature(model)
 
 
 def log_terms(run: Run, latents: Latents) -> tuple[dict[str, jax.Array], dict[str, Site]]:

@@ -10,7 +10,7 @@ from ppl_bandits._numerics import RunningSum, Tree, all_finite
 from ppl_bandits.agent import programs
 from ppl_bandits.agent.core import Core, History, Static
 from ppl_bandits.agent.inputs import CONTEXTS
-from ppl_bandits.envs.base import ArrayEnvironment
+from ppl_bandits.envs.base import TRACEABLE
 from ppl_bandits.envs.protocol import Environment, Round
 from ppl_bandits.model import support
 from ppl_bandits.model.target import Target
@@ -34,7 +34,7 @@ class Run(NamedTuple):
 
 def as_argument(env: Environment) -> Tree:
     """An environment in a form that compiled functions can take."""
-    return env if isinstance(env, ArrayEnvironment) else Static(env)
+    return env if type(env) in TRACEABLE else Static(env)
 
 
 def _environment(argument: Tree) -> Environment:
