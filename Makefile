@@ -13,7 +13,7 @@ install: $(UV)
 	$(UV) sync --locked --quiet --inexact --compile-bytecode --python $(PYTHON)
 
 demo: install
-	.venv/bin/ppl-bandits reproduce langevin --out results/langevin --runs 5
+	.venv/bin/ppl-bandits simulate models/clicks.py --out results/clicks
 
 test: install
 	.venv/bin/pytest -n 2 --dist loadfile

@@ -25,6 +25,16 @@ def test_names_come_from_entry_points():
     classes = [S.SGLD, S.ULA, S.PaperSGLD, S.PaperULA, S.NUTS, S.Laplace, S.Exact]
     assert [type(resolve(name)) for name in names] == classes
     assert resolve(BarkerMH) == S.Kernel(BarkerMH)
+    assert resolve(pb.SGLD) == S.SGLD()
+
+
+def test_a_kernel_that_takes_only_a_model_and_has_no_refresh():
+    class ModelOnly(BarkerMH):
+        def __init__(self, model):
+            super().__init__(model)
+
+    draws = loaded(ModelOnly, 50).draw(size=2000)[:, 0]
+    assert_follows(draws, stats.norm(REWARDS[:50].sum() / 51, 51**-0.5))
 
 
 @pytest.mark.parametrize(

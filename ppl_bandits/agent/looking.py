@@ -97,13 +97,13 @@ def _arm_dimensions(setup: Setup, density: Density, sites: Tree) -> dict[str, li
     model = replace(setup.model, n_arms=setup.model.n_arms and n_arms + 1)
     params = {name: np.concatenate([x[0], x[0, :1]]) for name, x in setup.params.items()}
 
-    def shapes(data: Tree) -> Tree:
+    def shapes(params: Tree, data: Tree) -> Tree:
         run = partial(model, params, data)
         trace = log_terms(run, central_latents(run))[1]
         return {name: trace[name]["value"] for name in sites}
 
     try:
-        grown = jax.eval_shape(shapes, as_rows(density.row, 1))
+        grown = jax.eval_shape(shapes, params, as_rows(density.row, 1))
     except (TypeError, ValueError, KeyError):
         return {}  # The model has its number of arms written into it.
     dims = {}

@@ -23,6 +23,7 @@ MAX_GRAININESS = 0.2
 _MAX_GRADIENT_ERROR = 0.5
 MAX_UNCORRECTED_ROUGHNESS = 1.0
 _SHOCK = 3.0
+_DEFAULT_STEP_SIZE = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +57,10 @@ class Settings:
                 raise ValueError("precondition=False needs a step_size, in the model's own units.")
         elif _options.positive("step_size", self.step_size) > 1 and self.precondition:
             raise ValueError(f"A whitened step_size is at most 1, not {self.step_size}.")
+
+    @property
+    def plain_step_size(self) -> float:
+        return self.step_size or _DEFAULT_STEP_SIZE
 
     @property
     def takes_plain_steps(self) -> bool:
@@ -169,7 +174,7 @@ def _draw_plain(
         batch_key, noise_key = jax.random.split(key)
         _, gradient = potential.value_and_gradient(estimate(batch_key), frame, u)
         noise = jax.random.normal(noise_key, u.shape)
-        return move(u, gradient, settings.step_size or 0.5, noise), None
+        return move(u, gradient, settings.plain_step_size, noise), None
 
     keys = jax.random.split(key, settings.steps + 1)
     u, _ = jax.lax.scan(step, chain.u, keys[1:])
@@ -189,7 +194,9 @@ def problems(state: State, transition: Transition, settings: Settings) -> dict[s
         "unresolved": chain.frame.graininess() > MAX_GRAININESS,
     }
     if settings.takes_plain_steps:
-        return found | {"not_gaussian": chain.roughness > MAX_UNCORRECTED_ROUGHNESS}
+        # The bias shrinks with the step. A step in the model's own units is the user's to judge.
+        bias = chain.roughness * settings.plain_step_size / _DEFAULT_STEP_SIZE
+        return found | {"not_gaussian": (bias > MAX_UNCORRECTED_ROUGHNESS) & settings.precondition}
     found["slow_mixing"] = chain.slow_mixing
     if state.summary is not None:
         found["inexact_batch"] = summary.gradient_error(state.summary) > _MAX_GRADIENT_ERROR

@@ -44,11 +44,14 @@ def probe(density: Density, params: Tree, seen: Tree, index_ranges: Mapping[str,
             data[name] = rng.integers(index_ranges[name], size=PROBE_ROWS).astype(data[name].dtype)
         offset = rng.normal(size=density.dim) * (0.5, 0.01)[trial % 2]
         together, apart = jax.device_get(_together_and_apart(density, params, offset, data))
+        # A small density can be the difference of terms as large as the data, as a Poisson's is.
+        data_size = max(np.abs(x, dtype=float).max(initial=0) for x in jax.tree.leaves(data))
         for name, whole in together.items():
             if not np.isfinite(whole):
                 continue  # These made-up rows are outside the site's support.
             parts = apart.get(name, np.full(PROBE_ROWS, np.nan))
-            tolerance = _RELATIVE_TOLERANCE * (1 + np.abs(np.nan_to_num(parts, neginf=0)).sum())
+            size = np.abs(parts[np.isfinite(parts)]).sum(dtype=float)
+            tolerance = _RELATIVE_TOLERANCE * (1 + size + data_size)
             for role, expected in (("once", parts[0]), ("per row", parts.sum())):
                 if not abs(whole - expected) <= tolerance:
                     possible[name].discard(role)

@@ -5,7 +5,9 @@ from typing import Any
 
 from numpyro.infer.mcmc import MCMCKernel
 
+from ppl_bandits.langevin import kernels
 from ppl_bandits.samplers.kernel import Kernel
+from ppl_bandits.samplers.langevin import SGLD, ULA
 from ppl_bandits.samplers.protocol import Sampler
 
 GROUP = "ppl_bandits.samplers"
@@ -21,6 +23,8 @@ def resolve(sampler: Any) -> Sampler:
             )
         sampler = registered[sampler].load()
     if isinstance(sampler, type):
+        # Our own kernels have samplers that take in one row at a time.
+        sampler = {kernels.SGLD: SGLD, kernels.ULA: ULA}.get(sampler, sampler)
         sampler = Kernel(sampler) if issubclass(sampler, MCMCKernel) else sampler()
     if not isinstance(sampler, Sampler):
         raise TypeError(
