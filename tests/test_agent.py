@@ -48,7 +48,7 @@ def future(agent, *context):
         (lambda a: a.update("red", np.inf), "not finite"),
         (lambda a: a.update("red", "1"), "must be numeric"),
         (lambda a: a.update("red", None), "takes 'reward'"),
-        (lambda a: a.update("red", [1, 0]), "shape"),
+        (lambda a: a.update("red", [1, 0]), "Each reward must .*\\(2,\\)"),
         (lambda a: a.update(0, 1), "0 is not an arm"),
         (lambda a: a.update("red", 1, [1.0]), "no argument named 'context'"),
         (lambda a: a.select(among=[]), "among is empty"),

@@ -297,6 +297,17 @@ def test_a_joint_model_of_contexts_arm_contexts_and_whole_arm_params():
         agent.select(1.0, arm_context=offers[:2])
 
 
+def test_a_reward_may_be_a_vector_whose_shape_the_first_update_shows():
+    def model(reward):
+        means = numpyro.sample("means", dist.Normal().expand([2]))
+        numpyro.sample("reward", dist.Normal(means, 1).to_event(1), obs=reward)
+        numpyro.deterministic("value", means[0] - means[1])
+
+    agent = pb.Agent(model, 1, sampler="laplace", seed=0)
+    agent.update(0, [3.0, 1.0])
+    assert_follows(agent.draw(size=2000)[:, 0], stats.norm(1, 1))
+
+
 def test_an_index_stays_an_integer_and_other_numbers_become_floats():
     agent = pb.Agent(segments, 1, sampler="laplace", seed=0)
     agent.update(0, 1, {"segment": 2, "age": 30})

@@ -156,10 +156,8 @@ class Agent:
         self, draws: int = 1000, chains: int = 4, *, seed: int | None = None
     ) -> "xarray.DataTree":
         """Draws of the model's parameters for ArviZ, with the arms' labels as coordinates."""
-        draws, chains = (
-            _options.whole_number("draws", draws),
-            _options.whole_number("chains", chains),
-        )
+        draws = _options.whole_number("draws", draws)
+        chains = _options.whole_number("chains", chains)
         if self._bandit is None:
             raise ValueError(
                 "The model's shapes are not known yet. Call select or update first, "
@@ -181,6 +179,8 @@ class Agent:
         if set(self._example) - set(seen) or "reward" in self._example:
             seen = jax.tree.map(itemgetter(slice(1)), seen) | self._example
         seen = jax.tree.map(itemgetter(slice(_PROBED_ROWS)), seen)
+        if "reward" not in self._example:
+            self._setup.refuse_needless_array(seen)
         core, targets = self._setup.describe(seen)
         if bandit is not None and bandit.core == core:
             return bandit

@@ -19,7 +19,8 @@ _BLOCK = 2048
 def _blocks(columns: Tree, size: int) -> Iterator[tuple[Tree, int]]:
     """Pieces of one fixed length, so that they compile once, and how much of each is real."""
     if size == 1:
-        yield columns, 1
+        # Copied, since compiled code may still be reading when the caller reuses the array.
+        yield jax.tree.map(np.copy, columns), 1
         return
     for start in range(0, size, _BLOCK):
         chosen = np.minimum(np.arange(start, start + _BLOCK), size - 1)

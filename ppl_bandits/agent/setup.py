@@ -63,6 +63,18 @@ class Setup:
         self._check_centre(core, targets, seen)
         return core, targets
 
+    def refuse_needless_array(self, seen: dict[str, Tree]) -> None:
+        """A first reward that is an array, where a number would do, is far more often a slip."""
+        if shape := getattr(seen.get("reward"), "shape", ())[1:]:
+            try:
+                self.describe(seen | {"reward": np.ones(len(seen["reward"]))})
+            except ModelError:
+                return
+            raise ValueError(
+                f"Each reward must be one number, but has shape {shape}. If the model is meant to "
+                "take arrays, say so with example={'reward': ...}."
+            )
+
     def _check_centre(self, core: Core, targets: Target, seen: dict[str, Tree]) -> None:
         def first(name: str, repeats: Any) -> Tree:
             rows = inputs.conform(name, seen[name], core.density.row[name])

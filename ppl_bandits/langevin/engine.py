@@ -199,5 +199,7 @@ def problems(state: State, transition: Transition, settings: Settings) -> dict[s
         return found | {"not_gaussian": (bias > MAX_UNCORRECTED_ROUGHNESS) & settings.precondition}
     found["slow_mixing"] = chain.slow_mixing
     if state.summary is not None:
-        found["inexact_batch"] = summary.gradient_error(state.summary) > _MAX_GRADIENT_ERROR
+        # A rough posterior reaches far beyond the points of the audit, where the error is larger.
+        limit = jnp.where(chain.learning, _MAX_GRADIENT_ERROR / 5, _MAX_GRADIENT_ERROR)
+        found["inexact_batch"] = summary.gradient_error(state.summary) > limit
     return found

@@ -12,7 +12,7 @@ import numpy as np
 from ppl_bandits._numerics import Tree
 from ppl_bandits.errors import ModelError
 from ppl_bandits.model import sites
-from ppl_bandits.model.analysis import analyse, as_rows, outputs_reading
+from ppl_bandits.model.analysis import PROBE_ROWS, analyse, as_rows, outputs_reading
 from ppl_bandits.model.probe import probe
 from ppl_bandits.model.target import Density
 
@@ -142,7 +142,8 @@ def _storage_types(model: BanditModel, params: Tree, seen: Tree) -> Tree:
 
     def failure(types: list[Any]) -> Exception | None:
         try:
-            jax.eval_shape(terms, params, as_rows(row_of(types), 1))
+            for size in (1, PROBE_ROWS):
+                jax.eval_shape(terms, params, as_rows(row_of(types), size))
         except ModelError:
             raise
         except Exception as error:
@@ -160,9 +161,9 @@ def _storage_types(model: BanditModel, params: Tree, seen: Tree) -> Tree:
                 if kind is not float and failure([*types[:i], float, *types[i + 1 :]]) is None:
                     types[i] = float
             return row_of(types)
-    shapes = jax.tree.map(lambda column: str((1, *column.shape[1:])), seen)
+    shapes = jax.tree.map(lambda column: str(column.shape[1:]), seen)
     raise ShapeError(
-        f"The model failed on one row of shapes {shapes} with {type(error).__name__}: "
+        f"The model failed on rows of shapes {shapes} with {type(error).__name__}: "
         f"{str(error).partition(chr(10))[0]}\nIt must be traceable by JAX. If the shapes are "
         "wrong, as they are for a dict of outcomes before any is seen, show one row with "
         "example={'reward': ..., 'context': ...}."
