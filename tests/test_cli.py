@@ -28,9 +28,9 @@ def test_reproduce_langevin_writes_a_picture_a_table_and_the_runs(run, tmp_path)
     status, out, _ = run("reproduce", "langevin", "--out", tmp_path, "--runs", 3, "--horizon", 40)
     assert status == 0
     runs = xarray.load_dataset(tmp_path / "langevin.nc")
-    assert dict(runs.regret.sizes) == {"method": 5, "prior": 3, "run": 3, "round": 40}
+    assert dict(runs.regret.sizes) == {"algorithm": 5, "prior": 3, "run": 3, "round": 40}
     assert runs.lai_robbins[-1] == pytest.approx(2 * sum(1 / np.arange(1, 10)) * np.log(40))
-    final = runs.regret.sel(method="sgld-paper", prior="bad", round=40).values
+    final = runs.regret.sel(algorithm="sgld-paper", prior="bad", round=40).values
     row = pandas.read_csv(tmp_path / "langevin.csv", index_col=[0, 1]).loc["sgld-paper", "bad"]
     assert row.tolist() == pytest.approx([final.mean(), 4.3027 * final.std(ddof=1) / 3**0.5], 1e-4)
     assert f"{final.mean():.1f} ±" in out

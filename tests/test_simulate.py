@@ -32,7 +32,7 @@ def agent(**options):
     ],
 )
 def test_figure_1_agrees_with_an_independent_numpy_loop(method, expected):
-    final = experiment([method], runs=100, horizon=1000, seed=0).regret.isel(method=0, round=-1)
+    final = experiment([method], runs=100, horizon=1000, seed=0).regret.isel(algorithm=0, round=-1)
     # The expected values are means of 2,000 runs.
     error = final.std("run") * np.sqrt(1 / 100 + 1 / 2000)
     assert (abs(final.mean("run") - expected) < SIGMAS * error).all()

@@ -29,28 +29,28 @@ LABELS = {
 }
 
 
-def experiment(methods: list[str], *, runs: int, horizon: int, seed: int) -> xarray.Dataset:
-    """Every method under every prior, on the same random rewards."""
+def experiment(algorithms: list[str], *, runs: int, horizon: int, seed: int) -> xarray.Dataset:
+    """Every algorithm under every prior, on the same random rewards."""
     env = envs.Gaussian(MEANS)
 
-    def play(method: str, prior_means: np.ndarray) -> xarray.Dataset:
-        options: dict[str, Any] = {"sampler": method}
-        if method == "ucb":
+    def play(algorithm: str, prior_means: np.ndarray) -> xarray.Dataset:
+        options: dict[str, Any] = {"sampler": algorithm}
+        if algorithm == "ucb":
             options = {"sampler": "exact", "policy": policies.UCB(horizon=horizon)}
         agent = Agent(families.Gaussian(prior_means, PRIOR_SD), len(MEANS), seed=seed, **options)
         return simulate(agent, env, horizon=horizon, runs=runs, seed=seed)
 
-    grid = [[play(method, prior) for prior in PRIOR_MEANS.values()] for method in methods]
-    result = xarray.combine_nested(grid, ["method", "prior"])
+    grid = [[play(algorithm, prior) for prior in PRIOR_MEANS.values()] for algorithm in algorithms]
+    result = xarray.combine_nested(grid, ["algorithm", "prior"])
     gaps = MEANS.max() - MEANS[:-1]
-    return result.assign_coords(method=methods, prior=list(PRIOR_MEANS)).assign(
+    return result.assign_coords(algorithm=algorithms, prior=list(PRIOR_MEANS)).assign(
         lai_robbins=np.sum(2 / gaps) * np.log(result["round"])
     )
 
 
 def reproduce(out: Path, *, runs: int, horizon: int, seed: int) -> None:
     out.mkdir(parents=True, exist_ok=True)
-    print(f"Simulating {len(LABELS)} methods under {len(PRIOR_MEANS)} priors.", flush=True)
+    print(f"Simulating {len(LABELS)} algorithms under {len(PRIOR_MEANS)} priors.", flush=True)
     result = experiment(list(LABELS), runs=runs, horizon=horizon, seed=seed)
     result.assign_attrs(seed=str(seed)).to_netcdf(out / "langevin.nc", engine="h5netcdf")
     _figure(result).savefig(out / "langevin.png", dpi=130)
@@ -70,9 +70,9 @@ def _figure(result: xarray.Dataset) -> Figure:
     figure = Figure(figsize=(11, 4), layout="constrained")
     panels = figure.subplots(1, len(PRIOR_MEANS), sharey=True)
     for axes, prior in zip(panels, PRIOR_MEANS, strict=True):
-        for method, label in LABELS.items():
-            regret = result.regret.sel(method=method, prior=prior)
-            output.plot_regret(axes, regret, label, linestyle="--" if "paper" in method else "-")
+        for algorithm, label in LABELS.items():
+            regret = result.regret.sel(algorithm=algorithm, prior=prior)
+            output.plot_regret(axes, regret, label, linestyle="--" if "paper" in algorithm else "-")
         axes.plot(result["round"], result.lai_robbins, "k:", label="Lai-Robbins (asymptotic)")
         axes.set_title(f"{prior.capitalize()} prior")
     panels[0].set_ylabel(f"Regret: mean of {result.sizes['run']:,} runs, 95% band")

@@ -12,6 +12,9 @@ from ppl_bandits.samplers.protocol import Sampler
 
 GROUP = "ppl_bandits.samplers"
 
+# Our own kernels need no adapter: they have samplers that take in one row at a time.
+_OWN_KERNELS: dict[type, type] = {kernels.SGLD: SGLD, kernels.ULA: ULA}
+
 
 def resolve(sampler: Any) -> Sampler:
     if isinstance(sampler, str):
@@ -23,8 +26,7 @@ def resolve(sampler: Any) -> Sampler:
             )
         sampler = registered[sampler].load()
     if isinstance(sampler, type):
-        # Our own kernels have samplers that take in one row at a time.
-        sampler = {kernels.SGLD: SGLD, kernels.ULA: ULA}.get(sampler, sampler)
+        sampler = _OWN_KERNELS.get(sampler, sampler)
         sampler = Kernel(sampler) if issubclass(sampler, MCMCKernel) else sampler()
     if not isinstance(sampler, Sampler):
         raise TypeError(
