@@ -41,7 +41,9 @@ def experiment(algorithms: list[str], *, runs: int, horizon: int, seed: int) -> 
         return simulate(agent, env, horizon=horizon, runs=runs, seed=seed)
 
     grid = [[play(algorithm, prior) for prior in PRIOR_MEANS.values()] for algorithm in algorithms]
-    result = xarray.combine_nested(grid, ["algorithm", "prior"])
+    result = xarray.combine_nested(grid, ["algorithm", "prior"]).transpose(
+        "algorithm", "prior", ...
+    )
     gaps = MEANS.max() - MEANS[:-1]
     return result.assign_coords(algorithm=algorithms, prior=list(PRIOR_MEANS)).assign(
         lai_robbins=np.sum(2 / gaps) * np.log(result["round"])
@@ -75,6 +77,7 @@ def _figure(result: xarray.Dataset) -> Figure:
             output.plot_regret(axes, regret, label, linestyle="--" if "paper" in algorithm else "-")
         axes.plot(result["round"], result.lai_robbins, "k:", label="Lai-Robbins (asymptotic)")
         axes.set_title(f"{prior.capitalize()} prior")
+    panels[0].set_ylim(bottom=0)
     panels[0].set_ylabel(f"Regret: mean of {result.sizes['run']:,} runs, 95% band")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
     return figure
