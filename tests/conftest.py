@@ -1,9 +1,19 @@
+import gc
+import os
+
 import jax
 import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+# The suite's time goes into tracing and compiling. Tracing makes many long-lived objects, and
+# XLA's idle threads spin on cores that other workers need.
+gc.set_threshold(100_000, 50, 100)
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, {cores[int(worker.removeprefix("gw")) % len(cores)]})
 
 
 @pytest.fixture

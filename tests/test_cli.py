@@ -9,7 +9,7 @@ import pytest
 import xarray
 from matplotlib.image import imread
 
-from ppl_bandits.cli import main
+from ppl_bandits.cli import langevin_figure, main
 
 
 @pytest.fixture
@@ -24,11 +24,13 @@ def run(monkeypatch, capsys):
     return command
 
 
-def test_reproduce_langevin_writes_a_picture_a_table_and_the_runs(run, tmp_path):
+def test_reproduce_langevin_writes_a_picture_a_table_and_the_runs(run, tmp_path, monkeypatch):
+    # The slowest to compile, and test_simulate.py runs it through the same function.
+    monkeypatch.delitem(langevin_figure.LABELS, "sgld")
     status, out, _ = run("reproduce", "langevin", "--out", tmp_path, "--runs", 3, "--horizon", 40)
     assert status == 0
     runs = xarray.load_dataset(tmp_path / "langevin.nc")
-    assert dict(runs.regret.sizes) == {"algorithm": 5, "prior": 3, "run": 3, "round": 40}
+    assert dict(runs.regret.sizes) == {"algorithm": 4, "prior": 3, "run": 3, "round": 40}
     assert runs.lai_robbins[-1] == pytest.approx(2 * sum(1 / np.arange(1, 10)) * np.log(40))
     final = runs.regret.sel(algorithm="sgld-paper", prior="bad", round=40).values
     row = pandas.read_csv(tmp_path / "langevin.csv", index_col=[0, 1]).loc["sgld-paper", "bad"]

@@ -11,6 +11,8 @@ from scipy import stats
 
 import ppl_bandits as pb
 from ppl_bandits.agent import programs
+from ppl_bandits.agent.arms import Arms
+from ppl_bandits.agent.setup import configure
 from tests.checks import assert_follows
 
 
@@ -152,8 +154,8 @@ def test_state_keeps_its_shapes_and_types(name):
 
 def test_it_runs_under_float64(name):
     with jax.enable_x64(True):
-        core, targets = make("exact")._setup.describe({})
-        core = dataclasses.replace(core, static_sampler=make(name)._bandit.core.static_sampler)
+        setup = configure(pb.families.Gaussian(), Arms(2), None, SAMPLERS[name](), "thompson")
+        core, targets = setup.describe({})
 
         def one_round(key):
             chains, history = core.init(key, targets), core.empty_history(4)
