@@ -17,7 +17,8 @@ import ppl_bandits as pb
 from benchmarks import truth
 from benchmarks.report import counting_warnings, run_parts, table
 from models import hierarchical_clicks
-from ppl_bandits._numerics import when
+from ppl_bandits._numerics import Tree, when
+from ppl_bandits.agent.core import Core
 from ppl_bandits.agent.programs import compiled
 from ppl_bandits.agent.setup import Bandit
 
@@ -25,8 +26,10 @@ DRAWS, SEEDS = 5000, 5
 
 
 @compiled
-def _one_at_a_time(core, targets, chains, history, rows, start, stop):  # noqa: ANN001, ANN202
-    def round_(i, carry):  # noqa: ANN001, ANN202
+def _one_at_a_time(
+    core: Core, targets: Tree, chains: Tree, history: Tree, rows: Tree, start: int, stop: int
+) -> Tree:
+    def round_(i: jax.Array, carry: Tree) -> Tree:
         chains, history = carry
         row, arm, one = jax.tree.map(lambda x: x[i], rows[1]), rows[0][i], np.int32(1)
         draw_key, key = jax.random.split(jax.random.fold_in(jax.random.key(0), i))
