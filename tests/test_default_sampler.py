@@ -101,6 +101,19 @@ def test_hierarchical_clicks_against_nuts():
     assert agent.posterior(10, 1).posterior["logit"].dims == ("chain", "draw", "arm")
 
 
+def test_a_rough_chain_catches_up_after_many_updates_with_no_draw_between():
+    agent = pb.Agent(hierarchical_clicks.model, 8, seed=0)
+    y = np.random.default_rng(0).random(3000) < np.where(np.arange(3000) < 1000, 0.03, 0.2)
+    agent.update_batch([0] * 1000, y[:1000])
+    agent.select()
+    assert agent._bandit.state[0].chain.learning
+    for reward in y[1000:]:
+        agent.update(0, reward)
+    firsts = np.array([agent.draw()[0, 0] for _ in range(100)])
+    # With 400 clicks the prior moves this arm's rate by about a tenth of its sd.
+    assert_follows(firsts, stats.beta(y.sum(), 3000 - y.sum()))
+
+
 def test_a_chain_starved_of_effort_warns():
     agent = pb.Agent(hierarchical_clicks.model, 8, sampler=pb.samplers.ULA(max_gradients=4), seed=0)
     agent.update_batch([0, 0, 1], [0, 1, 0], counts=[95_000, 5000, 10])

@@ -15,7 +15,13 @@ from jax.scipy.special import ndtr
 from ppl_bandits._numerics import all_finite, select, when
 from ppl_bandits.langevin.dynamics import Move, trajectory
 from ppl_bandits.langevin.newton import fit_laplace
-from ppl_bandits.langevin.potential import Frame, Potential, roughness, value_and_gradient
+from ppl_bandits.langevin.potential import (
+    Frame,
+    Potential,
+    probe_points,
+    roughness,
+    value_and_gradient,
+)
 
 _QUARTER_TURN = math.pi / 2
 _MAX_KICKS = 128
@@ -28,6 +34,7 @@ _TARGET_CORRELATION = 0.02
 _EFFORT_THRESHOLDS = (0.05, 0.3, 0.8, 1.3)
 _TRAJECTORIES = (1, 2, 4, 8, 12)
 _ROUGH = 3.0
+_SHOCK = 3.0
 
 # Windows double in length, and a warm-up is the five up to the longest.
 _FIRST_WINDOW = 32
@@ -64,6 +71,8 @@ class _Window(NamedTuple):
 
 
 class Chain(NamedTuple):
+    """`unseen` is the log likelihood, at the frame's probes, of rows added since it last moved."""
+
     frame: Frame
     u: jax.Array
     step: jax.Array
@@ -72,15 +81,28 @@ class Chain(NamedTuple):
     learning: jax.Array
     warmup_left: jax.Array
     fitted_at: jax.Array
+    unseen: jax.Array
     window: _Window
     slow_mixing: jax.Array
     often_diverging: jax.Array
 
     @classmethod
     def at(cls, frame: Frame, u: jax.Array) -> "Chain":
-        one, no, zero = jnp.ones((), u.dtype), jnp.array(False), jnp.int32(0)
-        window = _Window.empty(2 * _FIRST_WINDOW, u)
-        return cls(frame, u, one, zero + 1, 0 * one, no, zero, zero, window, no, no)
+        no, zero = jnp.array(False), jnp.int32(0)
+        return cls(
+            frame=frame,
+            u=u,
+            step=jnp.ones((), u.dtype),
+            trajectories=zero + 1,
+            roughness=jnp.zeros((), u.dtype),
+            learning=no,
+            warmup_left=zero,
+            fitted_at=zero,
+            unseen=jnp.zeros(len(probe_points(1)), u.dtype),
+            window=_Window.empty(2 * _FIRST_WINDOW, u),
+            slow_mixing=no,
+            often_diverging=no,
+        )
 
     @property
     def z(self) -> jax.Array:
@@ -95,6 +117,16 @@ class Transition(NamedTuple):
     diverging: jax.Array
     gradients: jax.Array
     trajectories: jax.Array
+
+
+def notice(chain: Chain, profile: jax.Array) -> tuple[Chain, jax.Array]:
+    """Note new rows' log likelihood at the probes, and say whether it is a shock to the chain.
+
+    A learning chain follows the posterior only by drawing, so for it small changes add up.
+    """
+    unseen = chain.unseen + profile
+    shocked = ~(jnp.std(unseen) <= _SHOCK)
+    return chain._replace(unseen=jnp.where(chain.learning & ~shocked, unseen, 0)), shocked
 
 
 def refit(
@@ -179,6 +211,7 @@ def advance(
     zero, count = jnp.zeros_like(chain.step), jnp.int32(0)
     nothing = Transition(zero, zero, jnp.array(False), count, count)
     chain, done, _ = jax.lax.while_loop(unfinished, run, (chain, nothing, count))
+    chain = chain._replace(unseen=jnp.zeros_like(chain.unseen))
     return chain, done._replace(accept_prob=done.accept_prob / done.trajectories)
 
 

@@ -11,7 +11,7 @@ from ppl_bandits._numerics import all_finite, when
 from ppl_bandits.errors import ModelError
 from ppl_bandits.langevin import dynamics, potential, summary
 from ppl_bandits.langevin.batch import Batch, profiles
-from ppl_bandits.langevin.chain import Chain, Transition, advance, refit
+from ppl_bandits.langevin.chain import Chain, Transition, advance, notice, refit
 from ppl_bandits.langevin.newton import fit_laplace
 from ppl_bandits.langevin.potential import Frame, Potential
 from ppl_bandits.langevin.summary import Summary
@@ -22,7 +22,6 @@ MAX_PARAMETERS = 1000
 MAX_GRAININESS = 0.2
 _MAX_GRADIENT_ERROR = 0.5
 MAX_UNCORRECTED_ROUGHNESS = 1.0
-_SHOCK = 3.0
 _DEFAULT_STEP_SIZE = 0.5
 
 
@@ -107,8 +106,9 @@ def init(key: jax.Array, target: Target, batch_size: int | None) -> State:
 
 def observe(key: jax.Array, state: State, target: Target, rows: Rows, new: Rows | None) -> State:
     """Take in `new`, the last of `rows`. If it is None, any of the rows may have changed."""
-    before = state.chain
-    shocked = jnp.array(True) if new is None else _surprise(target, before.frame, new) > _SHOCK
+    before, shocked = state.chain, jnp.array(True)
+    if new is not None:
+        before, shocked = notice(before, _profile(target, before.frame, new))
     exact = potential.posterior_of(target, rows)
     if state.summary is None:
         return State(refit(before, exact, before.frame, rows.total, shocked)[0], None)
@@ -139,9 +139,8 @@ def observe(key: jax.Array, state: State, target: Target, rows: Rows, new: Rows 
     return State(chain, summary.plan_next_anchor(held, chain.frame, rows))
 
 
-def _surprise(target: Target, frame: Frame, new: Rows) -> jax.Array:
-    """How much the new rows' log likelihood varies over the posterior before them."""
-    return jnp.std(new.sum(lambda data, counts: profiles(target, frame, data) @ (1.0 * counts), 16))
+def _profile(target: Target, frame: Frame, rows: Rows) -> jax.Array:
+    return rows.sum(lambda data, counts: profiles(target, frame, data) @ (1.0 * counts), 16)
 
 
 def draw(
