@@ -17,9 +17,9 @@ import ppl_bandits as pb
 from benchmarks import truth
 from benchmarks.report import counting_warnings, run_parts, table
 from models import hierarchical_clicks
+from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree, when
 from ppl_bandits.agent.core import Core
-from ppl_bandits.agent.programs import compiled
 from ppl_bandits.agent.setup import Bandit
 
 DRAWS, SEEDS = 5000, 5

@@ -5,8 +5,6 @@ python -m benchmarks.regret [priors] [close_arms]
 
 import sys
 
-import numpy as np
-
 import ppl_bandits as pb
 from benchmarks.report import mean_and_error, run_parts, table
 from ppl_bandits.cli.langevin_figure import experiment
@@ -22,15 +20,22 @@ def priors() -> None:
     table(["Prior", "`exact`", "Default", "Difference"], rows)
 
 
-def close_arms() -> None:
-    env, rounds, rows = pb.envs.Gaussian([0.03, 0]), [50_000, 100_000, 200_000], []
-    # The paper's sampler costs about 30 times as much a round.
-    for sampler, runs in [("exact", 100), ("sgld", 100), ("sgld-paper", 4)]:
-        agent = pb.Agent(pb.families.Gaussian(), 2, sampler=sampler, seed=0)
-        regret = pb.simulate(agent, env, horizon=rounds[-1], runs=runs).regret.sel(round=rounds)
-        rows.append([f"`{sampler}`", runs, *map(mean_and_error, np.asarray(regret).T)])
+def _close_arms(runs_by_sampler: dict[str, int], rounds: list[int], seed: int) -> None:
+    env, rows = pb.envs.Gaussian([0.03, 0]), []
+    for sampler, runs in runs_by_sampler.items():
+        agent = pb.Agent(pb.families.Gaussian(), 2, sampler=sampler, seed=seed)
+        result = pb.simulate(agent, env, horizon=rounds[-1], runs=runs, seed=seed)
+        regret = result.regret.sel(round=rounds).values.T
+        rows.append([f"`{sampler}`", runs, *map(mean_and_error, regret)])
         print(rows[-1], file=sys.stderr, flush=True)
     table(["Sampler", "Runs", *(f"{n:,} rounds" for n in rounds)], rows)
+
+
+def close_arms() -> None:
+    # The paper's sampler costs about 50 times as much a round.
+    _close_arms({"exact": 100, "sgld": 100, "sgld-paper": 4}, [50_000, 100_000, 200_000], seed=0)
+    # Most of the spread between runs arises early, where more runs are affordable.
+    _close_arms({"exact": 600, "sgld": 600}, [10_000, 50_000], seed=1)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree
 from ppl_bandits.agent import health, programs
 from ppl_bandits.agent.core import VALUE_NOT_FINITE, Core, Draw
@@ -85,7 +86,7 @@ def _named_sites(density: Density, params: Tree, z: jax.Array) -> dict[str, jax.
     return {name: value for name, value in found.items() if not reads_data[name]}
 
 
-@programs.compiled
+@compiled
 def _constrain(core: Core, targets: Target, z: jax.Array) -> dict[str, jax.Array]:
     one_draw = partial(jax.vmap(partial(_named_sites, core.density)), targets.params)
     return jax.vmap(jax.vmap(one_draw))(z)

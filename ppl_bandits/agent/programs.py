@@ -3,14 +3,13 @@
 They take a key as its two raw words, which cost nothing to make on the host.
 """
 
-from collections.abc import Callable
-from functools import cache, partial, wraps
+from functools import partial
 from operator import itemgetter
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree, zeros_like
 from ppl_bandits.agent.core import Core, Draw, History
 from ppl_bandits.model.rows import Store
@@ -19,41 +18,11 @@ from ppl_bandits.model.target import Target
 DRAW_BLOCK = 256
 
 
-@cache
-def _compiler_options() -> dict[str, Any]:
-    if jax.default_backend() != "cpu":
-        return {}
-    options = {
-        # XLA's library reductions are many times slower than its own on small batched arrays.
-        "xla_cpu_experimental_ynn_fusion_type": "",
-        # Higher levels take half as long again to compile, and run no faster.
-        "xla_backend_optimization_level": 1,
-    }
-    try:
-        jax.jit(lambda: 0).lower().compile(compiler_options=options)
-    except jax.errors.JaxRuntimeError:
-        return {}  # The first is experimental, so a later XLA may not know it.
-    return options
-
-
-def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """`jax.jit` with our compiler options and a static first argument, applied on first use."""
-    if function is None:
-        return partial(compiled, **options)
-
-    @cache
-    def jitted() -> Any:
-        return jax.jit(function, compiler_options=_compiler_options(), **settings)
-
-    settings: dict[str, Any] = {"static_argnums": 0} | options
-    return wraps(function)(lambda *args: jitted()(*args))
-
-
 def as_key(words: jax.Array) -> jax.Array:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
-@compiled
+@compiled(runs_once=True)
 def examine(core: Core, targets: Target, request: Tree) -> tuple[jax.Array, jax.Array]:
     """Each posterior's log prior and each arm's value, in the middle of the prior."""
     centres = core.over_posteriors(Target.prior_centre, targets)
@@ -61,7 +30,7 @@ def examine(core: Core, targets: Target, request: Tree) -> tuple[jax.Array, jax.
     return log_priors, core.values(targets, centres + 0.01, request)
 
 
-@compiled(static_argnums=(0, 1))
+@compiled(static_argnums=(0, 1), runs_once=True)
 def begin(core: Core, capacity: int, key: jax.Array, targets: Target) -> tuple[Tree, History]:
     policy_state = jax.tree.map(jnp.asarray, core.policy.init(core.n_arms))
     return (core.init(as_key(key), targets), policy_state), core.empty_history(capacity)

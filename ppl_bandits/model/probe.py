@@ -8,6 +8,7 @@ from functools import partial
 import jax
 import numpy as np
 
+from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree
 from ppl_bandits.errors import ModelError
 from ppl_bandits.model import sites
@@ -18,7 +19,7 @@ _TRIALS = 48
 _RELATIVE_TOLERANCE = 1e-4
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(runs_once=True)
 def _together_and_apart(
     density: Density, params: Tree, offset: jax.Array, data: Tree
 ) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:

@@ -107,7 +107,7 @@ class Target:
 
     def prior_centre(self) -> jax.Array:
         """A `z` in the middle of the prior."""
-        return self._density.flatten(sites.central_latents(self._without_data()))
+        return _prior_centre(self)
 
     def sample_prior(self, key: jax.Array) -> jax.Array:
         """A `z` drawn from the latent sites' distributions. Factors in the prior play no part."""
@@ -115,3 +115,8 @@ class Target:
 
     def _without_data(self) -> sites.Run:
         return self._density.on_row(self.params, self._density.placeholder())
+
+
+@jax.jit
+def _prior_centre(target: Target) -> jax.Array:
+    return target._density.flatten(sites.central_latents(target._without_data()))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import RunningSum, Tree, all_finite
 from ppl_bandits.agent import programs
 from ppl_bandits.agent.core import Core, History, Static
@@ -73,7 +74,7 @@ def begin(
     return jax.vmap(one)(jnp.arange(runs))
 
 
-@programs.compiled(donate_argnums=2)
+@compiled(donate_argnums=2)
 def advance(
     core: Core, env: Tree, runs: Run, targets: Target, start: int, stop: int, stride: int
 ) -> Run:

@@ -1,0 +1,42 @@
+"""`jax.jit` with the compiler options that suit this package's programs."""
+
+from collections.abc import Callable
+from functools import cache, partial, wraps
+from typing import Any
+
+import jax
+
+
+@cache
+def _options(runs_once: bool) -> dict[str, Any]:
+    if jax.default_backend() != "cpu":
+        return {}
+    options = {
+        # XLA's library reductions are many times slower than its own on small batched arrays.
+        "xla_cpu_experimental_ynn_fusion_type": "",
+        # Levels above 1 take half as long again to compile, and run no faster.
+        "xla_backend_optimization_level": 0 if runs_once else 1,
+    }
+    try:
+        jax.jit(lambda: 0).lower().compile(compiler_options=options)
+    except jax.errors.JaxRuntimeError:
+        return {}  # The first is experimental, so a later XLA may not know it.
+    return options
+
+
+def compiled(
+    function: Callable[..., Any] | None = None, *, runs_once: bool = False, **settings: Any
+) -> Any:
+    """Compile an outermost function, whose first argument is static unless `settings` differ.
+
+    The options wait for the first call, since finding them starts JAX's backend.
+    """
+    if function is None:
+        return partial(compiled, runs_once=runs_once, **settings)
+    settings.setdefault("static_argnums", 0)
+
+    @cache
+    def jitted() -> Any:
+        return jax.jit(function, compiler_options=_options(runs_once), **settings)
+
+    return wraps(function)(lambda *args: jitted()(*args))
