@@ -28,8 +28,10 @@ class ULA(engine.Settings):
     output_noise
         Leave the chain on the posterior, and add to each draw normal noise with the posterior's
         covariance divided by `gamma`, as the paper does.
-    max_gradients, plain, steps, step_size, precondition
-        See `ppl_bandits.langevin.engine.Settings`.
+    max_gradients
+        The cap on one draw's effort.
+    plain, steps, step_size, precondition
+        Take unadjusted Langevin steps instead, as described in docs/method.md.
     """
 
     gamma: Gamma = field(default=1.0, compare=False)
