@@ -29,8 +29,10 @@ def signature(model: Callable[..., Any]) -> inspect.Signature:
 
 def log_terms(run: Run, latents: Latents) -> tuple[dict[str, jax.Array], dict[str, Site]]:
     """Each site's summed log density at unconstrained `latents`, Jacobians included."""
-    # potential_energy applies the very transforms that NUTS would; its total is not needed.
-    return compute_log_probs(lambda: potential_energy(run, (), {}, latents), (), {}, {})
+    # Blocked, since a caller's handlers, such as an adapted kernel's, must not reach these sites.
+    with numpyro.handlers.block():
+        # potential_energy applies the very transforms that NUTS would; its total is not needed.
+        return compute_log_probs(lambda: potential_energy(run, (), {}, latents), (), {}, {})
 
 
 def central_latents(run: Run) -> Latents:
@@ -77,7 +79,8 @@ def _choose_latents(run: Run, choose: Callable[[Site], Any]) -> Latents:
         latents[site["name"]] = jnp.where(jnp.isfinite(free), free, 0.0)
         return transform(latents[site["name"]])
 
-    numpyro.handlers.substitute(run, substitute_fn=substitute)()
+    with numpyro.handlers.block():
+        numpyro.handlers.substitute(run, substitute_fn=substitute)()
     return latents
 
 
