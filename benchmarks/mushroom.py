@@ -45,8 +45,10 @@ class Mushrooms:
     def __init__(self, path: str) -> None:
         frame = pandas.read_csv(path, dtype=str, keep_default_na=False)
         labels = frame.iloc[:, 0]
-        if frame.shape[1] < 2 or set(labels) != {"e", "p"}:
-            sys.exit(f"{path}: the first of the comma-separated columns must hold only e and p.")
+        if frame.shape[1] != 23 or set(labels) != {"e", "p"}:
+            sys.exit(
+                f"{path} must have 23 comma-separated columns, with only e and p in the first."
+            )
         self.features = pandas.get_dummies(frame.iloc[:, 1:]).to_numpy(float)
         self.poisonous = (labels == "p").to_numpy()
 
