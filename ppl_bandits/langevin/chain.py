@@ -22,6 +22,7 @@ from ppl_bandits.langevin.potential import (
     roughness,
     value_and_gradient,
 )
+from ppl_bandits.model.target import Target
 
 _QUARTER_TURN = math.pi / 2
 _MAX_KICKS = 128
@@ -130,12 +131,17 @@ def notice(chain: Chain, profile: jax.Array) -> tuple[Chain, jax.Array]:
 
 
 def refit(
-    chain: Chain, potential: Potential, start: Frame, total: jax.Array, shocked: jax.Array
+    chain: Chain,
+    target: Target,
+    potential: Potential,
+    start: Frame,
+    total: jax.Array,
+    shocked: jax.Array,
 ) -> tuple[Chain, jax.Array]:
     """Follow a changed posterior from `start`, and say whether a search for its mode failed."""
 
     def search(_: object) -> tuple[Frame, jax.Array, jax.Array]:
-        frame, found = fit_laplace(potential, start)
+        frame, found = fit_laplace(target, potential, start)
         return frame, jnp.where(found, roughness(potential, frame), jnp.inf), ~found
 
     # A learning chain follows small changes itself, and only now and then tries the cheap way.

@@ -100,7 +100,7 @@ def init(key: jax.Array, target: Target, batch_size: int | None) -> State:
     u = jax.random.normal(key, (target.dim,))
     chain, held = start(target, target.prior_centre(), u, batch_size)
     prior = potential.single(potential.prior_energy(target))
-    chain, _ = refit(chain, prior, chain.frame, jnp.int32(0), jnp.array(True))
+    chain, _ = refit(chain, target, prior, chain.frame, jnp.int32(0), jnp.array(True))
     return State(chain, held and Summary.empty(held.batch, chain.frame, jnp.int32(0)))
 
 
@@ -111,20 +111,22 @@ def observe(key: jax.Array, state: State, target: Target, rows: Rows, new: Rows 
         before, shocked = notice(before, _profile(target, before.frame, new))
     exact = potential.posterior_of(target, rows)
     if state.summary is None:
-        return State(refit(before, exact, before.frame, rows.total, shocked)[0], None)
+        return State(refit(before, target, exact, before.frame, rows.total, shocked)[0], None)
 
     type Attempt = tuple[Chain, Summary, jax.Array, jax.Array]
 
     def rebuild(previous: tuple[Frame, Summary]) -> tuple[Frame, Summary]:
-        frame, _ = fit_laplace(exact, before.frame)
+        # A learnt frame is where the draws are, and the mode may be far from there.
+        lost = shocked | ~before.learning
+        frame = when(lost, lambda start: fit_laplace(target, exact, start)[0], before.frame)
         return frame, Summary.empty(previous[1].batch.emptied(), frame, rows.total)
 
     def attempt(carry: Attempt) -> Attempt:
         _, held, rebuilding, _ = carry
         guess, held = when(rebuilding, rebuild, (before.frame, held))
-        held = summary.catch_up(key, held, target, guess, rows)
+        held = summary.catch_up(key, held, target, guess, rows, _error_limit(before) / 5)
         approximate = potential.single(summary.energy_of(held, target))
-        chain, failed = refit(before, approximate, guess, rows.total, shocked)
+        chain, failed = refit(before, target, approximate, guess, rows.total, shocked)
         outdated = ~held.batch.complete & (failed | summary.is_outdated(held, chain.frame, rows))
         return chain, held, jnp.array(True), rebuilding | ~outdated
 
@@ -137,6 +139,11 @@ def observe(key: jax.Array, state: State, target: Target, rows: Rows, new: Rows 
         lambda carry: ~carry[3], attempt, (before, held, jnp.array(False), jnp.array(False))
     )
     return State(chain, summary.plan_next_anchor(held, chain.frame, rows))
+
+
+def _error_limit(chain: Chain) -> jax.Array:
+    # A rough posterior reaches far beyond the points of the audit, where the error is larger.
+    return jnp.where(chain.learning, _MAX_GRADIENT_ERROR / 5, _MAX_GRADIENT_ERROR)
 
 
 def _profile(target: Target, frame: Frame, rows: Rows) -> jax.Array:
@@ -198,7 +205,5 @@ def problems(state: State, transition: Transition, settings: Settings) -> dict[s
         return found | {"not_gaussian": (bias > MAX_UNCORRECTED_ROUGHNESS) & settings.precondition}
     found["slow_mixing"] = chain.slow_mixing
     if state.summary is not None:
-        # A rough posterior reaches far beyond the points of the audit, where the error is larger.
-        limit = jnp.where(chain.learning, _MAX_GRADIENT_ERROR / 5, _MAX_GRADIENT_ERROR)
-        found["inexact_batch"] = summary.gradient_error(state.summary) > limit
+        found["inexact_batch"] = summary.gradient_error(state.summary) > _error_limit(chain)
     return found

@@ -5,13 +5,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits._numerics import all_finite, select
+from ppl_bandits._numerics import all_finite, select, spacing
 from ppl_bandits.langevin.potential import (
     Frame,
     Potential,
+    probe_points,
     quadratic_expansion,
     value_and_gradient,
 )
+from ppl_bandits.model.target import Target
 
 _MAX_ITERATIONS = 60
 _MAX_TRIALS = 40
@@ -19,7 +21,7 @@ _SMALLEST_CURVATURE = 1e-4
 
 
 def fit_laplace(
-    potential: Potential, start: Frame, tolerance: float = 0.2
+    target: Target, potential: Potential, start: Frame, tolerance: float = 0.2
 ) -> tuple[Frame, jax.Array]:
     """Newton's method with a line search, until a step is below `tolerance` standard deviations.
 
@@ -43,7 +45,19 @@ def fit_laplace(
         iterate,
         (start, jnp.array(False), jnp.int32(0)),
     )
-    return select(converged, frame, start), converged
+    found = converged & _prior_is_resolved(target, frame.centre)
+    return select(found, frame, start), found
+
+
+def _prior_is_resolved(target: Target, z: jax.Array) -> jax.Array:
+    """Whether the prior barely changes between neighbouring floating-point numbers.
+
+    A centred hierarchy's density has no bound as its scale goes to 0. Newton's method sinks until
+    the group effects differ only by rounding, where it would seem to have found a mode.
+    """
+    nudges = 4 * jnp.outer(jnp.arange(2), spacing(z) * probe_points(len(z))[0])
+    here, there = jax.vmap(target.log_prior)(z + nudges)
+    return jnp.abs(there - here) < 1
 
 
 def _inverse_root(hessian: jax.Array) -> tuple[jax.Array, jax.Array]:

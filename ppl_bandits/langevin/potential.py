@@ -78,6 +78,20 @@ def posterior_of(target: Target, rows: Rows, chunk: int = 256) -> Potential:
     )
 
 
+def _total_and_gradient(z: jax.Array, target: Target, rows: Rows | None) -> Tree:
+    posterior = single(prior_energy(target)) if rows is None else posterior_of(target, rows)
+    return posterior(lambda energy: jax.value_and_grad(energy)(z))
+
+
+@jax.custom_vjp
+def total_energy(z: jax.Array, target: Target, rows: Rows | None) -> jax.Array:
+    """The exact energy for NumPyro's kernels, which could not differentiate a loop over rows."""
+    return _total_and_gradient(z, target, rows)[0]
+
+
+total_energy.defvjp(_total_and_gradient, lambda gradient, scale: (scale * gradient, None, None))
+
+
 def value_and_gradient(
     potential: Potential, frame: Frame, u: jax.Array
 ) -> tuple[jax.Array, jax.Array]:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits._numerics import RunningSum, Tree, all_finite, select, zeros_like
-from ppl_bandits.langevin import potential
+from ppl_bandits._numerics import RunningSum, Tree, all_finite, select, when, zeros_like
+from ppl_bandits.langevin import calibration, potential
 from ppl_bandits.langevin.batch import Batch, absorb
 from ppl_bandits.langevin.potential import Energy, Frame
 from ppl_bandits.model.rows import Rows, between, minibatch
@@ -51,9 +51,10 @@ class Anchor(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """`correction` is the anchor's expansion of all rows, less that of the batch."""
+    """`correction` is the anchor's expansion of all rows, less that of the batch at `weights`."""
 
     batch: Batch
+    weights: jax.Array
     anchor: Anchor
     next_anchor: Anchor
     correction: Expansion
@@ -62,14 +63,20 @@ class Summary(NamedTuple):
     @classmethod
     def empty(cls, batch: Batch, frame: Frame, total: jax.Array) -> "Summary":
         anchor = Anchor.at(frame, total)
-        return cls(batch, anchor, anchor, anchor.sums.value, jnp.zeros_like(frame.scale))
+        weights = batch.weights.astype(frame.centre.dtype)
+        return cls(batch, weights, anchor, anchor, anchor.sums.value, jnp.zeros_like(frame.scale))
 
     def from_anchor(self, z: jax.Array) -> jax.Array:
         return self.whitener @ (z - self.anchor.frame.centre)
 
 
-def catch_up(key: jax.Array, summary: Summary, target: Target, frame: Frame, rows: Rows) -> Summary:
-    """Take in the rows not yet summarised. `frame` is the best current guess at the posterior."""
+def catch_up(
+    key: jax.Array, summary: Summary, target: Target, frame: Frame, rows: Rows, tolerance: jax.Array
+) -> Summary:
+    """Take in the rows not yet summarised. `frame` is the best current guess at the posterior.
+
+    The batch is reweighted if its gradient error is above `tolerance`.
+    """
     size = len(summary.batch.weights)
     new = between(rows, summary.anchor.rows_summed, rows.size)
     batch = absorb(key, summary.batch, target, frame, new)
@@ -87,10 +94,38 @@ def catch_up(key: jax.Array, summary: Summary, target: Target, frame: Frame, row
     anchor, next_anchor = (jax.tree.map(itemgetter(i), both) for i in range(2))
     anchor = select(instalment == rows.size, next_anchor, anchor)
 
-    in_batch = Expansion.of(potential.data_energy(target, batch.data, batch.weights), anchor.frame)
-    correction = jax.tree.map(jnp.subtract, anchor.sums.value, in_batch)
-    correction = select(batch.complete, zeros_like(correction), correction)
-    return Summary(batch, anchor, next_anchor, correction, jnp.linalg.inv(anchor.frame.scale))
+    weights, correction = _weigh(batch, target, anchor, tolerance)
+    whitener = jnp.linalg.inv(anchor.frame.scale)
+    return Summary(batch, weights, anchor, next_anchor, correction, whitener)
+
+
+def _weigh(
+    batch: Batch, target: Target, anchor: Anchor, tolerance: jax.Array
+) -> tuple[jax.Array, Expansion]:
+    """The batch's own weights, or calibrated ones if they are needed and do better."""
+    type Trial = tuple[jax.Array, jax.Array, jax.Array, Expansion]
+    exact, counts = anchor.sums.value, batch.weights.astype(anchor.frame.centre.dtype)
+    trials = 2 if calibration.is_possible(len(counts), target.dim) else 1
+
+    def calibrate(counts: jax.Array) -> jax.Array:
+        sums = exact.gradient, exact.probe_gradients
+        return calibration.calibrated(target, anchor.frame, batch.data, counts, *sums)
+
+    # A loop, so that the model's Hessian is compiled once for both trials.
+    def try_weights(best: Trial) -> Trial:
+        trial, least_error, *_ = best
+        weights = when(trial > 0, calibrate, counts) if trials > 1 else counts
+        in_batch = Expansion.of(potential.data_energy(target, batch.data, weights), anchor.frame)
+        correction = jax.tree.map(jnp.subtract, exact, in_batch)
+        correction = select(batch.complete, zeros_like(correction), correction)
+        error = _gradient_error(correction, exact)
+        better = (trial == 0) | (error < least_error)
+        return trial + 1, *select(better, (error, weights, correction), best[1:])
+
+    start = jnp.int32(0), jnp.full((), jnp.inf, counts.dtype), counts, exact
+    return jax.lax.while_loop(
+        lambda best: (best[0] < trials) & (best[1] > tolerance), try_weights, start
+    )[2:]
 
 
 def plan_next_anchor(summary: Summary, frame: Frame, rows: Rows) -> Summary:
@@ -103,7 +138,7 @@ def plan_next_anchor(summary: Summary, frame: Frame, rows: Rows) -> Summary:
 def energy_of(summary: Summary, target: Target) -> Energy:
     """The posterior's energy, exact where the batch is complete and approximate otherwise."""
     prior = potential.prior_energy(target)
-    in_batch = potential.data_energy(target, summary.batch.data, summary.batch.weights)
+    in_batch = potential.data_energy(target, summary.batch.data, summary.weights)
     return lambda z: prior(z) + in_batch(z) + summary.correction.at(summary.from_anchor(z))
 
 
@@ -132,7 +167,10 @@ def fresh_estimate(key: jax.Array, summary: Summary, target: Target, rows: Rows)
 
 def gradient_error(summary: Summary) -> jax.Array:
     """The error in the whitened gradient of `energy_of`, measured against all rows."""
-    correction = summary.correction
+    return _gradient_error(summary.correction, summary.anchor.sums.value)
+
+
+def _gradient_error(correction: Expansion, exact: Expansion) -> jax.Array:
     points = potential.probe_points(len(correction.gradient))
     expected = correction.gradient + points @ correction.hessian
     return potential.worst_coordinate(correction.probe_gradients - expected)

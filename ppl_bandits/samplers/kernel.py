@@ -18,7 +18,8 @@ from ppl_bandits.model.rows import Rows
 from ppl_bandits.model.target import Target
 from ppl_bandits.samplers.protocol import Gamma, Info
 
-_SHOCK = 3.0
+# New rows are a surprise if their log likelihood changes by this much over a typical move.
+_SURPRISING_PULL = 3.0
 
 
 class _State(NamedTuple):
@@ -26,21 +27,6 @@ class _State(NamedTuple):
     stride: jax.Array
     warmup_left: jax.Array
     adapted_at: jax.Array
-
-
-def _value_and_gradient(z: jax.Array, target: Target, rows: Rows | None) -> Any:
-    prior = potential.single(potential.prior_energy(target))
-    posterior = prior if rows is None else potential.posterior_of(target, rows)
-    return posterior(lambda energy: jax.value_and_grad(energy)(z))
-
-
-# Kernels differentiate the potential, which JAX cannot do through a loop over the rows.
-@jax.custom_vjp
-def _energy(z: jax.Array, target: Target, rows: Rows | None) -> jax.Array:
-    return _value_and_gradient(z, target, rows)[0]
-
-
-_energy.defvjp(_value_and_gradient, lambda gradient, scale: (scale * gradient, None, None))
 
 
 @dataclass(init=False, unsafe_hash=True)
@@ -93,7 +79,7 @@ class Kernel:
         """A kernel on these rows and its initial state. Kernels work only after their `init`."""
 
         def energy(latents: dict[str, jax.Array]) -> jax.Array:
-            return _energy(latents["z"], target, rows)
+            return potential.total_energy(latents["z"], target, rows)
 
         def model() -> None:
             flat = dist.Normal().expand(z.shape).to_event(1).mask(False)
@@ -125,7 +111,7 @@ class Kernel:
         pull = added(lambda energy: jax.grad(energy)(z)) * state.stride
         grown = rows.total - state.adapted_at > state.adapted_at // 2
         refreshed = state._replace(inner=kernel.refresh(state.inner, (), {}))
-        return select(grown | ~(jnp.abs(pull).max() < _SHOCK), restarted, refreshed)
+        return select(grown | ~(jnp.abs(pull).max() < _SURPRISING_PULL), restarted, refreshed)
 
     def draw(
         self, key: jax.Array, state: _State, target: Target, rows: Rows
@@ -157,3 +143,7 @@ class NUTS(Kernel):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(numpyro.infer.NUTS, **options)
+
+
+def is_nuts(sampler: Any) -> bool:
+    return isinstance(sampler, Kernel) and issubclass(sampler.kernel, numpyro.infer.NUTS)

@@ -19,8 +19,8 @@ class _State(NamedTuple):
     roughness: jax.Array
 
 
-def _fit(energy: Potential, start: Frame) -> _State:
-    frame, found = fit_laplace(energy, start, tolerance=0.01)
+def _fit(target: Target, energy: Potential, start: Frame) -> _State:
+    frame, found = fit_laplace(target, energy, start, tolerance=0.01)
     return _State(frame, jnp.where(found, potential.roughness(energy, frame), jnp.inf))
 
 
@@ -33,12 +33,12 @@ class Laplace:
     def init(self, key: jax.Array, target: Target) -> _State:
         engine.check_size(target)
         prior = potential.single(potential.prior_energy(target))
-        return _fit(prior, Frame.unit(target.prior_centre()))
+        return _fit(target, prior, Frame.unit(target.prior_centre()))
 
     def observe(
         self, key: jax.Array, state: _State, target: Target, rows: Rows, new: Rows
     ) -> _State:
-        return _fit(potential.posterior_of(target, rows), state.frame)
+        return _fit(target, potential.posterior_of(target, rows), state.frame)
 
     def draw(
         self, key: jax.Array, state: _State, target: Target, rows: Rows
