@@ -57,6 +57,28 @@ def binomial_hierarchy(trials: Array, successes: Array) -> None:
     numpyro.factor("clicks", (successes * logit - trials * jax.nn.softplus(logit)).sum())
 
 
+def _collapsed_hierarchy(n: Array, means: Array, scatter: Array) -> None:
+    """`hierarchical_scores.model` on sufficient statistics, with the gains integrated out."""
+    typical = numpyro.sample("typical", dist.Normal(0, 1))
+    spread = numpyro.sample("spread", dist.HalfNormal(0.5))
+    noise = numpyro.sample("noise", dist.LogNormal(0, 0.5))
+    mean_law = dist.Normal(typical, (spread**2 + noise**2 / n.clip(1)) ** 0.5)
+    numpyro.sample("means", mean_law.mask(n > 0), obs=means)
+    numpyro.factor("within", -(n - 1).clip(0).sum() * jax.numpy.log(noise) - scatter / noise**2 / 2)
+
+
+def normal_hierarchy_gains(seed: int, arms: np.ndarray, y: np.ndarray, size: int) -> np.ndarray:
+    """That model's six gains: NUTS on the other three parameters, and then a closed form."""
+    n, sums = np.bincount(arms, minlength=6), np.bincount(arms, y, minlength=6)
+    means = sums / n.clip(1)
+    sample = nuts(_collapsed_hierarchy, size, thinning=4, target_accept_prob=0.9)
+    drawn = sample(seed, n=n, means=means, scatter=np.sum((y - means[arms]) ** 2))
+    typical, spread, noise = (drawn[k][:, None] for k in ("typical", "spread", "noise"))
+    precision = 1 / spread**2 + n / noise**2
+    centre = (typical / spread**2 + sums / noise**2) / precision
+    return np.random.default_rng(seed).normal(centre, precision**-0.5)
+
+
 def _normal_posterior(y: np.ndarray, scale: float) -> Any:
     weight = len(y) + 0.01
     return stats.norm(y.sum() / weight, scale / np.sqrt(weight))

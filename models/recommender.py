@@ -10,7 +10,7 @@ arms = 5
 
 
 def model(context, arm_context, reward):
-    """`context` is the user's taste for three topics, and `arm_context` the item's share of each."""
+    """`context` is the user's taste for three topics, and `arm_context` the item's mix."""
     base = numpyro.sample("base", dist.Normal(-2, 1))
     with numpyro.plate("topics", arm_context.shape[-1]):
         appeal = numpyro.sample("appeal", dist.Normal(0, 1))

@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ppl_bandits import envs, families, policies, samplers
+    from ppl_bandits import diagnostics, envs, families, policies, samplers
     from ppl_bandits.agent.agent import Agent
+    from ppl_bandits.diagnostics.comparison import compare
+    from ppl_bandits.diagnostics.diagnosis import diagnose
     from ppl_bandits.envs.protocol import Environment
     from ppl_bandits.errors import ModelError, SamplerError, SamplerWarning
     from ppl_bandits.langevin.kernels import SGLD, ULA
@@ -23,6 +25,9 @@ __all__ = [
     "Sampler",
     "SamplerError",
     "SamplerWarning",
+    "compare",
+    "diagnose",
+    "diagnostics",
     "envs",
     "families",
     "policies",
@@ -41,6 +46,8 @@ _HOMES = {
     "Sampler": "samplers.protocol",
     "SamplerError": "errors",
     "SamplerWarning": "errors",
+    "compare": "diagnostics.comparison",
+    "diagnose": "diagnostics.diagnosis",
     "simulate": "simulation.simulate",
 }
 

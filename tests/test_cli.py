@@ -70,7 +70,7 @@ def test_simulate_runs_a_model_file_and_keeps_labels_as_text(run, tmp_path):
 def test_a_bad_model_file_gets_one_line_that_names_the_cause(run, tmp_path, source, cause):
     (tmp_path / "model.py").write_text(source)
     status, _, error = run("simulate", tmp_path / "model.py")
-    assert status == 1
+    assert status == 2
     assert cause in error and error.count("\n") == 1
 
 

@@ -231,3 +231,8 @@ class Agent:
         self._bandit = bandit._replace(state=(chains, bandit.state[1]), history=after)
         self._size, self._total = self._size + len(arms), total
         self._acting.advance()
+
+
+def require_agent(agent: Any) -> None:
+    if not isinstance(agent, Agent):
+        raise TypeError(f"Expected a pb.Agent, as in pb.Agent(model, arms), not {agent!r}.")

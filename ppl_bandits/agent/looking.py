@@ -12,12 +12,12 @@ import numpy as np
 from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree
 from ppl_bandits.agent import health, programs
-from ppl_bandits.agent.core import VALUE_NOT_FINITE, Core, Draw
+from ppl_bandits.agent.core import VALUE_NOT_FINITE, Draw
 from ppl_bandits.agent.setup import Bandit, Setup
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.model.analysis import as_rows, outputs_reading
 from ppl_bandits.model.sites import central_latents, log_terms
-from ppl_bandits.model.target import Density, Target
+from ppl_bandits.model.target import Density
 
 if TYPE_CHECKING:
     import xarray
@@ -27,22 +27,25 @@ _PARTING_DRAWS = 20
 
 
 def successive_draws(bandit: Bandit, stream: Stream, request: Tree, size: int) -> Draw:
-    chains, blocks = bandit.state[0], []
+    chains, store, blocks = bandit.state[0], bandit.history.store, []
     for start in range(0, size, programs.DRAW_BLOCK):
         wanted = min(programs.DRAW_BLOCK, size - start)
         chains, block = programs.draw_block(
-            bandit.core, stream.key, chains, bandit.targets, bandit.history.store, request, wanted
+            bandit.core, stream.take(), chains, bandit.targets, store, request, wanted
         )
-        stream.advance()
         blocks.append(jax.tree.map(itemgetter(slice(wanted)), jax.device_get(block)))
     return jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+
+
+def parallel_draws(bandit: Bandit, stream: Stream, request: Tree, chains: int, size: int) -> Draw:
+    """Successive draws from several copies of the chains, with leading axes (chain, draw)."""
+    runs = [successive_draws(bandit, stream, request, size) for _ in range(chains)]
+    return jax.tree.map(lambda *parts: np.stack(parts), *runs)
 
 
 def posterior_tree(
     setup: Setup, bandit: Bandit, stream: Stream, draws: int, chains: int
 ) -> "xarray.DataTree":
-    import arviz
-
     core = bandit.core
     leading = {"context": (), "arm_context": (core.n_arms,)}
     request = {
@@ -50,21 +53,27 @@ def posterior_tree(
         for name, leaves in core.density.row.items()
         if name in leading
     }
-    runs = [
-        successive_draws(bandit, stream, request, _PARTING_DRAWS + draws) for _ in range(chains)
-    ]
-    drawn = jax.tree.map(lambda *parts: np.stack(parts)[:, _PARTING_DRAWS:], *runs)
+    drawn = parallel_draws(bandit, stream, request, chains, _PARTING_DRAWS + draws)
+    drawn = jax.tree.map(lambda x: x[:, _PARTING_DRAWS:], drawn)
     # Values in a made-up context mean nothing, and are neither checked nor returned.
     faults = np.bitwise_or.reduce(drawn.faults, axis=(0, 1))
     health.report(faults & ~VALUE_NOT_FINITE if request else faults, setup.arms)
+    return as_tree(setup, bandit, drawn._replace(values=None) if request else drawn)
 
-    sites, stats = jax.device_get(_constrain(core, bandit.targets, drawn.z)), drawn.info
+
+def as_tree(setup: Setup, bandit: Bandit, drawn: Draw) -> "xarray.DataTree":
+    """Draws with leading axes (chain, draw), by the names of their sites and arms."""
+    import arviz
+
+    core = bandit.core
+    sites = jax.device_get(_constrain(core.density, bandit.targets.params, drawn.z))
+    stats = drawn.info
     if core.joint:
         sites, stats = jax.tree.map(lambda x: x[:, :, 0], (sites, stats))
         dims = _arm_dimensions(setup, core.density, sites)
     else:
         dims = {name: ["arm"] for name in (*sites, *stats)}
-    if not request:
+    if drawn.values is not None:
         sites["value"], dims["value"] = drawn.values, ["arm"]
     groups = {"posterior": sites} | ({"sample_stats": stats} if stats else {})
     return arviz.from_dict(groups, coords={"arm": setup.arms.coordinate()}, dims=dims)
@@ -87,8 +96,8 @@ def _named_sites(density: Density, params: Tree, z: jax.Array) -> dict[str, jax.
 
 
 @compiled
-def _constrain(core: Core, targets: Target, z: jax.Array) -> dict[str, jax.Array]:
-    one_draw = partial(jax.vmap(partial(_named_sites, core.density)), targets.params)
+def _constrain(density: Density, params: Tree, z: jax.Array) -> dict[str, jax.Array]:
+    one_draw = partial(jax.vmap(partial(_named_sites, density)), params)
     return jax.vmap(jax.vmap(one_draw))(z)
 
 

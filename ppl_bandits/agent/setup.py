@@ -1,7 +1,7 @@
 """A bandit's settings, and their joining with the shapes of its data."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -48,6 +48,20 @@ class Setup:
         """Start from the prior."""
         capacity = capacity_for(0, core.density.row)
         return Bandit(core, targets, *programs.begin(core, capacity, key, targets))
+
+    def with_sampler(self, sampler: Any) -> "Setup":
+        sampler = sampler_registry.resolve(sampler)
+        return replace(self, sampler=sampler, gamma=_gamma(sampler, self.arms, self.model.joint))
+
+    def restart(self, key: np.ndarray, bandit: Bandit) -> Bandit:
+        """These settings' sampler, started afresh on the rows of `bandit`, which it shares."""
+        core = replace(bandit.core, static_sampler=Static(self.sampler))
+        targets = replace(bandit.targets, gamma=jax.device_put(self.gamma))
+        chains, store = self.begin(key, core, targets).state[0], bandit.history.store
+        if store.rows_used:
+            nothing = np.zeros(core.n_posteriors, np.int32)
+            chains = programs.observe(core, ~key, chains, targets, store, (nothing, nothing))
+        return Bandit(core, targets, (chains, bandit.state[1]), bandit.history)
 
     def describe(self, seen: dict[str, Tree]) -> tuple[Core, Target]:
         """Check the model on the rows `seen`, which need include no reward."""
@@ -112,11 +126,12 @@ def configure(
     if bandit_model.joint:
         params = inputs.one_row(params)
     sampler = sampler_registry.resolve(sampler)
-    gamma = _gamma(getattr(sampler, "gamma", None), arms, bandit_model.joint)
+    gamma = _gamma(sampler, arms, bandit_model.joint)
     return Setup(bandit_model, arms, params, gamma, sampler, policy_registry.resolve(policy))
 
 
-def _gamma(gamma: Any, arms: Arms, joint: bool) -> np.ndarray:
+def _gamma(sampler: Sampler, arms: Arms, joint: bool) -> np.ndarray:
+    gamma: Any = getattr(sampler, "gamma", None)
     if gamma is None or (np.ndim(gamma) == 0 and not isinstance(gamma, Mapping)):
         gamma = np.full(1 if joint else len(arms), 1.0 if gamma is None else gamma)
     elif joint:

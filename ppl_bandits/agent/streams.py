@@ -30,5 +30,9 @@ class Stream:
     def advance(self) -> None:
         self._used += 1
 
+    def take(self) -> np.ndarray:
+        self.advance()
+        return self._words(self._used - 1)
+
     def _words(self, position: int) -> np.ndarray:
         return np.array(divmod((self._origin + position) % 2**64, 2**32), np.uint32)

@@ -3,7 +3,7 @@
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -21,11 +21,24 @@ app.add_typer(reproduce, name="reproduce")
 Runs = Annotated[int, typer.Option(min=1, help="Independent runs.")]
 Horizon = Annotated[int, typer.Option(min=1, help="Rounds in each run.")]
 Seed = Annotated[int, typer.Option(min=0, help="Seed for all random numbers.")]
+Folder = Annotated[Path, typer.Option(file_okay=False, help="Folder for the results.")]
+ModelFile = Annotated[
+    Path, typer.Argument(exists=True, dir_okay=False, help="Python file with model and scenario().")
+]
+Sampler = Annotated[str, typer.Option(help="sgld, nuts, laplace, exact, ...")]
+Policy = Annotated[str, typer.Option(help="thompson, ucb or uniform.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+Html = Annotated[Path | None, typer.Option(dir_okay=False, help="Write a report with plots.")]
+NetCDF = Annotated[Path | None, typer.Option(dir_okay=False, help="Write the draws, for ArviZ.")]
+
+_BAD_INPUT = 2
+_EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
+_EXIT_HELP = "Exit status: 0 passed, 1 failed, 2 bad input, 3 the reference was unreliable."
 
 
 @reproduce.command()
 def langevin(
-    out: Annotated[Path, typer.Option(file_okay=False, help="Folder for the results.")],
+    out: Folder,
     runs: Runs = 100,
     horizon: Horizon = 1000,
     seed: Seed = 0,
@@ -36,14 +49,19 @@ def langevin(
     langevin_figure.reproduce(out, runs=runs, horizon=horizon, seed=seed)
 
 
+@reproduce.command()
+def approximation(out: Folder, runs: Runs = 20, horizon: Horizon = 50_000, seed: Seed = 0) -> None:
+    """How inexact draws cost regret: the paper's Example 1, and its SGLD on close arms."""
+    from ppl_bandits.cli import approximation_figure
+
+    approximation_figure.reproduce(out, runs=runs, horizon=horizon, seed=seed)
+
+
 @app.command()
 def simulate(
-    model_file: Annotated[
-        Path,
-        typer.Argument(exists=True, dir_okay=False, help="Python file with model and scenario()."),
-    ],
-    sampler: Annotated[str, typer.Option(help="sgld, nuts, laplace, exact, ...")] = "sgld",
-    policy: Annotated[str, typer.Option(help="thompson, ucb or uniform.")] = "thompson",
+    model_file: ModelFile,
+    sampler: Sampler = "sgld",
+    policy: Policy = "thompson",
     runs: Runs = 10,
     horizon: Horizon = 1000,
     seed: Seed = 0,
@@ -57,6 +75,54 @@ def simulate(
     simulate_file.run(model_file, sampler, policy, out, runs=runs, horizon=horizon, seed=seed)
 
 
+@app.command(epilog=_EXIT_HELP)
+def diagnose(
+    model_file: ModelFile,
+    sampler: Sampler = "sgld",
+    policy: Policy = "thompson",
+    horizon: Annotated[int, typer.Option(min=1, help="Rounds to play before judging.")] = 1000,
+    reference: Annotated[
+        Literal["auto", "nuts"], typer.Option(help="auto is exact for a family, and else NUTS.")
+    ] = "auto",
+    draws: Annotated[int, typer.Option(min=1000, help="Draws to judge.")] = 5000,
+    seed: Seed = 0,
+    as_json: Json = False,
+    html: Html = None,
+    netcdf: NetCDF = None,
+) -> None:
+    """Play a model file's scenario, and judge whether the sampler's draws follow the posterior."""
+    from ppl_bandits.cli import judge_file
+
+    destination = judge_file.Destination(as_json, html, netcdf)
+    report = judge_file.diagnose(
+        model_file, sampler, policy, reference, horizon=horizon, draws=draws, seed=seed
+    )
+    destination.deliver(report)
+    raise typer.Exit(_EXIT_STATUS[report.status])
+
+
+@app.command(epilog=f"The verdict is on the first sampler. {_EXIT_HELP}")
+def compare(
+    model_file: ModelFile,
+    samplers: Annotated[str, typer.Option(help="Names, with commas.")] = "sgld,nuts,laplace",
+    policy: Policy = "thompson",
+    runs: Annotated[int, typer.Option(min=2, help="Independent runs.")] = 10,
+    horizon: Horizon = 500,
+    seed: Seed = 0,
+    as_json: Json = False,
+    html: Html = None,
+    netcdf: NetCDF = None,
+) -> None:
+    """Compare samplers' regret, fidelity and speed on a model file's scenario."""
+    from ppl_bandits.cli import judge_file
+
+    destination = judge_file.Destination(as_json, html, netcdf)
+    names = samplers.replace(",", " ").split()
+    report = judge_file.compare(model_file, names, policy, runs=runs, horizon=horizon, seed=seed)
+    destination.deliver(report)
+    raise typer.Exit(_EXIT_STATUS[report.status])
+
+
 def _show_warning(message: Warning | str, *where: Any, **unused: Any) -> None:
     print(f"Warning: {message}", file=sys.stderr)
 
@@ -67,4 +133,4 @@ def main() -> None:
         app()
     except (ValueError, TypeError, OSError, SamplerError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(1)
+        sys.exit(_EXIT_STATUS["fail"] if isinstance(error, SamplerError) else _BAD_INPUT)

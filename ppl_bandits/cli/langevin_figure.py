@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from ppl_bandits import envs, families, policies
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.cli import output
+from ppl_bandits.diagnostics.regret import mean_and_band, plot_regret, with_band
 from ppl_bandits.simulation.simulate import simulate
 
 MEANS = np.arange(1.0, 11.0)
@@ -57,10 +58,10 @@ def reproduce(out: Path, *, runs: int, horizon: int, seed: int) -> None:
     result.assign_attrs(seed=str(seed)).to_netcdf(out / "langevin.nc", engine="h5netcdf")
     _figure(result).savefig(out / "langevin.png", dpi=130)
 
-    mean, band = output.mean_and_band(result.regret.isel(round=-1, drop=True))
+    mean, band = mean_and_band(result.regret.isel(round=-1, drop=True))
     final = pandas.DataFrame({"regret": mean.to_series(), "half_width_95": band.to_series()})
     final.to_csv(out / "langevin.csv")
-    cells = xarray.apply_ufunc(output.with_band, mean, band, vectorize=True, output_dtypes=[object])
+    cells = xarray.apply_ufunc(with_band, mean, band, vectorize=True, output_dtypes=[object])
     output.show(
         f"Regret after {horizon:,} rounds (mean of {runs:,} runs, with a 95% interval)",
         pandas.DataFrame(cells.to_pandas()).rename(index=LABELS, columns="{} prior".format),
@@ -74,7 +75,7 @@ def _figure(result: xarray.Dataset) -> Figure:
     for axes, prior in zip(panels, PRIOR_MEANS, strict=True):
         for algorithm, label in LABELS.items():
             regret = result.regret.sel(algorithm=algorithm, prior=prior)
-            output.plot_regret(axes, regret, label, linestyle="--" if "paper" in algorithm else "-")
+            plot_regret(axes, regret, label, linestyle="--" if "paper" in algorithm else "-")
         axes.plot(result["round"], result.lai_robbins, "k:", label="Lai-Robbins (asymptotic)")
         axes.set_title(f"{prior.capitalize()} prior")
     panels[0].set_ylim(bottom=0)

@@ -1,40 +1,39 @@
-"""Regret as a table and as a curve with its band."""
+"""Tables in the terminal. Users' words go in as `Text`, which is never read as markup."""
 
-import numpy as np
 import pandas
-import xarray
-from matplotlib.axes import Axes
+from rich import box
 from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
-from scipy import stats
+
+from ppl_bandits.diagnostics.report import Report
+
+_COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
+_UNLIMITED = 10_000
 
 
-def mean_and_band(regret: xarray.DataArray) -> tuple[xarray.DataArray, xarray.DataArray]:
-    """The mean over runs and the half-width of its 95% confidence interval, NaN for one run."""
-    runs, mean = regret.sizes["run"], regret.mean("run")
-    if runs == 1:
-        return mean, mean * np.nan
-    return mean, stats.t.ppf(0.975, runs - 1) * regret.std("run", ddof=1) / np.sqrt(runs)
-
-
-def plot_regret(axes: Axes, regret: xarray.DataArray, label: str, **style: str) -> None:
-    mean, band = mean_and_band(regret)
-    (line,) = axes.plot(regret["round"], mean, label=label, **style)  # type: ignore[arg-type]
-    colour = line.get_color()
-    axes.fill_between(regret["round"], mean - band, mean + band, color=colour, alpha=0.15, lw=0)
-    axes.set_xlabel("Round")
-
-
-def with_band(mean: float, band: float) -> str:
-    return f"{mean:,.1f}" + ("" if np.isnan(band) else f" ± {band:,.1f}")
+def _table(frame: pandas.DataFrame) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
+    labels, frame = frame.index.nlevels, frame.reset_index()
+    for place, name in enumerate(frame.columns):
+        table.add_column(Text(str(name)), justify="left" if place < labels else "right")
+    for row in frame.itertuples(index=False):
+        table.add_row(*(Text(str(cell)) for cell in row))
+    return table
 
 
 def show(title: str, frame: pandas.DataFrame) -> None:
-    # Text, unlike str, is never read as markup.
-    table = Table(Column(Text(str(frame.index.name))))
-    for name in frame.columns:
-        table.add_column(Text(str(name)), justify="right")
-    for label, *cells in frame.itertuples():
-        table.add_row(*(Text(str(cell)) for cell in (label, *cells)))
-    Console().print(Text(title), table)
+    Console().print(Text(title), end="\n\n")
+    # A narrow terminal wraps long lines, where Rich would cut digits off.
+    Console(width=_UNLIMITED).print(_table(frame))
+
+
+def show_report(report: Report) -> None:
+    console = Console()
+    cells, key = report._view.excerpt()
+    show(report._view.title, cells.loc[:, (cells != "").any()])
+    status = (f"{report.status.upper()}: ", f"bold {_COLOURS[report.status]}")
+    console.print(Text(f"\n{key}\n", style="dim"))
+    console.print(Text.assemble(status, report.verdict))
+    for finding in report.findings:
+        console.print(Text(f"- {finding}"))

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.cli import model_file, output
+from ppl_bandits.diagnostics.regret import mean_and_band, plot_regret, with_band
 from ppl_bandits.simulation.simulate import simulate
 
 
@@ -19,10 +20,10 @@ def run(
         out.mkdir(parents=True, exist_ok=True)
     result = simulate(agent, env, horizon=horizon, runs=runs, seed=seed)
 
-    mean, band = output.mean_and_band(result.regret)
+    mean, band = mean_and_band(result.regret)
     pulls = result.pulls.mean("run").to_series()
     output.show(
-        f"Regret after {horizon:,} rounds: {output.with_band(mean[-1].item(), band[-1].item())} "
+        f"Regret after {horizon:,} rounds: {with_band(mean[-1].item(), band[-1].item())} "
         f"(mean of {runs:,} runs, with a 95% interval)",
         pandas.DataFrame(
             {"pulls": pulls.map("{:,.1f}".format), "share": (pulls / horizon).map("{:.1%}".format)}
@@ -32,7 +33,7 @@ def run(
         return
     figure = Figure(figsize=(6, 4), layout="constrained")
     axes = figure.subplots()
-    output.plot_regret(axes, result.regret, sampler)
+    plot_regret(axes, result.regret, sampler)
     axes.set_title(f"{path.name}: {policy}, {sampler}", parse_math=False)
     axes.set_ylabel("Regret, with a 95% band")
     figure.savefig(out / "regret.png", dpi=130)

@@ -20,6 +20,11 @@ from ppl_bandits.envs.protocol import Round
 from ppl_bandits.errors import ModelError
 from ppl_bandits.model.target import Target
 
+_ONLY_OBSERVED = (
+    "FromModel can draw only outcomes that a site observes directly, as in obs=reward. "
+    "For a factor or a transformed outcome, write an Environment."
+)
+
 
 class FromModel:
     """Rewards drawn from a model at its true parameters. An arm's true mean is its value.
@@ -55,7 +60,29 @@ class FromModel:
         self._core, self._targets = setup.describe(
             inputs.read_example(setup.model, example or {}) | seen
         )
+        self._refuse_factors(prior_is_drawn=params is None)
         self._truth = None if params is None else self._unconstrained(params, setup.arms)
+
+    def _refuse_factors(self, prior_is_drawn: bool) -> None:
+        """Drawing from the sites' distributions would silently ignore a factor."""
+        density = self._core.density
+
+        def check(params: Tree, z: jax.Array) -> None:
+            run = density.on_row(params, density.placeholder())
+            given = Target(density, params, z[0]).constrain(z)
+            for name, site in handlers.trace(handlers.substitute(run, given)).get_trace().items():
+                is_factor = site["type"] == "sample" and site["is_observed"]
+                if name in density.likelihood_sites:
+                    if site["infer"].get("is_auxiliary"):
+                        raise ModelError(f"{name!r} is a factor on the data. {_ONLY_OBSERVED}")
+                elif is_factor and prior_is_drawn:
+                    raise ModelError(
+                        f"The prior has a factor, {name!r}, so the true parameters cannot be "
+                        "drawn from it. Give them as params."
+                    )
+
+        first = jax.tree.map(itemgetter(0), self._targets.params)
+        jax.eval_shape(check, first, jnp.zeros(density.dim))
 
     def _request(self, key: jax.Array) -> dict[str, Tree]:
         keys = jax.random.split(key, len(self._sources))
@@ -111,10 +138,7 @@ class FromModel:
                 if site["type"] == "sample" and site["value"] is outcomes[i]
             ]
             if not observed:
-                raise ModelError(
-                    "FromModel can draw only outcomes that a site observes directly, as in "
-                    "obs=reward. For a factor or a transformed outcome, write an Environment."
-                )
+                raise ModelError(_ONLY_OBSERVED)
             i, distribution = observed[0]
             shape = outcomes[i].shape
             batch = shape[: len(shape) - distribution.event_dim]

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ppl_bandits._numerics import RunningSum, Tree
 
@@ -91,6 +93,11 @@ def rows_of(data: Tree) -> Rows:
     return Rows(data, jnp.ones(1, jnp.int32), None, jnp.int32(0), size, size)
 
 
+def stretch(data: Tree, counts: jax.Array, start: int, size: int, total: int) -> Rows:
+    """A view of `size` neighbouring rows of some arrays, which hold `total` observations."""
+    return Rows(data, counts, None, *map(jnp.int32, (start, size, total)))
+
+
 def minibatch(key: jax.Array, rows: Rows, size: int) -> tuple[Tree, jax.Array]:
     """`size` rows drawn uniformly, or all if that is no more, weighted to stand for the whole."""
     # Half the random bits of randint, at a bias of at most rows / 2^32.
@@ -168,6 +175,15 @@ class Store(NamedTuple):
         paging = (self.slots, self.pages[posterior])
         size, total = self.sizes[posterior], self.totals[posterior]
         return Rows(self.data, self.counts, paging, jnp.int32(0), size, total)
+
+    def on_host(self) -> list[tuple[Tree, np.ndarray]]:
+        """Each posterior's rows and their counts, oldest first, as NumPy arrays."""
+        store, listed = jax.device_get(self), []
+        for pages, size in zip(store.pages, store.sizes, strict=True):
+            used = range(int(size // _FIRST_PAGE + 1).bit_length())
+            slots = np.concatenate([store.slots[pages[i] :][: _FIRST_PAGE << i] for i in used])
+            listed.append(jax.tree.map(itemgetter(slots[:size]), (store.data, store.counts)))
+        return listed
 
     def newest(self, posterior: jax.Array, size: jax.Array, total: jax.Array) -> Rows:
         """A posterior's last `size` rows, which hold `total` observations."""

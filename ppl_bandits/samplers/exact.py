@@ -22,11 +22,14 @@ class _State(NamedTuple):
     hyper: Tree
 
 
-def _family_of(target: Target) -> type[Family]:
+def find_family(target: Target) -> type[Family] | None:
     function = getattr(target._density.call, "function", None)
-    for family in Family.__subclasses__():
-        if family.model is function:
-            return family
+    return next((family for family in Family.__subclasses__() if family.model is function), None)
+
+
+def _family_of(target: Target) -> type[Family]:
+    if family := find_family(target):
+        return family
     raise ModelError(
         'sampler="exact" needs a model from pb.families, since a NumPyro function does not know '
         'its own posterior. Use a family, or the default sampler, or sampler="nuts".'

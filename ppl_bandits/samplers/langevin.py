@@ -60,7 +60,11 @@ class ULA(engine.Settings):
         if self.output_noise:
             noise = state.chain.frame.scale @ jax.random.normal(noise_key, z.shape)
             z += noise / jnp.sqrt(target.gamma)
-        info = {"acceptance_rate": done.accept_prob, "n_steps": done.gradients}
+        info = {
+            "acceptance_rate": done.accept_prob,
+            "n_steps": done.gradients,
+            "diverged": done.diverging,
+        }
         return state, z, info | engine.problems(state, done, self)
 
 

@@ -15,6 +15,7 @@ from ppl_bandits.envs.base import TRACEABLE
 from ppl_bandits.envs.protocol import Environment, Round
 from ppl_bandits.model import support
 from ppl_bandits.model.target import Target
+from ppl_bandits.samplers.kernel import Kernel
 
 NO_FAULT = support.VALID
 NOT_STORABLE = -2
@@ -74,16 +75,28 @@ def begin(
     return jax.vmap(one)(jnp.arange(runs))
 
 
+@partial(jax.jit, static_argnums=0)
+def request_after(core: Core, env: Tree, key: jax.Array, world: Tree, rounds: jax.Array) -> Tree:
+    """A request of the last round's kind, but with fresh luck, in the types that are stored."""
+    now = _environment(env).round(jax.random.fold_in(key, rounds), world, rounds - 1)
+    stored = {name: core.density.row[name] for name in CONTEXTS if name in core.density.row}
+    request = {name: getattr(now, name) for name in stored}
+    return jax.tree.map(lambda leaf, x: jnp.asarray(x, leaf.dtype), stored, request)
+
+
 @compiled(donate_argnums=2)
 def advance(
     core: Core, env: Tree, runs: Run, targets: Target, start: int, stop: int, stride: int
 ) -> Run:
     """Play rounds `start` to `stop`, keeping the regret at the end of every `stride` rounds."""
 
-    def play(t: jax.Array, runs: Run) -> Run:
-        return jax.vmap(partial(_play, core, _environment(env), targets, t, t // stride))(runs)
+    def play(t: jax.Array, run: Run) -> Run:
+        return _play(core, _environment(env), targets, t, t // stride, run)
 
-    return jax.lax.fori_loop(start, stop, play, runs)
+    # A kernel's runs take turns, since side by side each one's warm-ups would hold up the rest.
+    if isinstance(core.sampler, Kernel) or len(runs.key) == 1:
+        return jax.lax.map(partial(jax.lax.fori_loop, start, stop, play), runs)
+    return jax.lax.fori_loop(start, stop, jax.vmap(play, (None, 0)), runs)
 
 
 def _play(

@@ -3,23 +3,26 @@
 import math
 import time
 from functools import partial
+from operator import itemgetter
+from typing import NamedTuple
 
 import jax
 import numpy as np
 import xarray
-from rich.console import Console
-from rich.progress import Progress
 
 from ppl_bandits import _options
+from ppl_bandits._numerics import Tree
 from ppl_bandits.agent import health, inputs
-from ppl_bandits.agent.agent import Agent
+from ppl_bandits.agent.agent import Agent, require_agent
+from ppl_bandits.agent.arms import Arms
 from ppl_bandits.agent.core import FATAL
-from ppl_bandits.agent.setup import Bandit
+from ppl_bandits.agent.setup import Bandit, Setup
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.model import support
 from ppl_bandits.model.rows import MAX_ROWS
 from ppl_bandits.simulation import loop
+from ppl_bandits.simulation.progress import progress_bar
 
 MAX_RECORDS = 1000
 MAX_BYTES = 8 * 2**30
@@ -50,53 +53,98 @@ def simulate(
         `regret(run, round)`: the cumulative gap between the best and the chosen arm's true mean,
         at up to 1,000 evenly spaced rounds and the last. `pulls(run, arm)`: choices in the run.
     """
+    setup, bandit = fit_together(agent, env)
+    played = play(setup, bandit, env, horizon=horizon, runs=runs, seed=seed, progress=progress)
+    played.warn()
+    return played.result
+
+
+class Played(NamedTuple):
+    """Finished runs from `bandit`, and the seconds spent compiling and then playing them."""
+
+    setup: Setup
+    bandit: Bandit
+    runs: loop.Run
+    result: xarray.Dataset
+    compiling: float
+    playing: float
+
+    def ending(self, run: int) -> Bandit:
+        """The bandit as one run left it."""
+        state, history = _pick((self.runs.state, self.runs.history), run)
+        return self.bandit._replace(state=state, history=history)
+
+    def next_request(self, env: Environment, run: int) -> Tree:
+        """A new request from one run's world."""
+        key, world = _pick((self.runs.key, self.runs.world), run)
+        rounds = self.result["round"][-1].item()
+        return loop.request_after(self.bandit.core, loop.as_argument(env), key, world, rounds)
+
+    def warn(self) -> None:
+        faults = np.asarray(self.runs.faults)
+        where = f", in {np.count_nonzero(faults.any(axis=1))} of {len(faults)} runs"
+        health.report(np.bitwise_or.reduce(faults), self.setup.arms, where)
+
+
+@jax.jit
+def _pick(stacked: Tree, index: int) -> Tree:
+    return jax.tree.map(itemgetter(index), stacked)
+
+
+def play(
+    setup: Setup,
+    bandit: Bandit,
+    env: Environment,
+    *,
+    horizon: int,
+    runs: int,
+    seed: int | None,
+    progress: bool | None,
+) -> Played:
     horizon, runs = _options.whole_number("horizon", horizon), _options.whole_number("runs", runs)
-    if not isinstance(agent, Agent):
-        raise TypeError(f"simulate takes a pb.Agent, not {agent!r}.")
-    if not isinstance(env, Environment):
-        raise TypeError(f"env must have the methods init, round and reward, not {env!r}.")
-    bandit = _fit_together(agent, env)
     stride = math.ceil(horizon / MAX_RECORDS)
     rounds = np.minimum(np.arange(stride, horizon + stride, stride), horizon)
-    capacity = agent._size + horizon
-    if agent._total + horizon > MAX_ROWS:
+    earlier_pulls = np.asarray(bandit.history.pulls)
+    if int(earlier_pulls.sum()) + horizon > MAX_ROWS:
         raise ValueError(f"A run holds at most {MAX_ROWS:,} observations; lower the horizon.")
+    capacity = int(bandit.history.store.rows_used) + horizon
     world = jax.device_put(loop.as_argument(env))
     begin = partial(loop.begin, runs, len(rounds), capacity, world)
     start = (Stream.spawn(seed, 1)[0].key, bandit.state, bandit.history)
     _check_memory(jax.eval_shape(begin, *start), runs)
-    state = begin(*start)
 
-    console = Console(stderr=True)
-    shown = (console.is_terminal or console.is_jupyter) if progress is None else progress
-    with Progress(console=console, disable=not shown, transient=progress is None) as bar:
-        task = bar.add_task(f"Simulating {runs:,} x {horizon:,} rounds", total=horizon)
-        played, chunk = 0, 1
+    def advance(state: loop.Run, start: int, stop: int) -> tuple[loop.Run, float]:
+        began = time.perf_counter()
+        state = loop.advance(bandit.core, world, state, bandit.targets, start, stop, stride)
+        _stop_on_fault(state, bandit, setup.arms, stop)
+        return state, time.perf_counter() - began
+
+    with progress_bar(f"Simulating {runs:,} x {horizon:,} rounds", horizon, progress) as tick:
+        state, compiling = advance(begin(*start), 0, 0)
+        played, chunk, playing = 0, 1, 0.0
         while played < horizon:
-            began, stop = time.perf_counter(), min(played + chunk, horizon)
-            state = loop.advance(bandit.core, world, state, bandit.targets, played, stop, stride)
-            _stop_on_fault(state, bandit, agent, stop)
-            played = stop
-            bar.update(task, completed=played)
-            if time.perf_counter() - began < _SECONDS_PER_CHUNK:
+            length = min(chunk, horizon - played)
+            state, seconds = advance(state, played, played + length)
+            played, playing = played + length, playing + seconds
+            tick(length)
+            if seconds < _SECONDS_PER_CHUNK:
                 chunk *= 2
 
-    faults = np.asarray(state.faults)
-    where = f", in {np.count_nonzero(faults.any(axis=1))} of {runs} runs"
-    health.report(np.bitwise_or.reduce(faults), agent._arms, where)
-    pulls = np.asarray(state.history.pulls) - np.asarray(bandit.history.pulls)
-    return xarray.Dataset(
+    result = xarray.Dataset(
         {
             "regret": (("run", "round"), np.asarray(state.recorded_regret, float)),
-            "pulls": (("run", "arm"), pulls),
+            "pulls": (("run", "arm"), np.asarray(state.history.pulls) - earlier_pulls),
         },
-        coords={"run": np.arange(runs), "round": rounds, "arm": agent._arms.coordinate()},
+        coords={"run": np.arange(runs), "round": rounds, "arm": setup.arms.coordinate()},
     )
+    return Played(setup, bandit, state, result, compiling, playing)
 
 
-def _fit_together(agent: Agent, env: Environment) -> Bandit:
-    """The agent's bandit, once a trial round shows that the environment suits it."""
-
+def fit_together(agent: Agent, env: Environment) -> tuple[Setup, Bandit]:
+    """The agent's parts, once a trial round shows that the environment suits it."""
+    require_agent(agent)
+    if not isinstance(env, Environment):
+        raise TypeError(f"env must have the methods init, round and reward, not {env!r}.")
     now, reward = jax.device_get(loop.trial_round(loop.as_argument(env)))
     model, n_arms = agent._setup.model, len(agent.arms)
     if np.shape(now.means) != (n_arms,):
@@ -113,7 +161,7 @@ def _fit_together(agent: Agent, env: Environment) -> Bandit:
     stored = bandit.core.density.row
     inputs.check_contexts(seen, stored)
     inputs.conform("reward", seen["reward"], stored["reward"], missing_ok=True)
-    return bandit
+    return agent._setup, bandit
 
 
 def _check_memory(state: loop.Run, runs: int) -> None:
@@ -126,7 +174,7 @@ def _check_memory(state: loop.Run, runs: int) -> None:
         )
 
 
-def _stop_on_fault(state: loop.Run, bandit: Bandit, agent: Agent, played: int) -> None:
+def _stop_on_fault(state: loop.Run, bandit: Bandit, arms: Arms, played: int) -> None:
     row_faults, faults = jax.device_get((state.row_fault, state.faults))
     for run in np.flatnonzero(row_faults != loop.NO_FAULT)[:1]:
         fault = int(row_faults[run])
@@ -137,4 +185,4 @@ def _stop_on_fault(state: loop.Run, bandit: Bandit, agent: Agent, played: int) -
         )
         raise ValueError(f"In run {run}, by round {played}, the environment gave {cause}.")
     for run in np.flatnonzero((faults & FATAL).any(axis=1))[:1]:
-        health.report(faults[run], agent._arms, f", in run {run} by round {played}")
+        health.report(faults[run], arms, f", in run {run} by round {played}")

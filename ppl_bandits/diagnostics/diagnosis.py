@@ -1,0 +1,188 @@
+"""`pb.diagnose`: whether the draws behind an agent's next decisions follow its posterior."""
+
+from functools import partial
+from numbers import Real
+from operator import itemgetter
+from typing import Any
+
+import jax
+import numpy as np
+import pandas
+import xarray
+
+from ppl_bandits import _options
+from ppl_bandits._numerics import Tree
+from ppl_bandits.agent import looking
+from ppl_bandits.agent.agent import Agent, require_agent
+from ppl_bandits.agent.inputs import CONTEXTS
+from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent.streams import Stream
+from ppl_bandits.diagnostics import plots, table, verdict
+from ppl_bandits.diagnostics.reference import (
+    NUTS,
+    Reference,
+    check_choice,
+    draw_reference,
+    intended_gamma,
+)
+from ppl_bandits.diagnostics.report import Report, Status, View, cells
+from ppl_bandits.errors import FLOAT64_ADVICE
+from ppl_bandits.langevin import problems
+
+# Many short chains, since one long one would have time to forget a bad state.
+CHAINS = 20
+DRAWS = 5000
+MAX_NUMBERS = 5 * 10**7
+
+_KEY = (
+    "W{p:g} is the Wasserstein distance in posterior sd, and KS the Kolmogorov-Smirnov distance. "
+    "In brackets is the floor: what perfect draws would show. A * marks heavy tails, where KS "
+    "alone decides. Bias is in posterior sd. Lag 1 is the correlation of successive draws. "
+    "Chosen is the arm's chance under Thompson sampling, with its error."
+)
+
+
+def diagnose(
+    agent: Agent,
+    *,
+    context: Any = None,
+    arm_context: Any = None,
+    reference: Any = "auto",
+    draws: int = DRAWS,
+    p: float = 2,
+    seed: int | None = None,
+) -> Report:
+    """Judge the draws that the agent's decisions use. It changes no later decision.
+
+    Parameters
+    ----------
+    context, arm_context
+        The request at which to judge the arms' values. By default, one from the agent's rows.
+    reference
+        "auto" is the exact posterior for a family, and otherwise "nuts". A family stands for a
+        NumPyro function that is the same model.
+    draws
+        How many, at least 1,000, in 20 chains that each carry on from the agent's state.
+    p
+        The order of the Wasserstein distance.
+    """
+    require_agent(agent)
+    check_choice(reference)
+    draws = _options.whole_number("draws", draws, 1000)
+    if not isinstance(p, Real) or not 1 <= float(p) <= 8:
+        raise ValueError(f"p must be a number from 1 to 8, not {p!r}.")
+    given, notes = {"context": context, "arm_context": arm_context}, []
+    if context is None and arm_context is None and (borrowed := _recorded_request(agent)):
+        given |= borrowed
+        names = " and ".join(borrowed)
+        notes = [f"Values were judged at the {names} of recorded rows. You can pass your own."]
+    bandit, request = agent._read_request(**given, candidates=agent._arms.candidates(None))
+    stream = agent._look(seed)
+    return judge(agent._setup, bandit, request, stream, reference, draws, float(p), notes)
+
+
+def _recorded_request(agent: Agent) -> dict[str, Tree]:
+    """The latest context of the busiest arm, and the latest distinct candidates."""
+    shown, n_arms = agent._example, len(agent.arms)
+    if agent._bandit is not None and agent._size:
+        shown, _ = max(agent._bandit.history.store.on_host(), key=lambda held: len(held[1]))
+    picks: dict[str, Any] = {"context": -1}
+    if "arm_context" in shown:
+        columns = [x.reshape(len(x), -1)[::-1] for x in jax.tree.leaves(shown["arm_context"])]
+        latest = np.sort(np.unique(np.hstack(columns), axis=0, return_index=True)[1])
+        picks["arm_context"] = -1 - np.resize(latest, n_arms)
+    return {k: jax.tree.map(itemgetter(picks[k]), shown[k]) for k in CONTEXTS if k in shown}
+
+
+def check_size(bandit: Bandit, draws: int) -> None:
+    core = bandit.core
+    quantities = core.n_posteriors * core.density.dim + core.n_arms
+    if quantities * draws > MAX_NUMBERS:
+        raise ValueError(
+            f"{draws:,} draws of {quantities:,} parameters and values are over the limit of "
+            f"{MAX_NUMBERS:,} numbers. Use at most {MAX_NUMBERS // quantities:,} draws, "
+            "or diagnose an agent with fewer arms."
+        )
+
+
+def judge(
+    setup: Setup,
+    bandit: Bandit,
+    request: Tree,
+    stream: Stream,
+    choice: Any = "auto",
+    draws: int = DRAWS,
+    p: float = 2,
+    notes: list[str] | None = None,
+) -> Report:
+    check_size(bandit, draws)
+    reference = draw_reference(setup, bandit, request, choice, draws, stream)
+    drawn = looking.parallel_draws(bandit, stream, request, CHAINS, draws // CHAINS)
+    tree = looking.as_tree(setup, bandit, drawn)
+    ours, theirs = (
+        table.columns_of(x["posterior"], setup.arms.labels) for x in (tree, reference.tree)
+    )
+    measured = table.measure(
+        np.random.default_rng(stream.take()), drawn, ours, theirs, reference, p
+    )
+    measured["problem"] = [verdict.problem(row) for row in measured.itertuples()]
+    measured["ok"] = measured["problem"] == ""
+
+    status, headline, findings = _conclude(setup, bandit, measured, reference)
+    faults = np.bitwise_or.reduce(drawn.faults, axis=None)
+    findings += [
+        f"The sampler warns that {text}" for bit, text in problems.by_bit() if faults & bit
+    ]
+    if divergences := int(measured["divergences"].max()):
+        findings.append(f"Divergences occurred in up to {divergences:,} of an arm's draws.")
+    if (intended_gamma(setup) != 1).any():
+        findings.append("The reference is the posterior raised to the sampler's gamma.")
+
+    groups = {name: node.dataset for name, node in tree.children.items()}
+    for name, node in reference.tree.children.items():
+        groups["reference" if name == "posterior" else "reference_stats"] = node.dataset
+    plot = partial(plots.diagnosis, measured, ours, theirs, reference.name, p)
+    view = View("Sampler diagnosis", _as_text(measured, p), _KEY.format(p=p), plot)
+    everything = xarray.DataTree.from_dict(groups)
+    return Report(status, headline, (*findings, *(notes or ())), measured, everything, view)
+
+
+def _conclude(
+    setup: Setup, bandit: Bandit, measured: pandas.DataFrame, reference: Reference
+) -> tuple[Status, str, list[str]]:
+    observations = int(np.sum(bandit.history.pulls))
+    subject = f"After {observations:,} observations, the draws of {type(setup.sampler).__name__}"
+    kinds = set(measured["problem"]) - {""}
+    # These failures need no reference to show them.
+    if reference.doubts and not kinds & {"not finite", "stuck"}:
+        findings = [f"For {reference.name}, {doubt}." for doubt in reference.doubts[:8]]
+        findings.append(
+            "Divergences suggest a funnel: try a non-centred form or tighter priors. Chains that "
+            "disagree suggest several modes: order or fix parameters that can swap roles. "
+            "pb.diagnostics.calibration needs no reference."
+            if reference.name == NUTS
+            else f"Centre the data on 0, or use float64. {FLOAT64_ADVICE}"
+        )
+        reason = f"{reference.name}, the reference, is itself unreliable here"
+        return "inconclusive", f"{subject} cannot be judged: {reason}.", findings
+    if not kinds:
+        return "pass", f"{subject} agree with {reference.name}.", []
+    findings = [*verdict.describe(measured), verdict.advice(setup.sampler, kinds)]
+    return "fail", f"{subject} do not follow {reference.name}.", findings
+
+
+def _as_text(t: pandas.DataFrame, p: float) -> pandas.DataFrame:
+    stars = t["heavy_tails"].map({True: "*", False: ""})
+    return pandas.DataFrame(
+        {
+            f"W{p:g}": cells("{:.2f} ({:.2f}){}", t["wasserstein"], t["floor"], stars),
+            "KS": cells("{:.2f} ({:.2f})", t["ks"], t["ks_floor"]),
+            "bias": cells("{:+z.2f}", t["bias"]),
+            "sd ratio": cells("{:.2f}", t["sd_ratio"]),
+            "R-hat": cells("{:.2f}", t["r_hat"]),
+            "ESS": cells("{:,.0f}", t["ess"]),
+            "lag 1": cells("{:z.2f}", t["autocorrelation"]),
+            "chosen": cells("{:.2f} ({:+z.2f})", t["chance"], t["chance_error"]),
+            "problem": t["problem"],
+        }
+    )

@@ -1,0 +1,77 @@
+"""A sampler's draws beside a reference: one row of measurements for each arm and quantity."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas
+import xarray
+
+from ppl_bandits.agent.core import Draw
+from ppl_bandits.diagnostics import measures
+from ppl_bandits.diagnostics.reference import Reference
+
+SHARED = "(shared)"
+TOGETHER = "(all parameters)"
+
+type Columns = dict[tuple[Any, str], np.ndarray]
+
+COLUMNS = [
+    *("wasserstein", "floor", "ks", "ks_floor", "heavy_tails", "bias", "sd_ratio", "first_draw"),
+    *("r_hat", "ess", "autocorrelation", "chance", "chance_error", "divergences"),
+]
+
+
+def columns_of(posterior: xarray.DataTree, labels: tuple[Any, ...]) -> Columns:
+    """Each scalar's draws, as an array (chain, draw), by arm and name. Values come first."""
+
+    def scalars(name: str, site: xarray.DataArray) -> Iterator[tuple[tuple[Any, str], np.ndarray]]:
+        by_arm = "arm" in site.dims
+        array = site.transpose("arm", ...).values if by_arm else site.values[None]
+        for label, own in zip(labels if by_arm else [SHARED], array, strict=True):
+            for index in np.ndindex(own.shape[2:]):
+                yield (label, f"{name}{list(index) or ''}"), own[:, :, *index]
+
+    names = sorted(map(str, posterior.data_vars), key=lambda name: name != "value")
+    return dict(pair for name in names for pair in scalars(name, posterior.dataset[name]))
+
+
+def measure(
+    rng: np.random.Generator,
+    drawn: Draw,
+    ours: Columns,
+    theirs: Columns,
+    reference: Reference,
+    p: float,
+) -> pandas.DataFrame:
+    keys = [key for key in ours if key in theirs]
+    draws, truth = (np.stack([x[key] for key in keys], -1).astype(float) for x in (ours, theirs))
+    found = measures.distances(rng, draws, truth, reference.worth(truth), p) | measures.mixing(
+        draws
+    )
+    found["first_draw"] = measures.first_draw_offset(draws, truth)
+    rows = {key: {name: x[i] for name, x in found.items()} for i, key in enumerate(keys)}
+
+    labels = [label for label, name in keys if name == "value"]
+    chances, right = (measures.chances_of_best(x[..., : len(labels)]) for x in (draws, truth))
+    diverged = drawn.info.get("diverged", drawn.info.get("diverging", np.zeros(drawn.z.shape[:3])))
+    divergences = np.broadcast_to(np.sum(diverged, axis=(0, 1)), len(labels))
+    for i, label in enumerate(labels):
+        rows[label, "value"] |= {
+            "chance": chances[i],
+            "chance_error": chances[i] - right[i],
+            "divergences": divergences[i],
+        }
+
+    if reference.z is not None and drawn.z.shape[-1] > 1:
+        for i, label in enumerate(labels if drawn.z.shape[2] == len(labels) else [SHARED]):
+            own, right_z = drawn.z[:, :, i], reference.z[:, :, i]
+            worth = reference.worth(right_z).min()
+            rows[label, TOGETHER] = measures.sliced_distances(rng, own, right_z, worth, p)
+
+    index = pandas.MultiIndex.from_tuples(list(rows), names=["arm", "quantity"])
+    table = pandas.DataFrame(list(rows.values()), index, COLUMNS)
+    # What the model fixes has nothing to mix, and matters only if it is a value or is wrong.
+    fixed = [key for key, own in zip(keys, truth.T, strict=True) if np.ptp(own) == 0]
+    table.loc[fixed, ["sd_ratio", "r_hat", "ess", "autocorrelation"]] = np.nan
+    return table.drop([key for key in fixed if key[1] != "value" and rows[key]["ks"] == 0])

@@ -1,0 +1,76 @@
+"""Worlds in which an agent's own model is true, so that the truth is known."""
+
+from collections.abc import Mapping
+from operator import itemgetter
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppl_bandits._numerics import Tree
+from ppl_bandits.agent.agent import Agent, require_agent
+from ppl_bandits.agent.inputs import CONTEXTS
+from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent.streams import Stream
+from ppl_bandits.envs.from_model import FromModel
+from ppl_bandits.envs.protocol import Environment
+from ppl_bandits.errors import ModelError
+from ppl_bandits.simulation.simulate import fit_together
+
+
+def own_world(
+    agent: Agent, env: Environment | None, params: Mapping[str, Any] | None, stream: Stream
+) -> tuple[Setup, Bandit, FromModel]:
+    """The agent as it was before any data, and a world that draws rewards from its model.
+
+    Contexts come from `env`, or else from the agent's rows.
+    """
+    require_agent(agent)
+    if env is None:
+        setup, (bandit, sources) = agent._setup, _resampled_contexts(agent)
+    else:
+        setup, bandit = fit_together(agent, env)
+        sources = {
+            name: lambda key, name=name: getattr(_any_round(env, key), name)  # type: ignore[misc]
+            for name in CONTEXTS
+            if name in bandit.core.density.row
+        }
+    constants = jax.tree.map(itemgetter(0), setup.params) if setup.model.joint else setup.params
+    example = {"reward": bandit.core.density.placeholder()["reward"]}
+    try:
+        world = FromModel(
+            setup.model.function,
+            setup.arms.labels,
+            params=params,
+            arm_params=constants,
+            example=example,
+            **sources,
+        )
+    except ModelError as error:
+        raise ModelError(
+            f"This study draws its data from the model, and cannot. {error}"
+        ) from error
+    return setup, setup.begin(stream.take(), bandit.core, bandit.targets), world
+
+
+def _any_round(env: Environment, key: jax.Array) -> Tree:
+    world_key, round_key = jax.random.split(key)
+    return env.round(round_key, env.init(world_key), jnp.int32(0))
+
+
+def _resampled_contexts(agent: Agent) -> tuple[Bandit, dict[str, Any]]:
+    bandit = agent._bandit
+    if bandit is None or (not agent._size and set(CONTEXTS) & set(bandit.core.density.row)):
+        raise ValueError(
+            "The agent has no rows to take contexts or shapes from. Pass an environment as env."
+        )
+    held = [data for data, _ in bandit.history.store.on_host()]
+    rows = jax.tree.map(lambda *parts: np.concatenate(parts), *held)
+    sources = {name: rows[name] for name in CONTEXTS if name in rows}
+
+    def candidates(key: jax.Array) -> Tree:
+        chosen = jax.random.randint(key, (len(agent.arms),), 0, agent._size)
+        return jax.tree.map(lambda column: jnp.asarray(column)[chosen], rows["arm_context"])
+
+    return bandit, sources | ({"arm_context": candidates} if "arm_context" in rows else {})
