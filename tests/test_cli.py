@@ -1,5 +1,6 @@
 """The `ppl-bandits` command."""
 
+import json
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import pytest
 import xarray
 from matplotlib.image import imread
 
-from ppl_bandits.cli import langevin_figure, main
+from ppl_bandits.cli import approximation_figure, langevin_figure, main
 
 
 @pytest.fixture
@@ -37,6 +38,46 @@ def test_reproduce_langevin_writes_a_picture_a_table_and_the_runs(run, tmp_path,
     assert row.tolist() == pytest.approx([final.mean(), 4.3027 * final.std(ddof=1) / 3**0.5], 1e-4)
     assert f"{final.mean():.1f} ±" in out
     assert imread(tmp_path / "langevin.png").std() > 0
+
+
+def test_reproduce_approximation_shows_polynomial_regret(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(approximation_figure, "CLOSE_SAMPLERS", {"exact": "Exact"})
+    monkeypatch.setattr(approximation_figure, "ALPHAS", (0.5,))
+    assert run("reproduce", "approximation", "--out", tmp_path, "--horizon", 5000)[0] == 0
+    final = pandas.read_csv(tmp_path / "approximation.csv", index_col=[0, 1]).loc["Example 1"]
+    # The worse arm is pulled with chance n^-alpha, so that n = (1.5 t)^(2/3).
+    regret, band, exponent = final.loc["alpha = 0.5"]
+    assert regret == pytest.approx(7500 ** (2 / 3), abs=2 * band)
+    assert exponent == pytest.approx(2 / 3, abs=0.05)
+    assert final.loc["Exact", "regret"] < regret / 10
+    assert imread(tmp_path / "approximation.png").std() > 0
+
+
+COINS = (
+    "import ppl_bandits as pb\n"
+    "model, arms = pb.families.Bernoulli(), ['[bold]a[/]', 7]\n"
+    "def scenario(): return pb.envs.Bernoulli([0.1, 0.9])\n"
+)
+
+
+def test_diagnose_passes_with_status_0_and_writes_its_files(run, tmp_path):
+    (tmp_path / "coins.py").write_text(COINS)
+    files = ["--html", tmp_path / "new" / "a.html", "--netcdf", tmp_path / "a.nc"]
+    status, out, _ = run("diagnose", tmp_path / "coins.py", "--sampler", "exact", *files)
+    assert status == 0 and "PASS" in out and "[bold]a[/]" in out
+    assert "data:image/png" in (tmp_path / "new" / "a.html").read_text("utf-8")
+    assert xarray.open_datatree(tmp_path / "a.nc")["posterior"]["rate"].shape == (20, 250, 2)
+
+
+@pytest.mark.parametrize(("samplers", "status"), [("exact,sgld-paper", 0), ("sgld-paper,exact", 1)])
+def test_compare_exits_by_its_first_sampler(run, tmp_path, samplers, status):
+    (tmp_path / "coins.py").write_text(COINS)
+    options = ["--samplers", samplers, "--horizon", 30, "--runs", 2, "--html", tmp_path / "a.html"]
+    code, out, _ = run("compare", tmp_path / "coins.py", "--json", *options)
+    result = json.loads(out)
+    assert (code, result["ok"]) == (status, status == 0)
+    fidelity = {row["sampler"]: row["fidelity"] for row in result["table"]}
+    assert fidelity == {"exact": "pass", "sgld-paper": "fail"}
 
 
 def test_simulate_runs_a_model_file_and_keeps_labels_as_text(run, tmp_path):

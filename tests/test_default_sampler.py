@@ -10,7 +10,7 @@ from scipy.special import expit
 
 import ppl_bandits as pb
 from benchmarks import truth
-from models import hierarchical_clicks
+from models import hierarchical_clicks, hierarchical_clicks_centred, hierarchical_scores
 from tests.checks import assert_follows, assert_same_law
 
 
@@ -112,6 +112,29 @@ def test_a_rough_chain_catches_up_after_many_updates_with_no_draw_between():
     firsts = np.array([agent.draw()[0, 0] for _ in range(100)])
     # With 400 clicks the prior moves this arm's rate by about a tenth of its sd.
     assert_follows(firsts, stats.beta(y.sum(), 3000 - y.sum()))
+
+
+def test_a_non_centred_hierarchy_of_scores_is_right_and_stays_cheap():
+    rng = np.random.default_rng(0)
+    arms = rng.choice(6, 3000, p=[0.95] + [0.01] * 5)
+    y = rng.normal(0, 0.5, 6)[arms] + rng.normal(size=3000)
+    agent = pb.Agent(hierarchical_scores.model, 6, seed=0)
+    agent.update_batch(arms[:-50], y[:-50])
+    anchors = set()
+    for arm, reward in zip(arms[-50:], y[-50:], strict=True):
+        agent.select()
+        agent.update(arm, reward)
+        anchors.add(agent._bandit.state[0].summary.anchor.set_at.item())
+    assert_same_law(agent.draw(size=3000), truth.normal_hierarchy_gains(0, arms, y, 3000))
+    # Instalments need 21 updates for a new anchor. More anchors would mean passes over all rows.
+    assert len(anchors) <= 4
+
+
+def test_newton_finds_no_mode_in_a_centred_funnel():
+    agent = pb.Agent(hierarchical_clicks_centred.model, 8, sampler="laplace", seed=0)
+    for clicks in range(30):
+        agent.update_batch([0, 0, 1], [0, 1, 0], counts=[30, clicks % 3, 1])
+        assert agent._bandit.state[0].roughness == np.inf
 
 
 def test_a_chain_starved_of_effort_warns():

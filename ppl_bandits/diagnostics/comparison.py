@@ -13,7 +13,7 @@ from ppl_bandits import _options
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.setup import Bandit, Setup
 from ppl_bandits.agent.streams import Stream
-from ppl_bandits.diagnostics import diagnosis, plots
+from ppl_bandits.diagnostics import diagnosis, plots, verdict
 from ppl_bandits.diagnostics.regret import mean_and_band, with_band
 from ppl_bandits.diagnostics.report import Report, Status, View, cells
 from ppl_bandits.envs.protocol import Environment
@@ -147,30 +147,39 @@ def _report(setups: dict[str, Setup], trials: dict[str, _Trial], crashes: dict[s
     for name, trial in trials.items():
         if costly[name]:
             findings.append(f"{name} has clearly more regret than {baseline}.")
-        if not trial.diagnosis.ok:
-            findings.append(
-                f"{name}: {' '.join([trial.diagnosis.verdict, *trial.diagnosis.findings])}"
-            )
-        if warned := trial.figures["runs_warned"]:
-            findings.append(
-                f"{name} doubted some of its draws in {warned} of {len(final.run)} runs."
-            )
+        findings += _remarks(name, trial, setups[name])
 
     status: Status = "fail" if costly[first] else table.loc[first, "fidelity"]
-    verdict = {
+    headline = {
         "pass": f"The draws of {first} follow the posterior",
         "fail": f"The sampler {first} should not be trusted on this problem",
         "inconclusive": f"The draws of {first} cannot be judged",
     }[status]
     if first != baseline and first in trials:
         excess = with_band(*table.loc[first, ["excess", "excess_band"]])
-        verdict += f". Its regret less that of {baseline} is {excess}"
+        headline += f". Its regret differs from that of {baseline} by {excess}"
     draws = trials[first].diagnosis.tree.children if first in trials else {}
     tree = xarray.DataTree.from_dict({"runs": results, **draws})
     title = f"Samplers compared: {len(final.run):,} runs of {int(results['round'][-1]):,} rounds"
     plot = partial(plots.comparison, results.regret, table)
     view = View(title, _as_text(table), _KEY.format(baseline=baseline), plot)
-    return Report(status, f"{verdict}.", tuple(findings), table, tree, view)
+    return Report(status, f"{headline}.", tuple(findings), table, tree, view)
+
+
+def _remarks(name: str, trial: _Trial, setup: Setup) -> list[str]:
+    judged, remarks = trial.diagnosis, []
+    if judged.status == "fail":
+        advice = verdict.advice(setup.sampler, set(judged.table["problem"]))
+        remarks.append(f"{name} fails its diagnosis. {judged.findings[0]} {advice}")
+    elif judged.status == "inconclusive":
+        remarks.append(
+            f"{name} cannot be judged, as the reference is in doubt. {judged.findings[0]}"
+        )
+    if warned := trial.figures["runs_warned"]:
+        remarks.append(
+            f"{name} warned of its draws in {warned} of {trial.result.sizes['run']} runs."
+        )
+    return remarks
 
 
 def _as_text(t: pandas.DataFrame) -> pandas.DataFrame:

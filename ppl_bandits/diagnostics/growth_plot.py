@@ -18,8 +18,8 @@ def plot(study: xarray.Dataset, table: pandas.DataFrame) -> Figure:
     truth.loglog(sizes, guide, "k:", label="a rate of -1/2")
     truth.set_title("Distance to the true parameters")
 
-    posterior.loglog(table["to_posterior"], "o-", label="W2, in sd")
-    posterior.loglog(table["floor"], "k:", label="floor")
+    posterior.semilogx(table["to_posterior"], "o-", label="W2, in sd")
+    posterior.semilogx(table["floor"], "k:", label="floor")
     posterior.set_title("Distance to the posterior")
     theorem.loglog(table["to_posterior_unscaled"], "o-", label="W2")
     theorem.set_title("The same, in the parameters' units")
@@ -33,14 +33,16 @@ def plot(study: xarray.Dataset, table: pandas.DataFrame) -> Figure:
     coverage.set(title="Coverage of 90% intervals", ylim=(0, 1.02))
 
     for start in ("warm", "cold"):
-        starts.loglog(table[f"{start}_offset"], "o-", label=f"{start} start")
+        starts.semilogx(table[f"{start}_offset"], "o-", label=f"{start} start")
     starts.axhline(1, color="k", linestyle=":", label="right")
     starts.set_title("Next draw's distance from the mean, in sd")
 
     for gamma in study["gamma"].values:
-        optimism.loglog(table[f"inverse_chance_{gamma:g}"], "o-", label=f"gamma = {gamma:g}")
+        optimism.semilogx(table[f"inverse_chance_{gamma:g}"], "o-", label=f"gamma = {gamma:g}")
     optimism.set_title("Mean draws until an optimistic one")
 
+    for axes in (posterior, starts, optimism):
+        axes.set_ylim(0, 1.4 * axes.get_ylim()[1])
     for axes in panels.flat:
         axes.set_xlabel("Rows for each arm")
         axes.legend()

@@ -6,6 +6,7 @@ import numpy as np
 import pandas
 
 from ppl_bandits import samplers
+from ppl_bandits.diagnostics.table import SHARED, TOGETHER
 from ppl_bandits.errors import FLOAT64_ADVICE
 
 # All three are about what a shift of a fifth of a standard deviation does to a normal posterior.
@@ -68,13 +69,12 @@ def describe(table: pandas.DataFrame) -> list[str]:
     sentences = []
     for kind, rows in table[table["problem"] != ""].groupby("problem", sort=False):
         worst = int(rows["wasserstein"].fillna(np.inf).to_numpy().argmax())
-        arm, quantity = rows.index[worst]
+        arm, quantity = rows.index.tolist()[worst]
         evidence = _EVIDENCE[str(kind)].format(**rows.iloc[worst])
-        others = f" So are {len(rows) - 1} more rows of the table." if len(rows) > 2 else ""
-        others = " So is one more row of the table." if len(rows) == 2 else others
-        sentences.append(
-            f"{str(kind).capitalize()}: for {quantity} of arm {arm}, {evidence}.{others}"
-        )
+        subject = "all parameters together" if quantity == TOGETHER else quantity
+        subject += "" if arm == SHARED else f" on arm {arm!r}"
+        count = f" in {len(rows)} quantities" if len(rows) > 1 else ""
+        sentences.append(f"{str(kind).capitalize()}{count}: for {subject}, {evidence}.")
     return sentences
 
 

@@ -15,7 +15,7 @@ from ppl_bandits.envs.base import TRACEABLE
 from ppl_bandits.envs.protocol import Environment, Round
 from ppl_bandits.model import support
 from ppl_bandits.model.target import Target
-from ppl_bandits.samplers.kernel import Kernel
+from ppl_bandits.samplers import ULA, Kernel
 
 NO_FAULT = support.VALID
 NOT_STORABLE = -2
@@ -93,10 +93,14 @@ def advance(
     def play(t: jax.Array, run: Run) -> Run:
         return _play(core, _environment(env), targets, t, t // stride, run)
 
-    # A kernel's runs take turns, since side by side each one's warm-ups would hold up the rest.
-    if isinstance(core.sampler, Kernel) or len(runs.key) == 1:
+    if len(runs.key) == 1 or _effort_is_uneven(core):
         return jax.lax.map(partial(jax.lax.fori_loop, start, stop, play), runs)
     return jax.lax.fori_loop(start, stop, jax.vmap(play, (None, 0)), runs)
+
+
+def _effort_is_uneven(core: Core) -> bool:
+    """Whether runs should take turns: side by side, each one's warm-ups would hold up the rest."""
+    return isinstance(core.sampler, Kernel) or (isinstance(core.sampler, ULA) and core.joint)
 
 
 def _play(
