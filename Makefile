@@ -29,7 +29,7 @@ check-install: install
 
 benchmark: $(UV)
 	$(UV) sync --locked --quiet --group benchmark --python $(PYTHON)
-	for name in speed fidelity regret; do .venv/bin/python -m benchmarks.$$name || exit; done
+	for name in speed fidelity regret verdicts gallery; do .venv/bin/python -m benchmarks.$$name || exit; done
 
 lock: $(UV)
 	$(UV) lock --python $(PYTHON)

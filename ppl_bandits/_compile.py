@@ -17,6 +17,8 @@ def _options(runs_once: bool) -> dict[str, Any]:
         # Levels above 1 take half as long again to compile, and run no faster.
         "xla_backend_optimization_level": 0 if runs_once else 1,
     }
+    if jax.config.read("jax_disable_most_optimizations"):
+        del options["xla_backend_optimization_level"]
     try:
         jax.jit(lambda: 0).lower().compile(compiler_options=options)
     except jax.errors.JaxRuntimeError:

@@ -10,6 +10,8 @@ settings.load_profile("seeded")
 
 # The suite's time goes into tracing and compiling. Tracing makes many long-lived objects, and
 # XLA's idle threads spin on cores that other workers need.
+jax.config.update("jax_disable_most_optimizations", True)
+os.environ["XLA_FLAGS"] = "--xla_cpu_parallel_codegen_split_count=1"
 gc.set_threshold(100_000, 50, 100)
 if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
     cores = sorted(os.sched_getaffinity(0))

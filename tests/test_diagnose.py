@@ -3,6 +3,7 @@
 import json
 
 import arviz
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -128,7 +129,7 @@ Y = X @ [2.0, 1.0] + REWARDS[:60]
 def regression_report(kind):
     agent = pb.Agent(shape_shifter, 1, sampler="laplace", arm_params={"kind": [kind]}, seed=0)
     agent.update_batch([0] * 120, np.tile(Y, 2), np.tile(X, (2, 1)))
-    return pb.diagnose(agent, seed=0)
+    return pb.diagnose(agent, draws=1000, seed=0)
 
 
 def test_nuts_agrees_with_the_closed_form_at_a_recorded_context():
@@ -165,6 +166,9 @@ def test_a_pure_shift_is_its_own_distance_in_any_units(shift, unit, origin, p):
     assert found["bias"] == pytest.approx(shift, abs=1e-6)
 
 
+FIRST_FOUR = jax.jit(lambda rows: rows.take(jnp.arange(4)))
+
+
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 3), st.integers(1, 9)), max_size=60))
 def test_collapsing_rows_keeps_each_arms_totals(rows):
     agent = pb.Agent(pb.families.Poisson(), 3, sampler="exact")
@@ -172,7 +176,7 @@ def test_collapsing_rows_keeps_each_arms_totals(rows):
     agent.update_batch(arms, rewards, counts=counts)
     store = agent._bandit.history.store
     for arm, view in enumerate(nuts.distinct_rows(store)):
-        data, weights = view.take(jnp.arange(4))
+        data, weights = FIRST_FOUR(view)
         expected = np.bincount(rewards[arms == arm], counts[arms == arm], 4)
         assert np.bincount(np.asarray(data["reward"], int), weights, 4).tolist() == list(expected)
 

@@ -14,7 +14,7 @@ from ppl_bandits.model import contract, support
 from ppl_bandits.model.rows import Store
 from ppl_bandits.model.target import Density, Target
 from ppl_bandits.policies.protocol import Evidence, Policy
-from ppl_bandits.samplers.protocol import Info, Sampler
+from ppl_bandits.samplers.protocol import Sampler
 
 # Bits beyond those of `problems`, for faults that stop a decision.
 DRAW_NOT_FINITE = 1 << 28
@@ -48,12 +48,15 @@ class History(NamedTuple):
 
 
 class Draw(NamedTuple):
-    """`z` and `info` have an entry for each posterior; `values` and `faults`, for each arm."""
+    """`z` and `info` have an entry for each posterior; `values` and `faults`, for each arm.
 
-    z: jax.Array
-    info: Info
+    They are JAX arrays in compiled code, and NumPy arrays with leading axes of draws outside it.
+    """
+
+    z: Any
+    info: dict[str, Any]
     values: Any
-    faults: jax.Array
+    faults: Any
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The concentration bounds of Mazumdar et al. (2020). docs/diagnostics.md gives their numerals."""
+"""The concentration bounds of Mazumdar et al. (2020). docs/studies.md has the formulas."""
 
 import numpy as np
 import xarray

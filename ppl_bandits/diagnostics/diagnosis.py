@@ -119,9 +119,7 @@ def judge(
     reference = draw_reference(setup, bandit, request, choice, draws, stream)
     drawn = looking.parallel_draws(bandit, stream, request, CHAINS, draws // CHAINS)
     tree = looking.as_tree(setup, bandit, drawn)
-    ours, theirs = (
-        table.columns_of(x["posterior"], setup.arms.labels) for x in (tree, reference.tree)
-    )
+    ours, theirs = (table.columns_of(x, setup.arms.labels) for x in (tree, reference.tree))
     measured = table.measure(
         np.random.default_rng(stream.take()), drawn, ours, theirs, reference, p
     )

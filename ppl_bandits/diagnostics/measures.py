@@ -64,8 +64,8 @@ def distances(
     ours, theirs = (standardised(_pooled(x), _pooled(reference)) for x in (draws, reference))
 
     def floor(column: np.ndarray, size: float) -> float:
-        pair = (rng.choice(column, (n, repeats)) for n in (len(ours), int(size)))
-        return wasserstein(*pair, p).mean()
+        one, other = (rng.choice(column, (n, repeats)) for n in (len(ours), int(size)))
+        return wasserstein(one, other, p).mean()
 
     with np.errstate(all="ignore"):
         sd_ratio = ours.std(axis=0) / theirs.std(axis=0)
@@ -97,7 +97,7 @@ def sliced_distances(
     return (
         {name: np.mean(each[name] ** p) ** (1 / p) for name in ("wasserstein", "floor")}
         | {name: each[name].mean() for name in ("ks", "ks_floor")}
-        | {"heavy_tails": each["heavy_tails"].any()}
+        | {"heavy_tails": np.asarray(each["heavy_tails"].any())}
     )
 
 
@@ -111,7 +111,7 @@ def first_draw_offset(draws: np.ndarray, reference: np.ndarray) -> np.ndarray:
 def chances_of_best(values: np.ndarray) -> np.ndarray:
     """How often each column is the highest. Ties share a draw."""
     highest = _pooled(values) == _pooled(values).max(axis=1, keepdims=True)
-    return np.mean(highest / highest.sum(axis=1, keepdims=True), axis=0)
+    return np.mean(highest / highest.sum(axis=1, keepdims=True).clip(1), axis=0)
 
 
 def _pooled(draws: np.ndarray) -> np.ndarray:

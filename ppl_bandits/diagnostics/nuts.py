@@ -85,7 +85,7 @@ def distinct_rows(store: Store) -> list[Rows]:
     data, counts = jax.device_put(jax.tree.map(joined, *parts))
     starts = np.cumsum([0] + [len(own) for _, own in parts])
     return [
-        stretch(data, counts, start, len(own), own.sum())
+        stretch(data, counts, int(start), len(own), own.sum())
         for start, (_, own) in zip(starts, parts, strict=False)
     ]
 

@@ -28,7 +28,7 @@ def diagnosis(
     table: pandas.DataFrame, ours: Columns, theirs: Columns, reference: str, p: float
 ) -> Figure:
     figure = pyplot.figure(figsize=(11, 7), layout="constrained")
-    top, bottom = figure.subfigures(2, 1, height_ratios=[1, 1.15])
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=[1, 1.15]).flat
     ranked = table.sort_values(["ok", "ks"], ascending=[True, False])
     scalars = [key for key in ranked.index if key in ours]
     values = [key for key in scalars if key[1] == "value"][:2]
@@ -62,15 +62,9 @@ def _histograms(axes: Axes, ours: np.ndarray, theirs: np.ndarray, reference: str
     samples = [x[np.isfinite(x)].astype(float) for x in (theirs, ours)]
     ends = [np.quantile(x, [0.003, 0.997]) for x in samples if len(x)]
     edges = np.histogram_bin_edges(np.ravel(ends), 50)
-    for sample, style in zip(
-        samples,
-        [
-            {"label": reference, "color": _REFERENCE, "fill": True},
-            {"label": "the sampler", "color": _SAMPLER, "linewidth": 1.5},
-        ],
-        strict=True,
-    ):
-        axes.stairs(np.histogram(sample, edges)[0] / max(len(sample), 1), edges, **style)
+    right, drawn = (np.histogram(x, edges)[0] / max(len(x), 1) for x in samples)
+    axes.stairs(right, edges, label=reference, color=_REFERENCE, fill=True)
+    axes.stairs(drawn, edges, label="the sampler", color=_SAMPLER, linewidth=1.5)
     axes.set_yticks([])
     axes.locator_params(axis="x", nbins=4)
 

@@ -81,10 +81,10 @@ class Replicate:
     def _first(self, size: int) -> History:
         """A store that shows only the first `size` rows of each arm."""
         core = self.bandit.core
-        shown = np.full(core.n_posteriors, size * core.n_arms // core.n_posteriors, np.int32)
-        store = self.history.store._replace(
-            sizes=shown, totals=shown, rows_used=np.int32(shown.sum())
-        )
+        rows = size * core.n_arms
+        each = np.full(core.n_posteriors, rows // core.n_posteriors, np.int32)
+        shown = {"sizes": each, "totals": each, "rows_used": np.int32(rows)}
+        store = self.history.store._replace(**jax.device_put(shown))
         return self.history._replace(store=store)
 
     def _grown(self, bandit: Bandit, size: int) -> Bandit:
@@ -149,8 +149,9 @@ class Replicate:
         right, diverged = self._reference(warm)
 
         rng, dim = np.random.default_rng(self.stream.take()), self.truth.shape[-1]
-        flat = [x.reshape(1, DRAWS, -1) for x in (drawn.z, right)]
-        found = measures.distances(rng, *flat, measures.effective_size(flat[1]), p=2, repeats=2)
+        ours, theirs = (x.reshape(1, DRAWS, -1) for x in (drawn.z, right))
+        worth = measures.effective_size(theirs)
+        found = measures.distances(rng, ours, theirs, worth, p=2, repeats=2)
         apart = {k: x.reshape(-1, dim) for k, x in found.items()}
         radii = np.linalg.norm(drawn.z - self.truth, axis=-1)
         low, high = np.quantile(drawn.z, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)

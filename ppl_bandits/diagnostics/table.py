@@ -22,7 +22,7 @@ COLUMNS = [
 ]
 
 
-def columns_of(posterior: xarray.DataTree, labels: tuple[Any, ...]) -> Columns:
+def columns_of(tree: xarray.DataTree, labels: tuple[Any, ...]) -> Columns:
     """Each scalar's draws, as an array (chain, draw), by arm and name. Values come first."""
 
     def scalars(name: str, site: xarray.DataArray) -> Iterator[tuple[tuple[Any, str], np.ndarray]]:
@@ -32,8 +32,9 @@ def columns_of(posterior: xarray.DataTree, labels: tuple[Any, ...]) -> Columns:
             for index in np.ndindex(own.shape[2:]):
                 yield (label, f"{name}{list(index) or ''}"), own[:, :, *index]
 
+    posterior = tree.children["posterior"].dataset
     names = sorted(map(str, posterior.data_vars), key=lambda name: name != "value")
-    return dict(pair for name in names for pair in scalars(name, posterior.dataset[name]))
+    return dict(pair for name in names for pair in scalars(name, posterior[name]))
 
 
 def measure(
