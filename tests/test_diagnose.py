@@ -70,7 +70,7 @@ def test_a_broken_arm_fails_and_is_measured(fault, problem, column, expected):
     assert row[column] == pytest.approx(expected, abs=SIGMAS * np.sqrt(1 / 5000 + 1 / 10_000))
     assert report.table.loc[(1, "mean"), "ok"]
     assert report.findings[0].startswith(problem.capitalize()) and "arm 0" in report.findings[0]
-    assert 'sampler="sgld"' in report.findings[-1]
+    assert 'sampler="sgld"' in report.findings[-2]
 
 
 def test_draws_that_are_not_finite_fail_and_can_be_shown(tmp_path):

@@ -92,7 +92,7 @@ def test_concentration_of_exact_draws_matches_closed_forms():
 
 
 @pytest.mark.parametrize(
-    ("fault", "finding"), [({"heed": 0.0}, "and not -0.5"), ({"width": 0.3}, "miss the truth")]
+    ("fault", "finding"), [({"heed": 0.0}, "own at -0."), ({"width": 0.3}, "miss the truth")]
 )
 def test_concentration_fails_wrong_draws(one_world, fault, finding):
     report = pb.diagnostics.concentration(

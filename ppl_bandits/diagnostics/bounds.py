@@ -38,5 +38,5 @@ def summary(study: xarray.Dataset) -> str:
     ]
     return (
         "At the worst size, the median measurement is {:.1%} of Theorem 1's bound, {:.1%} of Lemma "
-        "3's and {:.1%} of Theorem 3's. The bounds are loose, so meeting them says little."
+        "3's and {:.1%} of Theorem 3's. The bounds are loose, so being under them says little."
     ).format(*shares)

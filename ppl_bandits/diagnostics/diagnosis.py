@@ -133,6 +133,8 @@ def judge(
     ]
     if divergences := int(measured["divergences"].max()):
         findings.append(f"Divergences occurred in up to {divergences:,} of an arm's draws.")
+    if status == "fail" and not isinstance(choice, str):
+        findings.append(f"This assumes that the model is the same as {choice!r}.")
     if (intended_gamma(setup) != 1).any():
         findings.append("The reference is the posterior raised to the sampler's gamma.")
 
@@ -149,7 +151,8 @@ def _conclude(
     setup: Setup, bandit: Bandit, measured: pandas.DataFrame, reference: Reference
 ) -> tuple[Status, str, list[str]]:
     observations = int(np.sum(bandit.history.pulls))
-    subject = f"After {observations:,} observations, the draws of {type(setup.sampler).__name__}"
+    counted = f"{observations:,} observation{'s' * (observations != 1)}"
+    subject = f"After {counted}, the draws of {type(setup.sampler).__name__}"
     kinds = set(measured["problem"]) - {""}
     # These failures need no reference to show them.
     if reference.doubts and not kinds & {"not finite", "stuck"}:

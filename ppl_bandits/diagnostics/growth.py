@@ -79,7 +79,9 @@ def concentration(
             found.append([data.advance_to(*step, tempers) for step in pairwise([0, *sizes])])
             tick(1)
 
-    axes = {"value_to_truth": ["arm"], "optimistic": ["gamma", "arm"]}
+    axes = dict.fromkeys(["value_to_truth", "reference_value_to_truth"], ("arm",)) | {
+        "optimistic": ("gamma", "arm")
+    }
     study = xarray.Dataset(coords={"size": sizes, "gamma": tempers, "arm": setup.arms.coordinate()})
     for name in found[0][0]:
         array = np.array([[at_size[name] for at_size in run] for run in found], float)
@@ -93,7 +95,8 @@ def concentration(
 def _rate(distance: xarray.DataArray) -> tuple[float, float]:
     """The slope of log distance on log size, over the larger sizes, and its standard error."""
     later = distance.isel(size=slice((distance.sizes["size"] - 1) // 2, None))
-    logs = np.log(np.maximum(later.values, np.finfo(float).tiny)).mean(axis=2)
+    # An arm whose value is a constant has no distance, and no rate.
+    logs = np.nanmean(np.log(later.where(later > 0).values), axis=2)
     slopes = np.polyfit(np.log(later["size"]), logs.T, 1)[0]
     return slopes.mean(), stats.sem(slopes)
 
@@ -127,8 +130,12 @@ def _report(setup: Setup, study: xarray.Dataset, theory: Report, truth_is_fixed:
 
     failures = []
     # Values decide, since data need not pin down every parameter, as with a hierarchy's scale.
-    if abs(value_rate + 0.5) > _RATE_TOLERANCE + 3 * value_error:
-        failures.append(f"The values close in at a rate of {value_rate:.2f}, and not -0.5.")
+    gap, gap_error = _rate(study.value_to_truth / study.reference_value_to_truth)
+    if abs(gap) > _RATE_TOLERANCE + 3 * gap_error:
+        failures.append(
+            f"The values close in at a rate of {value_rate:.2f}, and the posterior's own at "
+            f"{value_rate - gap:.2f}."
+        )
     far = table.index[
         table["to_posterior"] > np.maximum(verdict.MAX_WASSERSTEIN, 2 * table["floor"])
     ]
@@ -145,6 +152,8 @@ def _report(setup: Setup, study: xarray.Dataset, theory: Report, truth_is_fixed:
     findings = list(failures)
     if failures:
         findings.append(verdict.advice(setup.sampler, {"too narrow" if len(short) else "too wide"}))
+    if abs(value_rate - gap + 0.5) > _RATE_TOLERANCE:
+        findings.append("At these sizes the posterior itself is not at a rate of -0.5. Try larger.")
     if not trusted:
         findings.append("NUTS diverged on these data, so distances to the posterior are in doubt.")
     findings += [bounds.summary(study)] if theory.ok else [theory.verdict, *theory.findings[:-1]]

@@ -1,11 +1,13 @@
 """How far one sample is from another, and how well its chains mix. Quantities are columns."""
 
+from typing import Any
+
 import numpy as np
 import ot
 from arviz_stats.base import array_stats
 from scipy import stats
 
-type Measures = dict[str, np.ndarray]
+type Measures = dict[str, Any]
 
 _FLOOR_REPEATS = 6
 _SLICES = 24
@@ -97,7 +99,7 @@ def sliced_distances(
     return (
         {name: np.mean(each[name] ** p) ** (1 / p) for name in ("wasserstein", "floor")}
         | {name: each[name].mean() for name in ("ks", "ks_floor")}
-        | {"heavy_tails": np.asarray(each["heavy_tails"].any())}
+        | {"heavy_tails": each["heavy_tails"].any()}
     )
 
 

@@ -147,6 +147,7 @@ class Replicate:
         _, cold_z, cold_seconds = self._first_draw(self._unstarted(self.setup.gamma), size)
         self.bandit, drawn = self._moved(warm), self._draw(warm, DRAWS)
         right, diverged = self._reference(warm)
+        right_values = reference.values_of(warm.core, warm.targets, right[None], self.request)[0]
 
         rng, dim = np.random.default_rng(self.stream.take()), self.truth.shape[-1]
         ours, theirs = (x.reshape(1, DRAWS, -1) for x in (drawn.z, right))
@@ -167,6 +168,7 @@ class Replicate:
             "cold_offset": rms(measures.standardised(cold_z, right)),
             "log_b": self.log_b,
             "value_to_truth": _root_mean_square(drawn.values - self.true_values, axis=0),
+            "reference_value_to_truth": _root_mean_square(right_values - self.true_values, axis=0),
             "optimistic": np.stack([self._optimistic(gamma, size) for gamma in gammas]),
             "warm_seconds": warm_seconds,
             "cold_seconds": cold_seconds,

@@ -1,6 +1,7 @@
 """A sampler's draws beside a reference: one row of measurements for each arm and quantity."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from ppl_bandits.diagnostics.reference import Reference
 
 SHARED = "(shared)"
 TOGETHER = "(all parameters)"
+# Quantities measured at a time, which bounds the memory that sorting them takes.
+_BLOCK = 64
 
 type Columns = dict[tuple[Any, str], np.ndarray]
 
@@ -37,6 +40,10 @@ def columns_of(tree: xarray.DataTree, labels: tuple[Any, ...]) -> Columns:
     return dict(pair for name in names for pair in scalars(name, posterior[name]))
 
 
+def _stacked(columns: Columns, keys: Iterable[Any]) -> np.ndarray:
+    return np.stack([columns[key] for key in keys], axis=-1, dtype=float)
+
+
 def measure(
     rng: np.random.Generator,
     drawn: Draw,
@@ -46,15 +53,16 @@ def measure(
     p: float,
 ) -> pandas.DataFrame:
     keys = [key for key in ours if key in theirs]
-    draws, truth = (np.stack([x[key] for key in keys], -1).astype(float) for x in (ours, theirs))
-    found = measures.distances(rng, draws, truth, reference.worth(truth), p) | measures.mixing(
-        draws
-    )
-    found["first_draw"] = measures.first_draw_offset(draws, truth)
-    rows = {key: {name: x[i] for name, x in found.items()} for i, key in enumerate(keys)}
+    rows: dict[Any, dict[str, Any]] = {}
+    for block in batched(keys, _BLOCK):
+        draws, truth = _stacked(ours, block), _stacked(theirs, block)
+        found = measures.distances(rng, draws, truth, reference.worth(truth), p)
+        found |= measures.mixing(draws) | {"first_draw": measures.first_draw_offset(draws, truth)}
+        rows |= {key: {name: x[i] for name, x in found.items()} for i, key in enumerate(block)}
 
-    labels = [label for label, name in keys if name == "value"]
-    chances, right = (measures.chances_of_best(x[..., : len(labels)]) for x in (draws, truth))
+    values = [key for key in keys if key[1] == "value"]
+    labels = [label for label, _ in values]
+    chances, right = (measures.chances_of_best(_stacked(x, values)) for x in (ours, theirs))
     diverged = drawn.info.get("diverged", drawn.info.get("diverging", np.zeros(drawn.z.shape[:3])))
     divergences = np.broadcast_to(np.sum(diverged, axis=(0, 1)), len(labels))
     for i, label in enumerate(labels):
@@ -73,6 +81,6 @@ def measure(
     index = pandas.MultiIndex.from_tuples(list(rows), names=["arm", "quantity"])
     table = pandas.DataFrame(list(rows.values()), index, COLUMNS)
     # What the model fixes has nothing to mix, and matters only if it is a value or is wrong.
-    fixed = [key for key, own in zip(keys, truth.T, strict=True) if np.ptp(own) == 0]
+    fixed = [key for key in keys if theirs[key].min() == theirs[key].max()]
     table.loc[fixed, ["sd_ratio", "r_hat", "ess", "autocorrelation"]] = np.nan
     return table.drop([key for key in fixed if key[1] != "value" and rows[key]["ks"] == 0])

@@ -108,7 +108,7 @@ def advice(sampler: Any, problems: set[str]) -> str:
     if isinstance(sampler, samplers.Kernel):
         return f"Raise the sampler's {'steps' if mixes_badly else 'warmup'}, or reparameterise."
     if isinstance(sampler, samplers.Exact):
-        return f"Check that the reference is this very model, or use float64. {FLOAT64_ADVICE}"
+        return f"Exact draws can be wrong only by rounding: use float64. {FLOAT64_ADVICE}"
     remedy = (
         "Take more steps for each draw, and use the key that draw is given."
         if mixes_badly
