@@ -65,10 +65,13 @@ def _absorb_window(
     size, window = len(batch.weights), len(counts)
     slots, arrivals = jnp.arange(size), jnp.arange(window)
     pool = jax.tree.map(lambda held, new: jnp.concatenate([held, new]), batch.data, data)
-    pool_weights = jnp.concatenate([batch.weights, counts]).astype(coins.dtype)
+    profile = profiles(target, frame, pool)
+    # Under the posterior, w rows' log likelihoods each vary by at most about 1/w. More than that
+    # means the probes miss a curved posterior, and would let its busiest arm take every slot.
+    credible = jnp.maximum(1, 1 / jnp.mean(profile**2, axis=0))
+    pool_weights = jnp.minimum(jnp.concatenate([batch.weights, counts]), credible)
 
     # The variance that merging each pooled row with each slot would add.
-    profile = profiles(target, frame, pool)
     distance = sum((probe[:size, None] - probe) ** 2 for probe in profile)
     allowed = (batch.weights[:, None] > 0) & (slots[:, None] != jnp.arange(size + window))
     cost = jnp.where(allowed, pool_weights[:size, None] * pool_weights * distance, jnp.inf)

@@ -11,12 +11,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits._numerics import RunningSum, Tree, all_finite, select, when, zeros_like
+from ppl_bandits._numerics import RunningSum, Tree, all_finite, select, spacing, when, zeros_like
 from ppl_bandits.langevin import calibration, potential
 from ppl_bandits.langevin.batch import Batch, absorb
 from ppl_bandits.langevin.potential import Energy, Frame
 from ppl_bandits.model.rows import Rows, between, minibatch
 from ppl_bandits.model.target import Target
+
+_HESSIAN_ULPS = 1000
 
 
 class Expansion(NamedTuple):
@@ -31,6 +33,13 @@ class Expansion(NamedTuple):
     def of(cls, energy: Energy, frame: Frame) -> "Expansion":
         quadratic = potential.quadratic_expansion(energy, frame)
         return cls(*quadratic, potential.probe_gradients(energy, frame))
+
+    def less(self, other: "Expansion") -> "Expansion":
+        difference = jax.tree.map(jnp.subtract, self, other)
+        # Curvature that is only rounding could outweigh the prior, and send the chain away.
+        rounding = _HESSIAN_ULPS * spacing(self.hessian).max()
+        is_noise = jnp.abs(difference.hessian).max() < rounding
+        return difference._replace(hessian=jnp.where(is_noise, 0, difference.hessian))
 
     def at(self, v: jax.Array) -> jax.Array:
         return self.value + v @ (self.gradient + self.hessian @ v / 2)
@@ -116,8 +125,7 @@ def _weigh(
         trial, least_error, *_ = best
         weights = when(trial > 0, calibrate, counts) if trials > 1 else counts
         in_batch = Expansion.of(potential.data_energy(target, batch.data, weights), anchor.frame)
-        correction = jax.tree.map(jnp.subtract, exact, in_batch)
-        correction = select(batch.complete, zeros_like(correction), correction)
+        correction = select(batch.complete, zeros_like(exact), exact.less(in_batch))
         error = _gradient_error(correction, exact)
         better = (trial == 0) | (error < least_error)
         return trial + 1, *select(better, (error, weights, correction), best[1:])
