@@ -37,10 +37,8 @@ SAME_POSTERIOR = {"hierarchical_clicks_centred": "hierarchical_clicks"}
 
 
 class Example:
-    def __init__(self, name: str, for_nuts: bool = False) -> None:
+    def __init__(self, name: str) -> None:
         self.name, self.file = name, model_file.load(ROOT / "models" / f"{name}.py")
-        if for_nuts and name == "counts":
-            self.file = self.file._replace(model=truth.quick_counts)
         self.n_arms = len(Arms(self.file.arms))
         self._play = jax.jit(self._rounds)
 
@@ -121,7 +119,7 @@ def _worst_arm(values: np.ndarray, reference: np.ndarray) -> tuple[float, float]
 
 
 def references(name: str) -> dict[tuple[int, int], np.ndarray]:
-    example = Example(SAME_POSTERIOR.get(name, name), for_nuts=True)
+    example = Example(SAME_POSTERIOR.get(name, name))
     return {
         (n, seed): _kept(f"{example.name}-{n}-{seed}", partial(example.nuts_values, seed, n))
         for n in SIZES
@@ -131,7 +129,7 @@ def references(name: str) -> dict[tuple[int, int], np.ndarray]:
 
 def nuts_regret(name: str) -> np.ndarray:
     with counting_warnings([]):
-        return _kept(f"{name}-regret", partial(Example(name, for_nuts=True).regret, "nuts"))
+        return _kept(f"{name}-regret", partial(Example(name).regret, "nuts"))
 
 
 def measure(name: str, sampler: str) -> list[str]:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -15,7 +14,6 @@ from numpyro.infer import MCMC, NUTS
 from scipy import stats
 
 Array = jax.Array
-_MOST_VIEWS = 127
 
 
 def normal(reward: Array, scale: Array) -> None:
@@ -66,7 +64,7 @@ def _collapsed_hierarchy(n: Array, means: Array, scatter: Array) -> None:
     noise = numpyro.sample("noise", dist.LogNormal(0, 0.5))
     mean_law = dist.Normal(typical, (spread**2 + noise**2 / n.clip(1)) ** 0.5)
     numpyro.sample("means", mean_law.mask(n > 0), obs=means)
-    numpyro.factor("within", -(n - 1).clip(0).sum() * jnp.log(noise) - scatter / noise**2 / 2)
+    numpyro.factor("within", -(n - 1).clip(0).sum() * jax.numpy.log(noise) - scatter / noise**2 / 2)
 
 
 def normal_hierarchy_gains(seed: int, arms: np.ndarray, y: np.ndarray, size: int) -> np.ndarray:
@@ -79,17 +77,6 @@ def normal_hierarchy_gains(seed: int, arms: np.ndarray, y: np.ndarray, size: int
     precision = 1 / spread**2 + n / noise**2
     centre = (typical / spread**2 + sums / noise**2) / precision
     return np.random.default_rng(seed).normal(centre, precision**-0.5)
-
-
-def quick_counts(context: Array, reward: Array) -> None:
-    """`counts.model` by its textbook formula, which costs a fraction of NumPyro's."""
-    w = numpyro.sample("w", dist.Normal(0, 0.5).expand([context.shape[-1]]).to_event(1))
-    r = numpyro.sample("concentration", dist.LogNormal(1, 0.75))
-    log_odds = context @ w - jnp.log(r)
-    # Rising factorials from a table, where each row would need a log-gamma function.
-    rising = jnp.append(0, jnp.cumsum(jnp.log(r + jnp.arange(_MOST_VIEWS))))[reward.astype(int)]
-    numpyro.factor("views", rising + reward * log_odds - (reward + r) * jax.nn.softplus(log_odds))
-    numpyro.deterministic("value", jnp.exp(context @ w))
 
 
 def _normal_posterior(y: np.ndarray, scale: float) -> Any:

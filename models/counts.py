@@ -1,4 +1,4 @@
-"""Which home page leads to most page views: overdispersed counts that depend on the visitor."""
+"""Which home page leads to most page views: Poisson counts that depend on the visitor."""
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,7 @@ arms = ["feed", "grid", "search"]
 
 def model(context, reward):
     w = numpyro.sample("w", dist.Normal(0, 0.5).expand([context.shape[-1]]).to_event(1))
-    concentration = numpyro.sample("concentration", dist.LogNormal(1, 0.75))
-    views = dist.NegativeBinomial2(jnp.exp(context @ w), concentration)
-    numpyro.sample("reward", views, obs=reward)
+    numpyro.sample("reward", dist.Poisson(jnp.exp(context @ w)), obs=reward)
 
 
 def scenario():
@@ -23,5 +21,5 @@ def scenario():
     def visitor(key):
         return jax.random.normal(key, (3,)).at[0].set(1)
 
-    truth = {"w": [[0.8, 0.3, 0.1], [0.7, -0.2, 0.3], [0.5, 0.0, -0.3]], "concentration": [2, 3, 5]}
+    truth = {"w": [[0.8, 0.3, 0.1], [0.7, -0.2, 0.3], [0.5, 0.0, -0.3]]}
     return pb.envs.FromModel(model, arms, params=truth, context=visitor)
