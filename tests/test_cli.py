@@ -55,6 +55,7 @@ def test_reproduce_approximation_shows_polynomial_regret(run, tmp_path, monkeypa
 
 COINS = (
     "import ppl_bandits as pb\n"
+    "print('loading')\n"
     "model, arms = pb.families.Bernoulli(), ['[bold]a[/]', 7]\n"
     "def scenario(): return pb.envs.Bernoulli([0.1, 0.9])\n"
 )

@@ -129,6 +129,11 @@ def test_a_non_centred_hierarchy_of_scores_is_right_and_stays_cheap():
     # Instalments need 21 updates for a new anchor. More anchors would mean passes over all rows.
     assert len(anchors) <= 4
 
+    # A million more observations of one arm must leave the others their place in the batch.
+    more = rng.normal(y[arms == 0].mean(), 1, 500)
+    agent.update_batch([0] * 500, more, counts=[2000] * 500)
+    assert np.bincount(agent._bandit.state[0].summary.batch.data["arm"][0], minlength=6).min() > 1
+
 
 def test_newton_finds_no_mode_in_a_centred_funnel():
     agent = pb.Agent(hierarchical_clicks_centred.model, 8, sampler="laplace", seed=0)

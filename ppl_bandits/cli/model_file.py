@@ -4,7 +4,7 @@ import runpy
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +26,9 @@ class ModelFile(NamedTuple):
 def _blaming(path: Path) -> Iterator[None]:
     """Report an error in the user's code by its line."""
     try:
-        yield
+        # What the file prints must not end up in a command's JSON.
+        with redirect_stdout(sys.stderr):
+            yield
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]

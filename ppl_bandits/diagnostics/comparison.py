@@ -11,7 +11,7 @@ import xarray
 
 from ppl_bandits import _options
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent.setup import Setup
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.diagnostics import diagnosis, plots, verdict
 from ppl_bandits.diagnostics.regret import mean_and_band, with_band
@@ -103,8 +103,8 @@ def _named(samplers: Iterable[Any] | Mapping[str, Any]) -> dict[str, Any]:
 
 
 def diagnose_first_run(played: Played, env: Environment, stream: Stream, **options: Any) -> Report:
-    bandit: Bandit = played.ending(0)
-    return diagnosis.judge(played.setup, bandit, played.next_request(env, 0), stream, **options)
+    bandit, request = played.ending(0), played.next_request(env, 0)
+    return diagnosis.judge(played.setup, bandit, request, stream, **options)
 
 
 def _assess(played: Played, env: Environment, stream: Stream) -> _Trial:

@@ -25,6 +25,11 @@ MAX_ROWS = 10**7
 _RATE_TOLERANCE = 0.1
 _COVERAGE_TOLERANCE = 0.03
 _MAX_DIVERGENT_SHARE = 0.01
+_AXES = {
+    "value_to_truth": ["arm"],
+    "reference_value_to_truth": ["arm"],
+    "optimistic": ["gamma", "arm"],
+}
 _KEY = (
     "To truth is the root mean square distance of draws from the true unconstrained parameters. To "
     "posterior is W2 in posterior sd, with its floor. Coverage is that of 90% intervals. Warm and "
@@ -79,13 +84,10 @@ def concentration(
             found.append([data.advance_to(*step, tempers) for step in pairwise([0, *sizes])])
             tick(1)
 
-    axes = dict.fromkeys(["value_to_truth", "reference_value_to_truth"], ("arm",)) | {
-        "optimistic": ("gamma", "arm")
-    }
     study = xarray.Dataset(coords={"size": sizes, "gamma": tempers, "arm": setup.arms.coordinate()})
     for name in found[0][0]:
         array = np.array([[at_size[name] for at_size in run] for run in found], float)
-        study[name] = ["run", "size", *axes.get(name, ["posterior"])][: array.ndim], array
+        study[name] = ["run", "size", *_AXES.get(name, ["posterior"])][: array.ndim], array
     study["inverse_chance"] = (DRAWS + 1) / (study["optimistic"] + 1)
     study["optimistic"] /= DRAWS
     study = study.assign(bounds.of_paper(study, theory, bandit.core.density.dim, setup.gamma))

@@ -22,7 +22,6 @@ _WARMUP = 400
 # With more parameters, the warm-up's draws are too few to improve on Laplace's correlations.
 _MAX_DENSE = 20
 
-
 CHAINS = 4
 _MAX_R_HAT = 1.02
 # Sound chains this far apart are in different modes, and smaller steps would not unite them.

@@ -41,6 +41,11 @@ class Expansion(NamedTuple):
         is_noise = jnp.abs(difference.hessian).max() < rounding
         return difference._replace(hessian=jnp.where(is_noise, 0, difference.hessian))
 
+    def misfit(self) -> jax.Array:
+        """How far the exact gradients at the probes are from the quadratic's."""
+        expected = self.gradient + potential.probe_points(len(self.gradient)) @ self.hessian
+        return potential.worst_coordinate(self.probe_gradients - expected)
+
     def at(self, v: jax.Array) -> jax.Array:
         return self.value + v @ (self.gradient + self.hessian @ v / 2)
 
@@ -126,7 +131,7 @@ def _weigh(
         weights = when(trial > 0, calibrate, counts) if trials > 1 else counts
         in_batch = Expansion.of(potential.data_energy(target, batch.data, weights), anchor.frame)
         correction = select(batch.complete, zeros_like(exact), exact.less(in_batch))
-        error = _gradient_error(correction, exact)
+        error = correction.misfit()
         better = (trial == 0) | (error < least_error)
         return trial + 1, *select(better, (error, weights, correction), best[1:])
 
@@ -175,13 +180,7 @@ def fresh_estimate(key: jax.Array, summary: Summary, target: Target, rows: Rows)
 
 def gradient_error(summary: Summary) -> jax.Array:
     """The error in the whitened gradient of `energy_of`, measured against all rows."""
-    return _gradient_error(summary.correction, summary.anchor.sums.value)
-
-
-def _gradient_error(correction: Expansion, exact: Expansion) -> jax.Array:
-    points = potential.probe_points(len(correction.gradient))
-    expected = correction.gradient + points @ correction.hessian
-    return potential.worst_coordinate(correction.probe_gradients - expected)
+    return summary.correction.misfit()
 
 
 def is_outdated(summary: Summary, frame: Frame, rows: Rows) -> jax.Array:
