@@ -24,8 +24,8 @@ _MAX_DENSE = 20
 
 CHAINS = 4
 _MAX_R_HAT = 1.02
-# Sound chains this far apart are in different modes, and smaller steps would not unite them.
-_HOPELESS_R_HAT = 1.3
+# Sound chains this far apart would still disagree after the longer run.
+_HOPELESS_R_HAT = 1.1
 _MAX_DIVERGENT_SHARE = 0.002
 
 
@@ -67,8 +67,8 @@ def checked_draws(stream: Stream, target: Target, rows: Rows, length: int) -> Ch
         return Checked(z, diverged, mixed["r_hat"].max(), mixed["ess"].min())
 
     first = attempt(USUAL)
-    in_other_modes = first.r_hat > _HOPELESS_R_HAT and first.diverged.mean() < 0.05
-    return attempt(_CAREFUL) if first.doubts(0.25) and not in_other_modes else first
+    hopeless = first.r_hat > _HOPELESS_R_HAT and first.diverged.mean() < 0.05
+    return attempt(_CAREFUL) if first.doubts(0.25) and not hopeless else first
 
 
 def distinct_rows(store: Store) -> list[Rows]:

@@ -18,7 +18,8 @@ _SMALLEST_SHARE = 0.02
 
 
 def is_possible(batch_size: int, dim: int) -> bool:
-    return (1 + _MATCHED_PROBES) * dim <= batch_size
+    """With fewer than two rows for each sum to match, calibration only overfits."""
+    return 2 * (1 + _MATCHED_PROBES) * dim <= batch_size
 
 
 def calibrated(
