@@ -19,6 +19,14 @@ if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_seta
 
 
 @pytest.fixture
+def optimised():
+    """For the few tests that run for longer than they compile."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture
 def compilations():
     """A list that grows by one name for each program that XLA compiles during the test."""
     names = []

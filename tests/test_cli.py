@@ -70,15 +70,15 @@ def test_diagnose_passes_with_status_0_and_writes_its_files(run, tmp_path):
     assert xarray.open_datatree(tmp_path / "a.nc")["posterior"]["rate"].shape == (20, 250, 2)
 
 
-@pytest.mark.parametrize(("samplers", "status"), [("exact,sgld-paper", 0), ("sgld-paper,exact", 1)])
+@pytest.mark.parametrize(("samplers", "status"), [("exact,laplace", 0), ("laplace,exact", 1)])
 def test_compare_exits_by_its_first_sampler(run, tmp_path, samplers, status):
     (tmp_path / "coins.py").write_text(COINS)
-    options = ["--samplers", samplers, "--horizon", 30, "--runs", 2, "--html", tmp_path / "a.html"]
+    options = ["--samplers", samplers, "--horizon", 10, "--runs", 2, "--html", tmp_path / "a.html"]
     code, out, _ = run("compare", tmp_path / "coins.py", "--json", *options)
     result = json.loads(out)
     assert (code, result["ok"]) == (status, status == 0)
     fidelity = {row["sampler"]: row["fidelity"] for row in result["table"]}
-    assert fidelity == {"exact": "pass", "sgld-paper": "fail"}
+    assert fidelity == {"exact": "pass", "laplace": "fail"}
 
 
 def test_simulate_runs_a_model_file_and_keeps_labels_as_text(run, tmp_path):

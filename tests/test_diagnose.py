@@ -113,27 +113,25 @@ def test_heavy_tails_are_left_to_kolmogorov_smirnov():
     assert verdict.problem(row._replace(ks=0.1)) != ""
 
 
-def shape_shifter(context, reward, kind):
-    """A regression, the same with two far modes, or the same beside a funnel."""
+def regression(context, reward, two_modes):
     w = numpyro.sample("w", dist.Normal(0, 1).expand([2]))
-    scale = numpyro.sample("scale", dist.Normal(0, jnp.where(kind == 2, 6, 1)))
-    numpyro.sample("spare", dist.Normal(0, jnp.where(kind == 2, jnp.exp(scale), 1)))
-    signal = context @ jnp.where(kind == 1, w**2, w)
-    numpyro.sample("reward", dist.Normal(signal, 1), obs=reward)
+    numpyro.sample("reward", dist.Normal(context @ jnp.where(two_modes, w**2, w), 1), obs=reward)
 
 
 X = np.random.default_rng(1).normal(size=(60, 2))
 Y = X @ [2.0, 1.0] + REWARDS[:60]
 
 
-def regression_report(kind):
-    agent = pb.Agent(shape_shifter, 1, sampler="laplace", arm_params={"kind": [kind]}, seed=0)
+def regression_report(two_modes):
+    agent = pb.Agent(
+        regression, 1, sampler="laplace", arm_params={"two_modes": [two_modes]}, seed=0
+    )
     agent.update_batch([0] * 120, np.tile(Y, 2), np.tile(X, (2, 1)))
     return pb.diagnose(agent, draws=1000, seed=0)
 
 
 def test_nuts_agrees_with_the_closed_form_at_a_recorded_context():
-    report = regression_report(0)
+    report = regression_report(False)
     assert report.ok and "NUTS" in report.verdict and "recorded rows" in report.findings[-1]
     covariance = np.linalg.inv(np.eye(2) + 2 * X.T @ X)
     law = stats.norm(X[-1] @ covariance @ (2 * X.T @ Y), np.sqrt(X[-1] @ covariance @ X[-1]))
@@ -141,11 +139,18 @@ def test_nuts_agrees_with_the_closed_form_at_a_recorded_context():
     assert (0, "(all parameters)") in report.table.index
 
 
-@pytest.mark.parametrize(("kind", "doubt"), [(1, "chains disagree"), (2, "diverged")])
-def test_an_unreliable_reference_never_passes(kind, doubt):
-    report = regression_report(kind)
+def test_an_unreliable_reference_never_passes():
+    report = regression_report(True)
     assert report.status == "inconclusive" and not report.ok
-    assert doubt in report.findings[0]
+    assert "chains disagree" in report.findings[0]
+
+
+def test_divergences_of_nuts_are_counted_and_doubted(monkeypatch):
+    # Steps that aim at so few acceptances overshoot even a normal posterior.
+    for effort in ("USUAL", "_CAREFUL"):
+        monkeypatch.setattr(nuts, effort, nuts.Effort(0.001, 1))
+    report = regression_report(False)
+    assert report.status == "inconclusive" and "diverged" in report.findings[0]
 
 
 def test_the_sliced_distance_sees_a_correlation_that_marginals_miss():

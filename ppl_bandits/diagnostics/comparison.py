@@ -14,12 +14,12 @@ from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.setup import Setup
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.diagnostics import diagnosis, plots, verdict
-from ppl_bandits.diagnostics.regret import mean_and_band, with_band
 from ppl_bandits.diagnostics.report import Report, Status, View, cells
 from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.errors import SamplerError
 from ppl_bandits.samplers import Exact
 from ppl_bandits.samplers.kernel import is_nuts
+from ppl_bandits.simulation.regret import mean_and_band, with_band
 from ppl_bandits.simulation.simulate import Played, fit_together, play
 
 _MAX_EXCESS = 0.1

@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ppl_bandits.diagnostics import verdict
-from ppl_bandits.diagnostics.regret import plot_regret
 from ppl_bandits.diagnostics.table import Columns
+from ppl_bandits.simulation.regret import plot_regret
 
 _SAMPLER, _REFERENCE, _FAILED = "#1f6fb4", "#a9b0ba", "#c62828"
 _MAX_BARS = 12

@@ -205,5 +205,6 @@ def problems(state: State, transition: Transition, settings: Settings) -> dict[s
         return found | {"not_gaussian": (bias > MAX_UNCORRECTED_ROUGHNESS) & settings.precondition}
     found["slow_mixing"] = chain.slow_mixing
     if state.summary is not None:
-        found["inexact_batch"] = summary.gradient_error(state.summary) > _error_limit(chain)
+        error = summary.audited_error(state.summary, chain.frame)
+        found["inexact_batch"] = error > _error_limit(chain)
     return found

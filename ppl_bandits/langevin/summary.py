@@ -72,13 +72,15 @@ class Summary(NamedTuple):
     anchor: Anchor
     next_anchor: Anchor
     correction: Expansion
+    uncalibrated_error: jax.Array
     whitener: jax.Array
 
     @classmethod
     def empty(cls, batch: Batch, frame: Frame, total: jax.Array) -> "Summary":
         anchor = Anchor.at(frame, total)
         weights = batch.weights.astype(frame.centre.dtype)
-        return cls(batch, weights, anchor, anchor, anchor.sums.value, jnp.zeros_like(frame.scale))
+        nothing = anchor.sums.value
+        return cls(batch, weights, anchor, anchor, nothing, nothing.value, nothing.hessian)
 
     def from_anchor(self, z: jax.Array) -> jax.Array:
         return self.whitener @ (z - self.anchor.frame.centre)
@@ -108,16 +110,16 @@ def catch_up(
     anchor, next_anchor = (jax.tree.map(itemgetter(i), both) for i in range(2))
     anchor = select(instalment == rows.size, next_anchor, anchor)
 
-    weights, correction = _weigh(batch, target, anchor, tolerance)
+    weights, correction, error = _weigh(batch, target, anchor, tolerance)
     whitener = jnp.linalg.inv(anchor.frame.scale)
-    return Summary(batch, weights, anchor, next_anchor, correction, whitener)
+    return Summary(batch, weights, anchor, next_anchor, correction, error, whitener)
 
 
 def _weigh(
     batch: Batch, target: Target, anchor: Anchor, tolerance: jax.Array
-) -> tuple[jax.Array, Expansion]:
-    """The batch's own weights, or calibrated ones if they are needed and do better."""
-    type Trial = tuple[jax.Array, jax.Array, jax.Array, Expansion]
+) -> tuple[jax.Array, Expansion, jax.Array]:
+    """Weights, calibrated if that is needed and better; their correction; and the error without."""
+    type Trial = tuple[jax.Array, jax.Array, jax.Array, Expansion, jax.Array]
     exact, counts = anchor.sums.value, batch.weights.astype(anchor.frame.centre.dtype)
     trials = 2 if calibration.is_possible(len(counts), target.dim) else 1
 
@@ -133,9 +135,11 @@ def _weigh(
         correction = select(batch.complete, zeros_like(exact), exact.less(in_batch))
         error = correction.misfit()
         better = (trial == 0) | (error < least_error)
-        return trial + 1, *select(better, (error, weights, correction), best[1:])
+        kept = select(better, (error, weights, correction), best[1:4])
+        return trial + 1, *kept, jnp.where(trial == 0, error, best[4])
 
-    start = jnp.int32(0), jnp.full((), jnp.inf, counts.dtype), counts, exact
+    unknown = jnp.full((), jnp.inf, counts.dtype)
+    start = jnp.int32(0), unknown, counts, exact, unknown
     return jax.lax.while_loop(
         lambda best: (best[0] < trials) & (best[1] > tolerance), try_weights, start
     )[2:]
@@ -181,6 +185,15 @@ def fresh_estimate(key: jax.Array, summary: Summary, target: Target, rows: Rows)
 def gradient_error(summary: Summary) -> jax.Array:
     """The error in the whitened gradient of `energy_of`, measured against all rows."""
     return summary.correction.misfit()
+
+
+def audited_error(summary: Summary, frame: Frame) -> jax.Array:
+    """`gradient_error`, with no credit for calibration if the probes miss the posterior `frame`.
+
+    Far out on either side of a kink, any weights with the right total have the right gradient.
+    """
+    narrowest = jnp.linalg.norm(summary.whitener @ frame.scale, axis=1).min()
+    return jnp.where(narrowest < 0.2, summary.uncalibrated_error, gradient_error(summary))
 
 
 def is_outdated(summary: Summary, frame: Frame, rows: Rows) -> jax.Array:
