@@ -1,7 +1,7 @@
 """Which offer suits a customer, when the answer is not linear: a small neural network.
 
 Swapping or negating hidden units changes no prediction, so the posterior has many modes, and no
-sampler here visits them all. Expect `diagnose` to say that it has no reference to trust.
+sampler here visits them all. NUTS struggles too, so `diagnose` takes many minutes.
 """
 
 import jax

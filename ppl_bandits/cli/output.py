@@ -1,12 +1,15 @@
 """Tables in the terminal. Users' words go in as `Text`, which is never read as markup."""
 
+from typing import TYPE_CHECKING
+
 import pandas
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ppl_bandits.diagnostics.report import Report
+if TYPE_CHECKING:
+    from ppl_bandits.diagnostics.report import Report
 
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _UNLIMITED = 10_000
@@ -28,7 +31,7 @@ def show(title: str, frame: pandas.DataFrame) -> None:
     Console(width=_UNLIMITED).print(_table(frame))
 
 
-def show_report(report: Report) -> None:
+def show_report(report: "Report") -> None:
     console = Console()
     cells, key = report._view.excerpt()
     show(report._view.title, cells.loc[:, (cells != "").any()])
