@@ -165,6 +165,9 @@ class Agent:
             )
         return looking.posterior_tree(self._setup, self._bandit, self._look(seed), draws, chains)
 
+    def _snapshot(self, seen: dict[str, Tree]) -> tuple[Any, Bandit]:
+        return self._setup, self._bound(seen)
+
     def _look(self, seed: int | None) -> Stream:
         return self._looking if seed is None else Stream.spawn(seed, 1)[0]
 

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from ppl_bandits._numerics import RunningSum, Tree
+from ppl_bandits.agent.inputs import CONTEXTS
 from ppl_bandits.langevin import problems
 from ppl_bandits.model import contract, support
 from ppl_bandits.model.rows import Store
@@ -21,6 +22,9 @@ DRAW_NOT_FINITE = 1 << 28
 VALUE_NOT_FINITE = 1 << 29
 INELIGIBLE_CHOICE = 1 << 30
 FATAL = DRAW_NOT_FINITE | VALUE_NOT_FINITE | INELIGIBLE_CHOICE
+
+# Far from any small number that a policy may fold into the same key.
+_FLOOR_KEY = 2**31 - 1
 
 
 @jax.tree_util.register_static
@@ -46,6 +50,11 @@ class History(NamedTuple):
     pulls: jax.Array
     reward_sums: RunningSum | None
 
+    @property
+    def mean_rewards(self) -> jax.Array | None:
+        sums = self.reward_sums
+        return None if sums is None else sums.value / jnp.maximum(self.pulls, 1)
+
 
 class Draw(NamedTuple):
     """`z` and `info` have an entry for each posterior; `values` and `faults`, for each arm.
@@ -65,6 +74,7 @@ class Core:
 
     `targets` and `chains` are stacked over posteriors: one for each arm, or a single joint one.
     A `request` is a dict with the `context` and each arm's `arm_context`, where the model has them.
+    `indices` are the numbers by which a joint model knows the arms, if it also has removed ones.
     """
 
     density: Density
@@ -72,6 +82,8 @@ class Core:
     joint: bool
     static_sampler: Static
     static_policy: Static
+    floor: float = 0.0
+    indices: tuple[int, ...] | None = None
 
     @property
     def sampler(self) -> Sampler:
@@ -108,9 +120,14 @@ class Core:
             reward_sums=RunningSum.like(jnp.zeros(self.n_arms)) if scalar_reward else None,
         )
 
+    def request(self, now: Any) -> Tree:
+        """The contexts that the model takes, from an environment's round."""
+        return {name: getattr(now, name) for name in CONTEXTS if name in self.density.row}
+
     def row(self, request: Tree, arm: jax.Array, reward: Tree) -> Tree:
         """The row that would record `reward` from `arm`, in the types that are stored."""
-        row = request | {"arm": arm, "reward": reward}
+        index = arm if self.indices is None else jnp.array(self.indices)[arm]
+        row = request | {"arm": index, "reward": reward}
         if "arm_context" in request:
             row["arm_context"] = jax.tree.map(itemgetter(arm), request["arm_context"])
         row = {name: row[name] for name in self.density.row}
@@ -125,9 +142,11 @@ class Core:
 
         return jax.vmap(value)(jnp.arange(self.n_arms))
 
-    def draw(
-        self, key: jax.Array, chains: Tree, targets: Target, store: Store, request: Tree
-    ) -> tuple[Tree, Draw]:
+    def sample(
+        self, key: jax.Array, chains: Tree, targets: Target, store: Store
+    ) -> tuple[Tree, jax.Array, dict[str, jax.Array], jax.Array]:
+        """Each posterior's next chain, its draw, what the sampler says of it, and its faults."""
+
         def one(key: jax.Array, chain: Tree, target: Target, posterior: jax.Array) -> Tree:
             chain, z, info = self.sampler.draw(key, chain, target, store.view(posterior))
             if jnp.shape(z) != (target.dim,):
@@ -139,9 +158,32 @@ class Core:
 
         keys, posteriors = jax.random.split(key, self.n_posteriors), jnp.arange(self.n_posteriors)
         chains, z, info, faults = self.over_posteriors(one, keys, chains, targets, posteriors)
+        return _firm_types(chains), z, info, faults
+
+    def draw(
+        self, key: jax.Array, chains: Tree, targets: Target, store: Store, request: Tree
+    ) -> tuple[Tree, Draw]:
+        chains, z, info, faults = self.sample(key, chains, targets, store)
         values = self.values(targets, z, request)
-        faults = faults | jnp.where(jnp.isfinite(values), 0, VALUE_NOT_FINITE)
-        return _firm_types(chains), Draw(z, info, values, faults)
+        return chains, Draw(z, info, values, faults | value_faults(values))
+
+    def choose(
+        self, key: jax.Array, state: Tree, history: History, draws: jax.Array, eligible: jax.Array
+    ) -> tuple[Tree, jax.Array, jax.Array]:
+        """The policy's next state, its choice from `draws` of the values, and any fault in that."""
+        evidence = Evidence(draws, history.pulls, history.mean_rewards, eligible)
+        state, arm = self.policy.choose(key, state, evidence)
+        allowed = jnp.any(eligible & (jnp.arange(self.n_arms) == arm))
+        fault = jnp.where(allowed, 0, INELIGIBLE_CHOICE)
+        return _firm_types(state), jnp.asarray(arm, jnp.int32), fault
+
+    def floored(self, key: jax.Array, arm: jax.Array, eligible: jax.Array) -> jax.Array:
+        """Each eligible arm with chance `floor`, and otherwise `arm`."""
+        if not self.floor:
+            return arm
+        place = jax.random.uniform(jax.random.fold_in(key, _FLOOR_KEY)) / self.floor
+        reached = jnp.cumsum(eligible) > place
+        return jnp.where(reached.any(), reached.argmax(), arm).astype(jnp.int32)
 
     def decide(
         self,
@@ -162,13 +204,8 @@ class Core:
 
         chains, (draws, faults) = jax.lax.scan(draw, chains, keys[1:])
         faults = jnp.where(eligible, jnp.bitwise_or.reduce(faults, initial=0), 0)
-        sums = history.reward_sums
-        means = None if sums is None else sums.value / jnp.maximum(history.pulls, 1)
-        evidence = Evidence(draws, history.pulls, means, eligible)
-        policy_state, arm = self.policy.choose(keys[0], policy_state, evidence)
-        allowed = jnp.any(eligible & (jnp.arange(self.n_arms) == arm))
-        faults |= jnp.where(allowed, 0, INELIGIBLE_CHOICE)
-        return (chains, _firm_types(policy_state)), jnp.asarray(arm, jnp.int32), faults
+        policy_state, arm, fault = self.choose(keys[0], policy_state, history, draws, eligible)
+        return (chains, policy_state), self.floored(keys[0], arm, eligible), faults | fault
 
     def check(self, targets: Target, arm: jax.Array, row: Tree) -> tuple[jax.Array, jax.Array]:
         return support.check_row(self._target(targets, self.posterior_of(arm)), row)
@@ -208,6 +245,10 @@ class Core:
             itemgetter(0 if self.joint else posterior), (targets.params, targets.gamma)
         )
         return replace(targets, params=params, gamma=gamma)
+
+
+def value_faults(values: jax.Array) -> jax.Array:
+    return jnp.where(jnp.isfinite(values), 0, VALUE_NOT_FINITE)
 
 
 def _put(stacked: Tree, index: Any, entry: Tree) -> Tree:

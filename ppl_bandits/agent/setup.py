@@ -70,9 +70,9 @@ class Setup:
         seen = {k: v for k, v in (assumed | seen).items() if k in self.model.data_arguments}
         first_params = jax.tree.map(itemgetter(0), self.params)
         density = contract.bind(self.model, first_params, seen, len(self.arms))
-        core = Core(
-            density, len(self.arms), self.model.joint, Static(self.sampler), Static(self.policy)
-        )
+        by_arm = first_params if self.model.joint else self.params
+        policy = policy_registry.suited(self.policy, density, by_arm)
+        core = Core(density, len(self.arms), self.model.joint, Static(self.sampler), Static(policy))
         targets = Target(density, *jax.device_put((self.params, self.gamma)))
         self._check_centre(core, targets, seen)
         return core, targets

@@ -136,7 +136,7 @@ def _sample(core: Core, static_world: Static, key: jax.Array, targets: Target) -
         target, truth = jax.tree.map(itemgetter(posterior), (targets, truths))
         arm = jax.random.randint(keys[0], (), 0, core.n_arms) if core.joint else posterior
         now = world.round(keys[1], truths, 0)
-        request = {k: getattr(now, k) for k in inputs.CONTEXTS if k in core.density.row}
+        request = core.request(now)
         row = core.row(request, arm, world.reward(keys[2], truths, now, arm))
         points = truth + jnp.outer(jnp.array(_REACHES), target.sample_prior(keys[3]) - truth)
 

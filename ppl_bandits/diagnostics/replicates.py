@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent import health, inputs, looking, programs
+from ppl_bandits.agent import health, looking, programs
 from ppl_bandits.agent.core import FATAL, Core, Draw, History, Static
 from ppl_bandits.agent.setup import Bandit, Setup
 from ppl_bandits.agent.streams import Stream
@@ -36,7 +36,7 @@ def _generate(core: Core, static_world: Static, size: int, key: jax.Array, targe
 
     def begin_round(key: jax.Array) -> tuple[Tree, Tree]:
         now = world.round(key, truth, 0)
-        return now, {k: getattr(now, k) for k in inputs.CONTEXTS if k in core.density.row}
+        return now, core.request(now)
 
     def add_row(i: jax.Array, history: History) -> History:
         round_key, reward_key = jax.random.split(jax.random.fold_in(rows_key, i))

@@ -1,7 +1,9 @@
 """From what a user passes as `policy=` to a policy."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from ppl_bandits.model.target import Density
 from ppl_bandits.policies.protocol import Policy
 from ppl_bandits.policies.regret import UCB, Thompson, Uniform
 
@@ -20,3 +22,9 @@ def resolve(policy: Any) -> Policy:
             f"policy must be a name, or an object with n_draws, init and choose, not {policy!r}."
         )
     return policy
+
+
+def suited(policy: Policy, density: Density, arm_params: Mapping[str, Any]) -> Policy:
+    """The policy as it runs on this model. Built-in rules may depend on a family's constants."""
+    suit = getattr(policy, "_suited_to", None)
+    return policy if suit is None else suit(density, arm_params)

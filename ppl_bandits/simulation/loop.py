@@ -10,7 +10,6 @@ from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import RunningSum, Tree, all_finite
 from ppl_bandits.agent import programs
 from ppl_bandits.agent.core import Core, History, Static
-from ppl_bandits.agent.inputs import CONTEXTS
 from ppl_bandits.envs.base import TRACEABLE
 from ppl_bandits.envs.protocol import Environment, Round
 from ppl_bandits.model import support
@@ -79,8 +78,8 @@ def begin(
 def request_after(core: Core, env: Tree, key: jax.Array, world: Tree, rounds: jax.Array) -> Tree:
     """A request of the last round's kind, but with fresh luck, in the types that are stored."""
     now = _environment(env).round(jax.random.fold_in(key, rounds), world, rounds - 1)
-    stored = {name: core.density.row[name] for name in CONTEXTS if name in core.density.row}
-    request = {name: getattr(now, name) for name in stored}
+    request = core.request(now)
+    stored = {name: core.density.row[name] for name in request}
     return jax.tree.map(lambda leaf, x: jnp.asarray(x, leaf.dtype), stored, request)
 
 
@@ -109,7 +108,7 @@ def _play(
     # The environment has its own keys, so agents that share a seed face the same luck.
     keys = jax.random.split(jax.random.fold_in(run.key, t), 4)
     now = env.round(keys[0], run.world, t)
-    request = {name: getattr(now, name) for name in CONTEXTS if name in core.density.row}
+    request = core.request(now)
     everyone = jnp.ones(core.n_arms, bool)
     (chains, policy_state), arm, faults = core.decide(
         keys[1], run.state, targets, run.history, request, everyone

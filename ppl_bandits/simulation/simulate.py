@@ -157,11 +157,11 @@ def fit_together(agent: Agent, env: Environment) -> tuple[Setup, Bandit]:
         if value is None and name not in model.optional:
             raise ValueError(f"The model takes {name!r}, but the environment has none.")
     seen = inputs.first_rows(inputs.gather(model, reward=reward, **offered), n_arms)
-    bandit = agent._bound(seen)
+    setup, bandit = agent._snapshot(seen)
     stored = bandit.core.density.row
     inputs.check_contexts(seen, stored)
     inputs.conform("reward", seen["reward"], stored["reward"], missing_ok=True)
-    return agent._setup, bandit
+    return setup, bandit
 
 
 def _check_memory(state: loop.Run, runs: int) -> None:
