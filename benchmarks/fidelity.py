@@ -51,13 +51,13 @@ def streamed(agent: pb.Agent, arms: np.ndarray, rows: dict, sizes: list[int]) ->
 
     These are the functions behind `select` and `update`, in a compiled loop to reach 10^6 rows.
     """
-    core, targets, (chains, policy), history = agent._bandit
+    core, targets, (chains, policy), history = agent._now.bandit
     history = history._replace(store=history.store.resized(max(len(arms), 2**20)))
     data = jax.device_put((arms, rows))
     for start, stop in pairwise([0, *sizes]):
         chains, history = _one_at_a_time(core, targets, chains, history, data, start, stop)
         grown = copy.copy(agent)
-        grown._bandit = Bandit(core, targets, (chains, policy), history)
+        grown._now = grown._now._replace(bandit=Bandit(core, targets, (chains, policy), history))
         yield grown
 
 

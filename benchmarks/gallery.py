@@ -65,7 +65,7 @@ class Example:
         bandit = fit_together(agent, self.file.env)[1]
         # Room for the largest size from the start, so that each program compiles once.
         history = learning.with_room(bandit.history, bandit.core.density.row, SIZES[-1])
-        agent._bandit, agent._size = bandit._replace(history=history), 1
+        agent._now = agent._now._replace(bandit=bandit._replace(history=history), size=1)
         labels = np.array(agent.arms)[arms]
         shown = None if now.arm_context is None else now.arm_context[np.arange(len(arms)), arms]
 
@@ -86,12 +86,12 @@ class Example:
 
     def nuts_values(self, seed: int, size: int) -> np.ndarray:
         agent, request = self.loaded("sgld-paper", seed, size, singly=0)
-        core, targets, _, history = agent._bandit
+        core, targets, _, history = agent._now.bandit
         if self.name == "hierarchical_scores":
             ((data, _),) = history.store.on_host()
             return truth.normal_hierarchy_gains(seed, data["arm"], data["reward"], DRAWS)
         stream, z = Stream.spawn(seed, 1)[0], []
-        for target, rows in posteriors(agent._setup, agent._bandit):
+        for target, rows in posteriors(agent._now.setup, agent._now.bandit):
             found = nuts.checked_draws(stream, target, rows, DRAWS // nuts.CHAINS)
             z.append(found.z.reshape(DRAWS, -1))
             for doubt in found.doubts():

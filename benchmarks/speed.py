@@ -60,7 +60,7 @@ def simulated() -> None:
 def _one_round(agent: pb.Agent, reward: float, context: np.ndarray | None) -> object:
     """Returns the state, so that the timer can wait for the update to finish."""
     agent.update(agent.select(context), reward, context)
-    return agent._bandit.state
+    return agent._now.bandit.state
 
 
 def live() -> None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 type Tree = Any
 
@@ -41,6 +42,19 @@ def all_finite(tree: Tree) -> jax.Array:
 
 def zeros_like(tree: Tree) -> Tree:
     return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), tree)
+
+
+def bytes_of(tree: Tree) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def is_key(leaf: jax.Array) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def padded(column: Any, size: int, mode: Any = "constant") -> np.ndarray:
+    """With `size` entries on its first axis, the new ones 0 or as `numpy.pad` makes them."""
+    return np.pad(column, [(0, size - len(column))] + [(0, 0)] * (column.ndim - 1), mode)
 
 
 def spacing(value: jax.Array) -> jax.Array:

@@ -27,3 +27,10 @@ def assert_same_law(draws, reference, correlation=0.1):
     effective = shrink / (1 / len(draws) + 1 / len(reference))
     distances = stats.ks_2samp(draws, reference, axis=0).statistic
     assert np.max(distances) < stats.kstwobign.isf(1e-5) / np.sqrt(effective)
+
+
+def assert_share(happened, chance):
+    """Independent events come about as often as their chance."""
+    assert abs(np.mean(happened) - chance) <= SIGMAS * np.sqrt(
+        chance * (1 - chance) / len(happened)
+    )

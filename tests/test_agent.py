@@ -160,7 +160,7 @@ def test_case_1_compilations_are_logarithmic_and_memory_follows_the_data(compila
         agent.update(agent.select(), reward)
     # The store grew once, which compiles resize, record, observe and decide again.
     assert 0 < len(compilations) <= 4
-    held = sum(leaf.nbytes for leaf in jax.tree.leaves(agent._bandit.history))
+    held = sum(leaf.nbytes for leaf in jax.tree.leaves(agent._now.bandit.history))
     assert held < 8 * 16 * 5000 < 50 * 4 * 5000
 
 

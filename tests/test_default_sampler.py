@@ -106,7 +106,7 @@ def test_a_rough_chain_catches_up_after_many_updates_with_no_draw_between():
     y = np.random.default_rng(0).random(3000) < np.where(np.arange(3000) < 1000, 0.03, 0.2)
     agent.update_batch([0] * 1000, y[:1000])
     agent.select()
-    assert agent._bandit.state[0].chain.learning
+    assert agent._now.bandit.state[0].chain.learning
     for reward in y[1000:]:
         agent.update(0, reward)
     firsts = np.array([agent.draw()[0, 0] for _ in range(100)])
@@ -124,7 +124,7 @@ def test_a_non_centred_hierarchy_of_scores_is_right_and_stays_cheap():
     for arm, reward in zip(arms[-50:], y[-50:], strict=True):
         agent.select()
         agent.update(arm, reward)
-        anchors.add(agent._bandit.state[0].summary.anchor.set_at.item())
+        anchors.add(agent._now.bandit.state[0].summary.anchor.set_at.item())
     assert_same_law(agent.draw(size=3000), truth.normal_hierarchy_gains(0, arms, y, 3000))
     # Instalments need 21 updates for a new anchor. More anchors would mean passes over all rows.
     assert len(anchors) <= 4
@@ -132,14 +132,16 @@ def test_a_non_centred_hierarchy_of_scores_is_right_and_stays_cheap():
     # A million more observations of one arm must leave the others their place in the batch.
     more = rng.normal(y[arms == 0].mean(), 1, 500)
     agent.update_batch([0] * 500, more, counts=[2000] * 500)
-    assert np.bincount(agent._bandit.state[0].summary.batch.data["arm"][0], minlength=6).min() > 1
+    assert (
+        np.bincount(agent._now.bandit.state[0].summary.batch.data["arm"][0], minlength=6).min() > 1
+    )
 
 
 def test_newton_finds_no_mode_in_a_centred_funnel():
     agent = pb.Agent(hierarchical_clicks_centred.model, 8, sampler="laplace", seed=0)
     for clicks in range(30):
         agent.update_batch([0, 0, 1], [0, 1, 0], counts=[30, clicks % 3, 1])
-        assert agent._bandit.state[0].roughness == np.inf
+        assert agent._now.bandit.state[0].roughness == np.inf
 
 
 def test_a_chain_starved_of_effort_warns():

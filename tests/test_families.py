@@ -40,9 +40,13 @@ def test_the_closed_form_is_the_models_posterior(name, gamma):
             arms[part], data["reward"][part], None if contexts is None else contexts[part]
         )
 
-    density = agent._bandit.core.density
+    density = agent._now.bandit.core.density
     request = {} if contexts is None else {"context": contexts[0]}
-    z = successive_draws(agent._bandit, agent._looking, request, 20_000).z[:, 0].astype(float)
+    z = (
+        successive_draws(agent._now.bandit, agent._now.looking, request, 20_000)
+        .z[:, 0]
+        .astype(float)
+    )
 
     axes = np.meshgrid(*[np.linspace(-12, 12, 801)] * density.dim)
     grid = np.stack(axes, axis=-1).reshape(-1, density.dim)

@@ -31,7 +31,7 @@ def test_an_installed_plug_in_is_found_by_name(tmp_path, monkeypatch):
     importlib.invalidate_caches()
 
     agent = pb.Agent(pb.families.Gaussian(), 1, sampler="sometimes-two", seed=0)
-    assert type(agent._setup.sampler).__module__ == "sometimes_two"
+    assert type(agent._now.setup.sampler).__module__ == "sometimes_two"
     agent.update_batch([0], [0.0], counts=[25])
     assert (agent.draw(size=4000) == 2).mean() == pytest.approx(0.2, abs=4.4 * 0.4 / 4000**0.5)
 

@@ -146,10 +146,10 @@ def test_seeds_repeat_and_looking_changes_nothing(name):
 
 def test_state_keeps_its_shapes_and_types(name):
     agent = make(name)
-    before = jax.tree.map(jax.typeof, agent._bandit.state)
+    before = jax.tree.map(jax.typeof, agent._now.bandit.state)
     agent.update("a", 1.0)
     agent.select()
-    assert jax.tree.map(jax.typeof, agent._bandit.state) == before
+    assert jax.tree.map(jax.typeof, agent._now.bandit.state) == before
 
 
 def test_it_runs_under_float64(name):

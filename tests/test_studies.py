@@ -23,7 +23,7 @@ def one_world(monkeypatch):
 
     def shared(agent, env, params, stream):
         setup, bandit, world = worlds.own_world(agent, env, params, stream)
-        return setup, bandit, WORLDS.setdefault(agent._setup.model, world)
+        return setup, bandit, WORLDS.setdefault(agent._now.setup.model, world)
 
     monkeypatch.setattr(sbc, "own_world", shared)
     monkeypatch.setattr(growth, "own_world", shared)

@@ -1,31 +1,57 @@
 """A bandit that is used one call at a time."""
 
-import contextlib
+import threading
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
+from functools import partial, wraps
+from numbers import Real
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Concatenate, Self
 
 import jax
 import numpy as np
 
 from ppl_bandits import _options
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent import health, inputs, learning, looking, programs
-from ppl_bandits.agent.arms import Arms, Label, as_list
-from ppl_bandits.agent.core import FATAL
-from ppl_bandits.agent.setup import Bandit, configure
-from ppl_bandits.agent.streams import Stream
-from ppl_bandits.model.contract import ShapeError
-from ppl_bandits.model.rows import MAX_ROWS
+from ppl_bandits.agent import (
+    choosing,
+    inputs,
+    learning,
+    limits,
+    looking,
+    programs,
+    reading,
+    roster,
+)
+from ppl_bandits.agent.arms import Arms, Label
+from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.agent.saved import loading, saving
+from ppl_bandits.agent.setup import Bandit, Setup, configure
 
 if TYPE_CHECKING:
+    import pandas
     import xarray
+    from matplotlib.figure import Figure
 
-_PROBED_ROWS = 256
+DRAWS = 4096
+LEVEL = 0.95
+
+
+def _locked[**P, R](
+    method: Callable[Concatenate["Agent", P], R],
+) -> Callable[Concatenate["Agent", P], R]:
+    @wraps(method)
+    def one_at_a_time(self: "Agent", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        with self._lock:
+            return method(self, *args, **kwargs)
+
+    return one_at_a_time
 
 
 class Agent:
-    """A bandit built from a NumPyro model of the reward.
+    """A bandit built from a NumPyro model of the reward. Threads may share one.
 
     Parameters
     ----------
@@ -36,12 +62,14 @@ class Agent:
     sampler
         A name such as "sgld", "nuts" or "exact", a sampler object, or a NumPyro kernel class.
     policy
-        "thompson", "ucb", "uniform", or a policy object.
+        A name such as "thompson", "ucb" or "uniform", or a policy object.
     arm_params
         Further arguments of the model, each with one entry for each arm.
     example
         One row, such as `{"reward": {"bought": 1, "amount": 9.5}}`, for shapes that are needed
         before any data show them.
+    floor
+        The least chance of being served that every candidate has.
     seed
         Makes every decision repeatable.
     """
@@ -55,65 +83,107 @@ class Agent:
         policy: Any = "thompson",
         arm_params: Mapping[str, Any] | None = None,
         example: Mapping[str, Any] | None = None,
+        floor: float = 0.0,
         seed: int | None = None,
     ) -> None:
-        self._arms = Arms(arms)
-        self._setup = configure(model, self._arms, arm_params, sampler, policy)
-        self._example = inputs.read_example(self._setup.model, example or {})
-        self._acting, self._looking = Stream.spawn(seed, 2)
-        self._bandit: Bandit | None = None
-        self._size = self._total = 0
-        self._warned = np.zeros(len(self._arms), np.int32)
-        if {"context", "arm_context"} & set(self._setup.model.data_arguments) <= set(self._example):
-            # With no example the reward's shape is a guess, and the first update may correct it.
-            with contextlib.suppress(*(() if "reward" in self._example else (ShapeError,))):
-                self._bandit = self._bound({})
+        setup = configure(model, Arms(arms), arm_params, sampler, policy, floor)
+        self.__setstate__(Experiment.start(setup, example or {}, seed))
+
+    def __setstate__(self, now: Experiment) -> None:
+        self._now, self._lock = now, threading.RLock()
+
+    @_locked
+    def __getstate__(self) -> Experiment:
+        """What `copy` takes: nothing that a later call changes in place."""
+        now = self._now
+        return now._replace(
+            bandit=now.bandit and roster.detached(now.bandit), looking=copy(now.looking)
+        )
 
     def __repr__(self) -> str:
-        return f"<Agent with {len(self._arms)} arms and {self._total} observations>"
+        return f"<Agent with {len(self.arms)} arms and {self._now.total} observations>"
 
     @property
     def arms(self) -> list[Label]:
-        """The labels, in the order that `draw` and `arm_params` use."""
-        return list(self._arms.labels)
+        """The labels of the arms that can be chosen, in the order that `draw` uses."""
+        arms = self._now.setup.arms
+        return arms.at(arms.present)
 
+    @_locked
     def select(
-        self, context: Any = None, *, arm_context: Any = None, among: Iterable[Label] | None = None
-    ) -> Label:
-        """Choose an arm, from `among` if that is given.
+        self,
+        context: Any = None,
+        *,
+        arm_context: Any = None,
+        among: Iterable[Label] | None = None,
+        return_probability: bool = False,
+    ) -> Any:
+        """Choose an arm, from `among` if that is given. Returns its label, or (label, propensity).
 
         `arm_context` has one entry for each candidate: each of `among`, or else each arm.
         """
-        candidates = self._arms.candidates(among)
-        bandit, request = self._read_request(context, arm_context, candidates)
-        eligible = np.zeros(len(self._arms), bool)
-        eligible[candidates] = True
-        state, result = programs.decide(
-            bandit.core,
-            self._acting.key,
-            bandit.state,
-            bandit.targets,
-            bandit.history,
-            request,
-            eligible,
-        )
-        result = np.asarray(result)
-        if (news := result[:-1] & ~self._warned).any():
-            health.report(news, self._arms)
-            self._warned |= news & ~FATAL
-        self._bandit = bandit._replace(state=state)
-        self._acting.advance()
-        return self._arms.labels[result[-1]]
+        arms = self._now.setup.arms
+        candidates = arms.candidates(among)
+        now, request = reading.request(self._now, context, arm_context, candidates)
+        eligible = arms.mask(candidates)
+        after, arm = choosing.decide(now, request, eligible)
+        result: Any = arms.labels[arm]
+        if return_probability:
+            result = result, choosing.propensity(now, request, eligible, arm)
+        self._now = after
+        return result
 
+    @_locked
+    def select_batch(
+        self,
+        contexts: Any = None,
+        *,
+        size: int | None = None,
+        arm_context: Any = None,
+        among: Iterable[Label] | None = None,
+        return_probability: bool = False,
+    ) -> Any:
+        """A list of `size` labels, or one for each context, each from a fresh draw.
+
+        `arm_context` is as for `select`, or has one such entry for each decision. With
+        `return_probability`, the result is (labels, an array of their propensities).
+        """
+        arms = self._now.setup.arms
+        candidates = arms.candidates(among)
+        now, requests, size = reading.requests(self._now, contexts, arm_context, size, candidates)
+        served, propensities = np.zeros(0, int), np.zeros(0)
+        if size:
+            self._now, served, propensities = choosing.serve(
+                now, requests, size, arms.mask(candidates), return_probability
+            )
+        return (arms.at(served), propensities) if return_probability else arms.at(served)
+
+    @_locked
+    def rank(
+        self,
+        context: Any = None,
+        *,
+        k: int | None = None,
+        arm_context: Any = None,
+        among: Iterable[Label] | None = None,
+    ) -> list[Label]:
+        """The candidates, or the top `k`, best first in one draw. Policy and floor play no part."""
+        k = k if k is None else _options.whole_number("k", k)
+        candidates = self._now.setup.arms.candidates(among)
+        now, request = reading.request(self._now, context, arm_context, candidates)
+        self._now, order = choosing.rank(now, request, candidates)
+        return now.setup.arms.at(order[:k])
+
+    @_locked
     def update(
         self, arm: Label, reward: Any, context: Any = None, *, arm_context: Any = None
     ) -> None:
-        """Learn from one outcome. `arm_context` is that of `arm` alone."""
-        data = inputs.gather(
-            self._setup.model, reward=reward, context=context, arm_context=arm_context
-        )
-        self._learn(self._arms.indices(as_list([arm])), inputs.one_row(data), np.ones(1, np.int32))
+        """Learn from one outcome, however late it comes. `arm_context` is that of `arm` alone."""
+        index = self._now.setup.arms.indices([arm])
+        given = {"reward": reward, "context": context, "arm_context": arm_context}
+        self._learn(*reading.one_row(self._now, **given), index, np.ones(1, np.int32))
 
+    @_locked
     def update_batch(
         self,
         arms: Iterable[Label],
@@ -124,15 +194,23 @@ class Agent:
         counts: Any = None,
     ) -> None:
         """Learn from many outcomes, all or none. A row with a count stands for that many."""
-        indices = self._arms.indices(as_list(arms), in_rows=True)
-        data = inputs.gather(
-            self._setup.model, reward=rewards, context=contexts, arm_context=arm_context
-        )
-        for name, value in data.items():
-            inputs.check_length(name, value, len(indices), "entry of arms")
+        indices = self._now.setup.arms.indices(arms, in_rows=True)
+        given = {"reward": rewards, "context": contexts, "arm_context": arm_context}
+        now, data = reading.rows(self._now, len(indices), **given)
         if len(indices):
-            self._learn(indices, data, inputs.as_counts(counts, len(indices)))
+            self._learn(now, data, indices, inputs.as_counts(counts, len(indices)))
 
+    @_locked
+    def add_arm(self, label: Label, /, **params: Any) -> None:
+        """Add an arm, with its entries of `arm_params`, or bring back one that was removed."""
+        self._now = roster.add(self._now, label, params)
+
+    @_locked
+    def remove_arm(self, label: Label) -> None:
+        """Stop serving an arm. Its rows are kept, and late rewards for it are still learnt."""
+        self._now = roster.remove(self._now, label)
+
+    @_locked
     def draw(
         self,
         context: Any = None,
@@ -143,97 +221,172 @@ class Agent:
     ) -> np.ndarray:
         """Successive draws of the arms' values, made as `select` makes them: an array (size, arms).
 
-        Like `posterior`, it changes no later decision, and repeats itself only given a `seed`.
+        Like every look, it changes no later decision, and repeats itself only given a `seed`.
         """
         size = _options.whole_number("size", size)
-        bandit, request = self._read_request(context, arm_context, self._arms.candidates(None))
-        drawn = looking.successive_draws(bandit, self._look(seed), request, size)
-        health.report(np.bitwise_or.reduce(drawn.faults), self._arms)
-        self._bandit = bandit
-        return drawn.values
+        now, request = reading.request(self._now, context, arm_context)
+        values = looking.value_draws(now.setup.arms, now.running, now.look(seed), request, size)
+        self._now = now
+        return values
 
+    @_locked
+    def probabilities(
+        self,
+        context: Any = None,
+        *,
+        arm_context: Any = None,
+        among: Iterable[Label] | None = None,
+        draws: int = DRAWS,
+        seed: int | None = None,
+    ) -> dict[Label, float]:
+        """Each candidate's chance that `select` returns it, estimated from `draws` decisions."""
+        draws, arms = _options.whole_number("draws", draws), self._now.setup.arms
+        candidates = arms.candidates(among)
+        now, request = reading.request(self._now, context, arm_context, candidates)
+        chances = choosing.probabilities(
+            now, now.look(seed), inputs.one_row(request), arms.mask(candidates), draws
+        )
+        self._now = now
+        return dict(zip(arms.at(candidates), chances[candidates].tolist(), strict=True))
+
+    @_locked
+    def summary(
+        self,
+        context: Any = None,
+        *,
+        arm_context: Any = None,
+        level: float = LEVEL,
+        draws: int = DRAWS,
+        seed: int | None = None,
+    ) -> "pandas.DataFrame":
+        """By arm: `pulls`; the value's `mean`, `lower` and `upper`; `p_best`; `expected_loss`.
+
+        The interval has equal tails. The loss is the arm's mean shortfall from the best.
+        """
+        from ppl_bandits.agent import summary
+
+        if not isinstance(level, Real) or not 0 < float(level) < 1:
+            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+        draws = _options.whole_number("draws", draws)
+        values = self.draw(context, arm_context=arm_context, size=draws, seed=seed)
+        pulls = np.asarray(self._now.running.history.pulls)[self._now.setup.arms.present]
+        return summary.table(self.arms, pulls, values, level)
+
+    def plot(
+        self,
+        context: Any = None,
+        *,
+        arm_context: Any = None,
+        level: float = LEVEL,
+        seed: int | None = None,
+    ) -> "Figure":
+        """A new matplotlib figure of the arms' values and their chances of being best."""
+        from ppl_bandits.agent import summary
+
+        table = self.summary(context, arm_context=arm_context, level=level, seed=seed)
+        return summary.plot(table, level)
+
+    @_locked
+    def best_arm(
+        self,
+        delta: float = 0.05,
+        *,
+        context: Any = None,
+        arm_context: Any = None,
+        epsilon: float = 0.0,
+        threshold: str = "auto",
+        rule: str = "chernoff",
+        norm_bound: float | None = None,
+        seed: int | None = None,
+    ) -> Any:
+        """The arm that looks best, and whether the evidence is enough to stop and name it."""
+        from ppl_bandits.agent import verdict
+
+        now, request = reading.request(self._now, context, arm_context)
+        arms = now.setup.arms
+        draws = partial(looking.value_draws, arms, now.running, now.look(seed), request)
+        options = {
+            "epsilon": epsilon,
+            "threshold": threshold,
+            "rule": rule,
+            "norm_bound": norm_bound,
+        }
+        found = verdict.best_arm(
+            now.running, arms.labels, arms.present, draws, delta=delta, **options
+        )
+        self._now = now
+        return found
+
+    @_locked
     def posterior(
         self, draws: int = 1000, chains: int = 4, *, seed: int | None = None
     ) -> "xarray.DataTree":
         """Draws of the model's parameters for ArviZ, with the arms' labels as coordinates."""
         draws = _options.whole_number("draws", draws)
         chains = _options.whole_number("chains", chains)
-        if self._bandit is None:
-            raise ValueError(
-                "The model's shapes are not known yet. Call select or update first, "
-                "or give the agent an example."
-            )
-        return looking.posterior_tree(self._setup, self._bandit, self._look(seed), draws, chains)
+        return looking.posterior_tree(*self._snapshot(), self._now.look(seed), draws, chains)
 
-    def _snapshot(self, seen: dict[str, Tree]) -> tuple[Any, Bandit]:
-        return self._setup, self._bound(seen)
+    @_locked
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the agent to one file. Whatever goes wrong, a file already there stays whole."""
+        saving.save(self._now, Path(path))
 
-    def _look(self, seed: int | None) -> Stream:
-        return self._looking if seed is None else Stream.spawn(seed, 1)[0]
+    @classmethod
+    def load(
+        cls,
+        path: str | PathLike[str],
+        model: Callable[..., Any] | None = None,
+        *,
+        sampler: Any = None,
+        policy: Any = None,
+        seed: int | None = None,
+        refit: bool = False,
+    ) -> Self:
+        """A saved agent, which carries on as though it had never stopped. The file runs no code.
 
-    def _bound(self, seen: dict[str, Tree]) -> Bandit:
-        """The bandit, started with the shapes of `seen` if none are settled yet."""
-        bandit = self._bandit
-        if bandit is not None and (self._size or "reward" in self._example or "reward" not in seen):
-            return bandit
-        if bandit is not None:
-            # The first real rows probe the model again, and settle the reward's shape.
-            inputs.check_contexts(seen, bandit.core.density.row)
-        if set(self._example) - set(seen) or "reward" in self._example:
-            seen = jax.tree.map(itemgetter(slice(1)), seen) | self._example
-        seen = jax.tree.map(itemgetter(slice(_PROBED_ROWS)), seen)
-        if "reward" not in self._example:
-            self._setup.refuse_needless_array(seen)
-        core, targets = self._setup.describe(seen)
-        if bandit is not None and bandit.core == core:
-            return bandit
-        return self._setup.begin(self._acting.first_key, core, targets)
+        Parameters
+        ----------
+        model, sampler, policy
+            Needed where they were your own. Another sampler or policy starts afresh on the rows.
+        seed
+            Gives a replica its own random numbers.
+        refit
+            Learn the saved rows under `model`, even though it is not the model that was saved.
+        """
+        agent = cls.__new__(cls)
+        agent.__setstate__(loading.load(Path(path), model, sampler, policy, seed, refit))
+        return agent
 
-    def _read_request(
-        self, context: Any, arm_context: Any, candidates: np.ndarray
-    ) -> tuple[Bandit, Tree]:
-        given = inputs.gather(self._setup.model, context=context, arm_context=arm_context)
-        seen = inputs.first_rows(given, len(candidates))
-        bandit = self._bandit or self._bound(seen)
-        every_candidate = {k: v for k, v in given.items() if k == "arm_context"}
-        request = inputs.check_contexts(seen | every_candidate, bandit.core.density.row)
-        # An arm that is no candidate borrows the first one's features; its value is not used.
-        spread = np.zeros(len(self._arms), int)
-        spread[candidates] = np.arange(len(candidates))
-        picks = {"context": 0, "arm_context": spread}
-        return bandit, {k: jax.tree.map(itemgetter(picks[k]), v) for k, v in request.items()}
+    @_locked
+    def _snapshot(self, seen: dict[str, Tree] | None = None) -> tuple[Setup, Bandit]:
+        """The present arms' bandit, which later calls leave alone. `seen` may settle its shapes."""
+        if self._now.bandit is not None:
+            self._now = self._now.ready({})
+        now = self._now if seen is None else self._now.ready(seen)
+        return roster.present_only(now.setup, roster.detached(now.running))
 
-    def _learn(self, arms: np.ndarray, data: dict[str, Tree], counts: np.ndarray) -> None:
-        total = self._total + int(counts.sum(dtype=np.int64))
-        if total > MAX_ROWS:
-            raise ValueError(f"An agent holds at most {MAX_ROWS:,} observations, not {total:,}.")
-        bandit = self._bound(data)
+    def _learn(
+        self, now: Experiment, data: dict[str, Tree], arms: np.ndarray, counts: np.ndarray
+    ) -> None:
+        total = now.total + int(counts.sum(dtype=np.int64))
+        limits.check_observations(total)
+        bandit, acting = now.running, copy(now.acting)
         rows = learning.checked_rows(bandit, arms, data)
         if not counts.all():
             arms, rows, counts = jax.tree.map(itemgetter(counts > 0), (arms, rows, counts))
 
-        before = learning.with_room(bandit.history, bandit.core.density.row, self._size + len(arms))
-        after = before
+        size = now.size + len(arms)
+        before = after = learning.with_room(bandit.history, bandit.core.density.row, size)
         try:
             for after in learning.recorded(bandit, before, arms, rows, counts):  # noqa: B007
                 pass
-            chains = programs.observe(
-                bandit.core,
-                self._acting.key,
-                bandit.state[0],
-                bandit.targets,
-                after.store,
-                (before.store.sizes, before.store.totals),
-            )
+            learnt = learning.observed(acting.take(), bandit, after)
+            self._now = now._replace(bandit=learnt, acting=acting, size=size, total=total)
         except BaseException:
             # Such as an interrupt while compiling. The rows went past the old end, so it is intact.
-            self._bandit = bandit._replace(
-                history=programs.with_buffers(before, programs.buffers_of(after))
-            )
+            history = programs.with_buffers(before, programs.buffers_of(after))
+            self._now = now._replace(bandit=bandit._replace(history=history))
             raise
-        self._bandit = bandit._replace(state=(chains, bandit.state[1]), history=after)
-        self._size, self._total = self._size + len(arms), total
-        self._acting.advance()
 
 
 def require_agent(agent: Any) -> None:

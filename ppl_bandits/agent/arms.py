@@ -9,41 +9,78 @@ import jax
 import numpy as np
 
 from ppl_bandits import _options
+from ppl_bandits.agent import limits
 
 type Label = str | int
 
+_CHUNK = 2**16
+
 
 class Arms:
-    def __init__(self, arms: int | Iterable[Label]) -> None:
+    """Every label that an agent has had, each at an index that is never reused.
+
+    The length also counts `spare` places, kept so that a new arm needs no compiling.
+    `present` holds the indices of the arms that can be chosen.
+    """
+
+    def __init__(
+        self, arms: int | Iterable[Label], removed: Iterable[int] = (), spare: int = 0
+    ) -> None:
         if isinstance(arms, Integral):
-            arms = range(_options.whole_number("arms", arms))
+            arms = range(limits.check_arms(_options.whole_number("arms", arms)))
         if isinstance(arms, str | set) or not isinstance(arms, Iterable):
             raise TypeError(f"arms must be a count or a list of labels, not {arms!r}.")
         self.labels: tuple[Label, ...] = tuple(as_list(arms))
+        self.removed, self.spare = frozenset(removed), spare
         self._indices: dict[Any, int] = {}
-        if not self.labels:
+        if not limits.check_arms(len(self.labels)):
             raise ValueError("arms is empty: a bandit needs at least one.")
         for index, label in enumerate(self.labels):
             if isinstance(label, bool) or not isinstance(label, str | int):
                 raise TypeError(f"An arm's label must be a string or an integer, not {label!r}.")
             if self._indices.setdefault(label, index) != index:
                 raise ValueError(f"The label {label!r} is given to two arms.")
+        self.present = np.setdiff1d(np.arange(len(self.labels)), list(self.removed))
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.labels) + self.spare
 
-    def indices(self, labels: list[Any], in_rows: bool = False) -> np.ndarray:
-        found = [
-            self._indices.get(x, -1) if isinstance(x, str | int | float) else -1 for x in labels
-        ]
-        if -1 in found:
-            row = found.index(-1)
-            close = difflib.get_close_matches(str(labels[row]), map(str, self.labels), n=1)
-            guess = next((repr(x) for x in self.labels if str(x) in close), None)
-            hint = f"Did you mean {guess}?" if guess else f"The arms are {self.named()}."
-            where = f"Row {row}: " if in_rows else ""
-            raise ValueError(f"{where}{labels[row]!r} is not an arm. {hint}")
-        return np.array(found, np.int32)
+    def __contains__(self, label: Label) -> bool:
+        return label in self._indices
+
+    def at(self, indices: np.ndarray) -> list[Label]:
+        return [self.labels[i] for i in indices.tolist()]
+
+    def mask(self, indices: np.ndarray) -> np.ndarray:
+        chosen = np.zeros(len(self), bool)
+        chosen[indices] = True
+        return chosen
+
+    def index(self, label: Label) -> int:
+        return int(self.indices([label])[0])
+
+    def indices(self, labels: Any, in_rows: bool = False) -> np.ndarray:
+        if isinstance(labels, str) or not hasattr(labels, "shape"):
+            labels = as_list(labels)
+        found = np.empty(len(labels), np.int32)
+        # In pieces, since a million labels as Python objects would outweigh their rows.
+        for start in range(0, len(labels), _CHUNK):
+            piece = as_list(labels[start : start + _CHUNK])
+            places = [
+                self._indices.get(x, -1) if isinstance(x, str | int | float) else -1 for x in piece
+            ]
+            if -1 in places:
+                row = places.index(-1)
+                where = f"Row {start + row}: " if in_rows else ""
+                raise ValueError(f"{where}{piece[row]!r} is not an arm. {self._hint(piece[row])}")
+            found[start : start + _CHUNK] = places
+        return found
+
+    def _hint(self, unknown: Any) -> str:
+        close = difflib.get_close_matches(str(unknown), map(str, self.labels), n=1)
+        guess = next((repr(x) for x in self.labels if str(x) in close), None)
+        listed = self.named(self.mask(self.present))
+        return f"Did you mean {guess}?" if guess else f"The arms are {listed}."
 
     def coordinate(self) -> list[Label]:
         """The labels for an xarray axis, which a file can hold only if they are of one type."""
@@ -52,12 +89,14 @@ class Arms:
 
     def candidates(self, among: Iterable[Label] | None) -> np.ndarray:
         if among is None:
-            return np.arange(len(self))
+            return self.present
         indices = self.indices(as_list(among))
         if not len(indices):
             raise ValueError("among is empty, so no arm can be chosen.")
         if len(set(indices)) < len(indices):
             raise ValueError(f"among names an arm twice: {among!r:.200}.")
+        if gone := self.removed.intersection(indices.tolist()):
+            raise ValueError(f"among names {self.labels[min(gone)]!r}, which has been removed.")
         return indices
 
     def named(self, chosen: np.ndarray | None = None) -> str:

@@ -247,7 +247,7 @@ class Core:
         return replace(targets, params=params, gamma=gamma)
 
 
-def value_faults(values: jax.Array) -> jax.Array:
+def value_faults(values: Any) -> jax.Array:
     return jnp.where(jnp.isfinite(values), 0, VALUE_NOT_FINITE)
 
 

@@ -15,12 +15,7 @@ CONTEXTS = ("context", "arm_context")
 
 
 def as_arrays(name: str, value: Any) -> Tree:
-    """A numeric array, or a dict of them. A list of dicts becomes a dict of arrays."""
-    if isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
-        for row, entry in enumerate(value):
-            if not isinstance(entry, Mapping) or entry.keys() != value[0].keys():
-                raise ValueError(f"Row {row}: {name} {entry!r} lacks the first row's keys.")
-        value = {key: [entry[key] for entry in value] for key in value[0]}
+    """A numeric array, or a dict of them."""
     if isinstance(value, Mapping):
         return {key: as_arrays(f"{name}[{key!r}]", entry) for key, entry in value.items()}
     try:
@@ -53,7 +48,8 @@ def read_example(model: BanditModel, example: Mapping[str, Any]) -> dict[str, Tr
             f"example has the keys {sorted(unknown)}, but takes only reward, context and "
             "arm_context, as in example={'reward': {'bought': 1, 'amount': 9.5}}."
         )
-    return one_row(gather(model, **example))
+    # Copied, since the caller may go on to change the arrays.
+    return jax.tree.map(np.copy, one_row(gather(model, **example)))
 
 
 def one_row(data: Tree) -> Tree:
@@ -107,8 +103,12 @@ def conform(name: str, rows: Tree, stored: Tree, missing_ok: bool = False) -> Tr
     return converted
 
 
-def in_row(row: int, rows: int) -> str:
-    return f"Row {row}: " if rows > 1 else ""
+class RowError(ValueError):
+    """Bad data in one row, kept apart so that a file's reader can say where the row stands."""
+
+    def __init__(self, reason: str, row: int = 0, rows: int = 1) -> None:
+        super().__init__(f"Row {row}: {reason}" if rows > 1 else reason)
+        self.reason, self.row = reason, row
 
 
 def show(data: Tree, row: int) -> str:
@@ -119,18 +119,18 @@ def _refuse(name: str, rows: np.ndarray, bad: np.ndarray, reason: str) -> None:
     if bad.any():
         row, *within = np.argwhere(bad)[0].tolist()
         entry = f"{name}{within or ''} = {rows[row, *within]}"
-        raise ValueError(f"{in_row(row, len(rows))}{entry} {reason}")
+        raise RowError(f"{entry} {reason}", row, len(rows))
 
 
 def _form(value: Tree) -> str:
     return f"a dict with the keys {sorted(value)}" if isinstance(value, dict) else "an array"
 
 
-def as_counts(counts: Any, length: int) -> np.ndarray:
+def as_counts(counts: Any, length: int, name: str = "count") -> np.ndarray:
     if counts is None:
         return np.ones(length, np.int32)
     array = as_arrays("counts", counts)
     check_length("counts", array, length, "row")
-    array = conform("count", array, jax.ShapeDtypeStruct((), np.int32))
-    _refuse("count", array, array < 0, "is negative.")
+    array = conform(name, array, jax.ShapeDtypeStruct((), np.int32))
+    _refuse(name, array, array < 0, "is negative.")
     return array

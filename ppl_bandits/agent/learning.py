@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent import inputs, programs
+from ppl_bandits.agent import inputs, limits, programs
 from ppl_bandits.agent.core import History
 from ppl_bandits.agent.setup import Bandit
 from ppl_bandits.model import support
@@ -46,7 +46,7 @@ def checked_rows(bandit: Bandit, arms: np.ndarray, given: dict[str, Tree]) -> Tr
         if bad.any():
             row = int(bad.argmax())
             shown = inputs.show(given["reward"], row)
-            raise ValueError(f"{inputs.in_row(row, len(arms))}The reward {shown} {reason(row)}.")
+            raise inputs.RowError(f"The reward {shown} {reason(row)}.", row, len(arms))
 
     faults, log_likelihoods = check(rows)
     missing = jax.tree.map(np.isnan, given["reward"])
@@ -71,6 +71,7 @@ def _fill(filler: int, gaps: np.ndarray, column: np.ndarray) -> np.ndarray:
 def with_room(history: History, row: Tree, size: int) -> History:
     if size <= history.store.capacity:
         return history
+    limits.check_rows(size, row)
     return history._replace(store=programs.resize(history.store, capacity_for(size, row)))
 
 
@@ -82,3 +83,11 @@ def recorded(
         block_counts = block_counts * (np.arange(len(block_counts)) < real)
         history = programs.record(bandit.core, history, block_arms, block, block_counts)
         yield history
+
+
+def observed(key: np.ndarray, bandit: Bandit, history: History) -> Bandit:
+    """The bandit once its samplers have seen the rows by which `history` exceeds its own."""
+    before = bandit.history.store.sizes, bandit.history.store.totals
+    chains, policy_state = bandit.state
+    chains = programs.observe(bandit.core, key, chains, bandit.targets, history.store, before)
+    return bandit._replace(state=(chains, policy_state), history=history)

@@ -11,7 +11,8 @@ import numpy as np
 
 from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent import health, programs
+from ppl_bandits.agent import health, limits, programs
+from ppl_bandits.agent.arms import Arms
 from ppl_bandits.agent.core import VALUE_NOT_FINITE, Draw
 from ppl_bandits.agent.setup import Bandit, Setup
 from ppl_bandits.agent.streams import Stream
@@ -26,15 +27,34 @@ if TYPE_CHECKING:
 _PARTING_DRAWS = 20
 
 
-def successive_draws(bandit: Bandit, stream: Stream, request: Tree, size: int) -> Draw:
-    chains, store, blocks = bandit.state[0], bandit.history.store, []
+def moved_by_draws(bandit: Bandit, stream: Stream, request: Tree, size: int) -> tuple[Bandit, Draw]:
+    (chains, policy_state), store, blocks = bandit.state, bandit.history.store, []
     for start in range(0, size, programs.DRAW_BLOCK):
         wanted = min(programs.DRAW_BLOCK, size - start)
         chains, block = programs.draw_block(
             bandit.core, stream.take(), chains, bandit.targets, store, request, wanted
         )
         blocks.append(jax.tree.map(itemgetter(slice(wanted)), jax.device_get(block)))
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+    drawn = jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+    return bandit._replace(state=(chains, policy_state)), drawn
+
+
+def successive_draws(bandit: Bandit, stream: Stream, request: Tree, size: int) -> Draw:
+    return moved_by_draws(bandit, stream, request, size)[1]
+
+
+def value_draws(arms: Arms, bandit: Bandit, stream: Stream, request: Tree, size: int) -> np.ndarray:
+    """Successive draws of the present arms' values."""
+    limits.check_draws(size, len(arms))
+    values, faults = [], np.zeros(len(arms), np.int32)
+    # A block at a time, so that the parameters behind the values are not all held at once.
+    for start in range(0, size, programs.DRAW_BLOCK):
+        wanted = min(programs.DRAW_BLOCK, size - start)
+        bandit, drawn = moved_by_draws(bandit, stream, request, wanted)
+        values.append(drawn.values[:, arms.present])
+        faults |= np.bitwise_or.reduce(drawn.faults)
+    health.report(faults * arms.mask(arms.present), arms)
+    return np.concatenate(values)
 
 
 def parallel_draws(bandit: Bandit, stream: Stream, request: Tree, chains: int, size: int) -> Draw:
@@ -47,6 +67,7 @@ def posterior_tree(
     setup: Setup, bandit: Bandit, stream: Stream, draws: int, chains: int
 ) -> "xarray.DataTree":
     core = bandit.core
+    limits.check_draws(draws * chains, core.n_posteriors * core.density.dim + core.n_arms)
     leading = {"context": (), "arm_context": (core.n_arms,)}
     request = {
         name: jax.tree.map(lambda x, axis=leading[name]: np.ones(axis + x.shape, x.dtype), leaves)
@@ -71,6 +92,8 @@ def as_tree(setup: Setup, bandit: Bandit, drawn: Draw) -> "xarray.DataTree":
     if core.joint:
         sites, stats = jax.tree.map(lambda x: x[:, :, 0], (sites, stats))
         dims = _arm_dimensions(setup, core.density, sites)
+        if setup.indices is not None:
+            sites |= {k: sites[k].take(setup.indices, axis=len(dims[k]) + 1) for k in dims}
     else:
         dims = {name: ["arm"] for name in (*sites, *stats)}
     if drawn.values is not None:
@@ -103,7 +126,8 @@ def _constrain(density: Density, params: Tree, z: jax.Array) -> dict[str, jax.Ar
 
 def _arm_dimensions(setup: Setup, density: Density, sites: Tree) -> dict[str, list[str]]:
     """The axes of a joint model's sites that run over arms: those that grow with one more arm."""
-    n_arms = len(setup.arms)
+    # These count removed arms too.
+    n_arms = setup.model.n_arms or max((x.shape[1] for x in setup.params.values()), default=0)
     model = replace(setup.model, n_arms=setup.model.n_arms and n_arms + 1)
     params = {name: np.concatenate([x[0], x[0, :1]]) for name, x in setup.params.items()}
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree, zeros_like
-from ppl_bandits.agent.core import Core, Draw, History
+from ppl_bandits.agent.core import Core, Draw, History, value_faults
 from ppl_bandits.model.rows import Store
 from ppl_bandits.model.target import Target
 
@@ -75,6 +75,34 @@ def draw_block(
     one = zeros_like(draw.eval_shape(jnp.int32(0), chains)[1])
     blocks = jax.tree.map(lambda x: jnp.broadcast_to(x, (DRAW_BLOCK, *x.shape)), one)
     return jax.lax.fori_loop(jnp.int32(0), jnp.int32(size), fill, (chains, blocks))
+
+
+@compiled
+def values_of(core: Core, targets: Target, z: jax.Array, request: Tree) -> jax.Array:
+    """The arms' values for draws with two leading axes."""
+    return jax.vmap(jax.vmap(partial(core.values, targets, request=request)))(z)
+
+
+@compiled
+def choose_block(
+    core: Core,
+    key: jax.Array,
+    policy_state: Tree,
+    targets: Target,
+    history: History,
+    z: jax.Array,
+    requests: Tree,
+    eligible: jax.Array,
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """For each request and its draws: the policy's choice, the arm served, and the faults."""
+
+    def one(key: jax.Array, z: jax.Array, request: Tree) -> Tree:
+        values = jax.vmap(partial(core.values, targets, request=request))(z)
+        _, arm, fault = core.choose(key, policy_state, history, values, eligible)
+        faults = jnp.bitwise_or.reduce(value_faults(values), initial=0) | fault
+        return arm, core.floored(key, arm, eligible), faults
+
+    return jax.vmap(one)(jax.random.split(as_key(key), len(z)), z, requests)
 
 
 @compiled

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -10,14 +11,14 @@ import numpy as np
 
 from ppl_bandits import _options
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent import inputs, programs
+from ppl_bandits.agent import inputs, limits, programs
 from ppl_bandits.agent.arms import Arms
 from ppl_bandits.agent.core import Core, History, Static
 from ppl_bandits.errors import ModelError
 from ppl_bandits.families.base import Family
 from ppl_bandits.model import contract
 from ppl_bandits.model.rows import capacity_for
-from ppl_bandits.model.target import Target
+from ppl_bandits.model.target import Density, Target
 from ppl_bandits.policies import registry as policy_registry
 from ppl_bandits.policies.protocol import Policy
 from ppl_bandits.samplers import registry as sampler_registry
@@ -35,7 +36,10 @@ class Bandit(NamedTuple):
 
 @dataclass(frozen=True)
 class Setup:
-    """`params` and `gamma` are stacked over posteriors."""
+    """`params` and `gamma` are stacked over posteriors.
+
+    `defaults` are a family's constants for arms that are added. `indices` are as in `Core`.
+    """
 
     model: contract.BanditModel
     arms: Arms
@@ -43,9 +47,39 @@ class Setup:
     gamma: np.ndarray
     sampler: Sampler
     policy: Policy
+    floor: float
+    defaults: dict[str, float]
+    indices: tuple[int, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.floor * (present := len(self.arms.present)) > 1 + 1e-9:
+            raise ValueError(
+                f"{present} arms cannot each have a floor of {self.floor:g} of the traffic. "
+                f"It can be at most 1/{present}."
+            )
+
+    @property
+    def arm_params(self) -> dict[str, np.ndarray]:
+        """The constants with an entry for each arm, as a user gives them."""
+        return jax.tree.map(itemgetter(0), self.params) if self.model.joint else self.params
+
+    @property
+    def family(self) -> type[Family] | None:
+        return Family.of(self.model.function)
+
+    def core(self, density: Density) -> Core:
+        own = slice(None) if self.indices is None else list(self.indices)
+        constants = jax.tree.map(itemgetter(own), self.arm_params)
+        policy = Static(policy_registry.suited(self.policy, density, constants))
+        joint, sampler = self.model.joint, Static(self.sampler)
+        return Core(density, len(self.arms), joint, sampler, policy, self.floor, self.indices)
+
+    def targets(self, density: Density) -> Target:
+        return Target(density, *jax.device_put((self.params, self.gamma)))
 
     def begin(self, key: np.ndarray, core: Core, targets: Target) -> Bandit:
         """Start from the prior."""
+        limits.check_state(core, targets)
         capacity = capacity_for(0, core.density.row)
         return Bandit(core, targets, *programs.begin(core, capacity, key, targets))
 
@@ -70,10 +104,7 @@ class Setup:
         seen = {k: v for k, v in (assumed | seen).items() if k in self.model.data_arguments}
         first_params = jax.tree.map(itemgetter(0), self.params)
         density = contract.bind(self.model, first_params, seen, len(self.arms))
-        by_arm = first_params if self.model.joint else self.params
-        policy = policy_registry.suited(self.policy, density, by_arm)
-        core = Core(density, len(self.arms), self.model.joint, Static(self.sampler), Static(policy))
-        targets = Target(density, *jax.device_put((self.params, self.gamma)))
+        core, targets = self.core(density), self.targets(density)
         self._check_centre(core, targets, seen)
         return core, targets
 
@@ -116,9 +147,13 @@ def configure(
     arm_params: Mapping[str, Any] | None,
     sampler: Any,
     policy: Any,
+    floor: float = 0.0,
 ) -> Setup:
-    given = dict(arm_params or {})
+    if not isinstance(floor, Real) or not 0 <= float(floor) <= 1:
+        raise ValueError(f"floor must be a share of the traffic from 0 to 1, not {floor!r}.")
+    given, defaults = dict(arm_params or {}), {}
     if isinstance(model, Family):
+        defaults = {name: value for name, value in model.defaults.items() if name not in given}
         given = model.arm_params(len(arms)) | given
         model = model.model
     bandit_model = contract.read_signature(model, len(arms), given)
@@ -127,12 +162,18 @@ def configure(
         params = inputs.one_row(params)
     sampler = sampler_registry.resolve(sampler)
     gamma = _gamma(sampler, arms, bandit_model.joint)
-    return Setup(bandit_model, arms, params, gamma, sampler, policy_registry.resolve(policy))
+    policy = policy_registry.resolve(policy)
+    return Setup(bandit_model, arms, params, gamma, sampler, policy, float(floor), defaults)
+
+
+def has_gamma_by_arm(sampler: Sampler) -> bool:
+    gamma = getattr(sampler, "gamma", None)
+    return isinstance(gamma, Mapping) or np.ndim(gamma) > 0  # type: ignore[arg-type]
 
 
 def _gamma(sampler: Sampler, arms: Arms, joint: bool) -> np.ndarray:
     gamma: Any = getattr(sampler, "gamma", None)
-    if gamma is None or (np.ndim(gamma) == 0 and not isinstance(gamma, Mapping)):
+    if not has_gamma_by_arm(sampler):
         gamma = np.full(1 if joint else len(arms), 1.0 if gamma is None else gamma)
     elif joint:
         raise ValueError("A joint model has one posterior, so gamma must be one number.")

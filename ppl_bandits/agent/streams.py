@@ -8,8 +8,13 @@ from ppl_bandits import _options
 class Stream:
     """Threefry keys that differ by a counter, which is how JAX makes keys from seeds too."""
 
-    def __init__(self, origin: int) -> None:
-        self._origin, self._used = origin, 1
+    def __init__(self, origin: int, used: int = 1) -> None:
+        self._origin, self._used = origin, used
+
+    @property
+    def position(self) -> tuple[int, int]:
+        """The arguments for a stream that carries on from here."""
+        return self._origin, self._used
 
     @classmethod
     def spawn(cls, seed: int | None, count: int) -> list["Stream"]:

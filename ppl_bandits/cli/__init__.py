@@ -123,6 +123,46 @@ def compare(
     raise typer.Exit(_EXIT_STATUS[report.status])
 
 
+@app.command(context_settings={"allow_extra_args": True})
+def analyze(
+    command: typer.Context,
+    log: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="CSV or Parquet file.")],
+    arm: Annotated[str, typer.Option(help="Column with the arm's label.")],
+    reward: Annotated[list[str], typer.Option(help="Column with the outcome. Repeat for several.")],
+    model: Annotated[
+        str, typer.Option(help="A model file, or a family: bernoulli, 'gaussian(noise_sd=5)', ...")
+    ],
+    trials: Annotated[
+        str | None, typer.Option(help="Column with the trials that a row's reward is a total of.")
+    ] = None,
+    context: Annotated[list[str] | None, typer.Option(help="Columns of numeric features.")] = None,
+    floor: Annotated[float, typer.Option(help="Least share of traffic for each arm.")] = 0.0,
+    delta: Annotated[float, typer.Option(help="Chance allowed of naming a wrong winner.")] = 0.05,
+    epsilon: Annotated[float, typer.Option(help="A shortfall that counts as a tie.")] = 0.0,
+    sampler: Annotated[
+        str | None, typer.Option(help="By default exact for a family, and else sgld.")
+    ] = None,
+    decimal: Annotated[
+        Literal[".", ","] | None, typer.Option(help="The decimal mark, if the file leaves doubt.")
+    ] = None,
+    encoding: Annotated[str, typer.Option(help="Such as latin-1 or utf-16.")] = "utf-8",
+    seed: Seed = 0,
+    as_json: Json = False,
+    html: Html = None,
+) -> None:
+    """From an experiment's log to each arm's value, chance of being best and next traffic."""
+    if command.args and len(context or ()) != 1:
+        raise ValueError(f"{command.args[0]!r} belongs to no option.")
+    from ppl_bandits.cli import analyze_log, log_rows
+
+    columns = log_rows.Columns(arm, reward, trials, [*(context or ()), *command.args])
+    if html is not None and html.exists() and html.samefile(log):
+        raise ValueError(f"--html would write over the log, {log}.")
+    source = log_rows.Source(log, columns, decimal, encoding)
+    options = analyze_log.Options(sampler, floor, delta, epsilon, seed)
+    analyze_log.run(source, model, options, as_json, html)
+
+
 def _show_warning(message: Warning | str, *where: Any, **unused: Any) -> None:
     print(f"Warning: {message}", file=sys.stderr)
 

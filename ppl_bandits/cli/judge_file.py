@@ -31,7 +31,7 @@ class Destination:
         if self.as_json:
             print(json.dumps(report.to_dict(), indent=2))
         else:
-            output.show_report(report)
+            output.show_view(report._view, report.status, report.verdict, report.findings)
         if self.html:
             report.to_html(self.html)
         if self.netcdf:

@@ -35,14 +35,19 @@ def _blaming(path: Path) -> Iterator[None]:
         raise ValueError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
 
 
-def load(path: Path) -> ModelFile:
+def read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The names that the file defines, and those among them that are settings for `Agent`."""
     # As when Python runs a script, the file may import its neighbours.
     sys.path.insert(0, str(path.resolve().parent))
     with _blaming(path):
         names = runpy.run_path(str(path))
     if "model" not in names:
         raise ValueError(f"{path} defines no `model`: a NumPyro function or a family.")
-    settings: dict[str, Any] = {k: names[k] for k in ("arm_params", "example") if k in names}
+    return names, {key: names[key] for key in ("arm_params", "example") if key in names}
+
+
+def load(path: Path) -> ModelFile:
+    names, settings = read(path)
     arms = names.get("arms")
 
     if "scenario" not in names:

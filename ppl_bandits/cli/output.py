@@ -1,6 +1,6 @@
 """Tables in the terminal. Users' words go in as `Text`, which is never read as markup."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
 
 import pandas
 from rich import box
@@ -8,11 +8,16 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-if TYPE_CHECKING:
-    from ppl_bandits.diagnostics.report import Report
+from ppl_bandits._view import View
 
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
+_COLOURS |= {"stop": "green", "continue": "yellow"}
 _UNLIMITED = 10_000
+
+
+def _printable(text: str) -> str:
+    """A label from a log may hold codes that a terminal would obey."""
+    return text if text.isprintable() else repr(text)
 
 
 def _table(frame: pandas.DataFrame) -> Table:
@@ -21,7 +26,7 @@ def _table(frame: pandas.DataFrame) -> Table:
     for place, name in enumerate(frame.columns):
         table.add_column(Text(str(name)), justify="left" if place < labels else "right")
     for row in frame.itertuples(index=False):
-        table.add_row(*(Text(str(cell)) for cell in row))
+        table.add_row(*(Text(_printable(str(cell))) for cell in row))
     return table
 
 
@@ -31,12 +36,11 @@ def show(title: str, frame: pandas.DataFrame) -> None:
     Console(width=_UNLIMITED).print(_table(frame))
 
 
-def show_report(report: "Report") -> None:
+def show_view(view: View, status: str, verdict: str, findings: Iterable[str]) -> None:
     console = Console()
-    cells, key = report._view.excerpt()
-    show(report._view.title, cells.loc[:, (cells != "").any()])
-    status = (f"{report.status.upper()}: ", f"bold {_COLOURS[report.status]}")
+    cells, key = view.excerpt()
+    show(view.title, cells.loc[:, (cells != "").any()])
     console.print(Text(f"\n{key}\n", style="dim"))
-    console.print(Text.assemble(status, report.verdict))
-    for finding in report.findings:
+    console.print(Text.assemble((f"{status.upper()}: ", f"bold {_COLOURS[status]}"), verdict))
+    for finding in findings:
         console.print(Text(f"- {finding}"))

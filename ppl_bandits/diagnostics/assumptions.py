@@ -14,12 +14,13 @@ from jax.flatten_util import ravel_pytree
 
 from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree
+from ppl_bandits._view import View, cells
 from ppl_bandits.agent import inputs, programs
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.core import Core, Static
 from ppl_bandits.agent.setup import Bandit, Setup
 from ppl_bandits.agent.streams import Stream
-from ppl_bandits.diagnostics.report import Report, View, cells
+from ppl_bandits.diagnostics.report import Report
 from ppl_bandits.diagnostics.table import SHARED
 from ppl_bandits.diagnostics.worlds import own_world
 from ppl_bandits.envs.from_model import FromModel

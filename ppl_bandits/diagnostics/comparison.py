@@ -10,11 +10,12 @@ import pandas
 import xarray
 
 from ppl_bandits import _options
+from ppl_bandits._view import View, cells
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.setup import Setup
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.diagnostics import diagnosis, plots, verdict
-from ppl_bandits.diagnostics.report import Report, Status, View, cells
+from ppl_bandits.diagnostics.report import Report, Status
 from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.errors import SamplerError
 from ppl_bandits.samplers import Exact

@@ -12,8 +12,10 @@ import xarray
 
 from ppl_bandits import _options
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent import looking
+from ppl_bandits._view import View, cells
+from ppl_bandits.agent import looking, reading
 from ppl_bandits.agent.agent import Agent, require_agent
+from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.inputs import CONTEXTS
 from ppl_bandits.agent.setup import Bandit, Setup
 from ppl_bandits.agent.streams import Stream
@@ -25,7 +27,7 @@ from ppl_bandits.diagnostics.reference import (
     draw_reference,
     intended_gamma,
 )
-from ppl_bandits.diagnostics.report import Report, Status, View, cells
+from ppl_bandits.diagnostics.report import Report, Status
 from ppl_bandits.errors import FLOAT64_ADVICE
 from ppl_bandits.langevin import problems
 
@@ -72,20 +74,24 @@ def diagnose(
     if not isinstance(p, Real) or not 1 <= float(p) <= 8:
         raise ValueError(f"p must be a number from 1 to 8, not {p!r}.")
     given, notes = {"context": context, "arm_context": arm_context}, []
-    if context is None and arm_context is None and (borrowed := _recorded_request(agent)):
-        given |= borrowed
-        names = " and ".join(borrowed)
-        notes = [f"Values were judged at the {names} of recorded rows. You can pass your own."]
-    bandit, request = agent._read_request(**given, candidates=agent._arms.candidates(None))
-    stream = agent._look(seed)
-    return judge(agent._setup, bandit, request, stream, reference, draws, float(p), notes)
+    with agent._lock:
+        if context is None and arm_context is None and (borrowed := _recorded_request(agent._now)):
+            given |= borrowed
+            names = " and ".join(borrowed)
+            notes = [f"Values were judged at the {names} of recorded rows. You can pass your own."]
+        agent._now, request = reading.request(agent._now, **given)
+        present, stream = agent._now.setup.arms.present, agent._now.look(seed)
+        setup, bandit = agent._snapshot()
+    if "arm_context" in request:
+        request["arm_context"] = jax.tree.map(itemgetter(present), request["arm_context"])
+    return judge(setup, bandit, request, stream, reference, draws, float(p), notes)
 
 
-def _recorded_request(agent: Agent) -> dict[str, Tree]:
+def _recorded_request(now: Experiment) -> dict[str, Tree]:
     """The latest context of the busiest arm, and the latest distinct candidates."""
-    shown, n_arms = agent._example, len(agent.arms)
-    if agent._bandit is not None and agent._size:
-        shown, _ = max(agent._bandit.history.store.on_host(), key=lambda held: len(held[1]))
+    shown, n_arms = now.example, len(now.setup.arms.present)
+    if now.bandit is not None and now.size:
+        shown, _ = max(now.bandit.history.store.on_host(), key=lambda held: len(held[1]))
     picks: dict[str, Any] = {"context": -1}
     if "arm_context" in shown:
         columns = [x.reshape(len(x), -1)[::-1] for x in jax.tree.leaves(shown["arm_context"])]

@@ -11,12 +11,13 @@ import xarray
 from scipy import stats
 
 from ppl_bandits import _options
+from ppl_bandits._view import View, cells
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.setup import Setup
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.diagnostics import assumptions, bounds, growth_plot, verdict
 from ppl_bandits.diagnostics.replicates import DRAWS, LEVEL, Replicate
-from ppl_bandits.diagnostics.report import Report, Status, View, cells
+from ppl_bandits.diagnostics.report import Report, Status
 from ppl_bandits.diagnostics.worlds import own_world
 from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.simulation.progress import progress_bar

@@ -110,11 +110,5 @@ def first_draw_offset(draws: np.ndarray, reference: np.ndarray) -> np.ndarray:
     return stats.norm.ppf(np.clip(below, 1 / len(theirs), 1 - 1 / len(theirs)))
 
 
-def chances_of_best(values: np.ndarray) -> np.ndarray:
-    """How often each column is the highest. Ties share a draw."""
-    highest = _pooled(values) == _pooled(values).max(axis=1, keepdims=True)
-    return np.mean(highest / highest.sum(axis=1, keepdims=True).clip(1), axis=0)
-
-
 def _pooled(draws: np.ndarray) -> np.ndarray:
     return draws.reshape(-1, draws.shape[-1])

@@ -1,6 +1,5 @@
 """The pictures of `diagnose` and `compare`."""
 
-import textwrap
 from typing import Any
 
 import numpy as np
@@ -10,18 +9,13 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ppl_bandits._text import as_text
 from ppl_bandits.diagnostics import verdict
 from ppl_bandits.diagnostics.table import Columns
 from ppl_bandits.simulation.regret import plot_regret
 
 _SAMPLER, _REFERENCE, _FAILED = "#1f6fb4", "#a9b0ba", "#c62828"
 _MAX_BARS = 12
-
-
-def as_text(*parts: Any) -> str:
-    """Users' words as a label that matplotlib will neither read as mathematics nor hide."""
-    text = textwrap.fill(": ".join(map(str, parts)), 36, max_lines=2, placeholder="...")
-    return text.replace("$", r"\$").replace("_", " _", text.startswith("_"))
 
 
 def diagnosis(

@@ -1,7 +1,6 @@
 """Draws from the posterior that an agent's sampler ought to follow."""
 
 from dataclasses import replace
-from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -9,11 +8,10 @@ import jax
 import numpy as np
 import xarray
 
-from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent import looking
+from ppl_bandits.agent import looking, programs
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.agent.core import Core, Draw
+from ppl_bandits.agent.core import Draw
 from ppl_bandits.agent.setup import Bandit, Setup
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.diagnostics import measures, nuts
@@ -95,7 +93,7 @@ def _by_nuts(setup: Setup, bandit: Bandit, request: Tree, size: int, stream: Str
         for target, rows in posteriors(setup, bandit)
     ]
     z = np.stack([one.z for one in found], axis=2)
-    values = np.asarray(values_of(bandit.core, bandit.targets, z, request))
+    values = np.asarray(programs.values_of(bandit.core, bandit.targets, z, request))
     diverged = np.stack([one.diverged > 0 for one in found], axis=2)
     tree = looking.as_tree(setup, bandit, Draw(z, {"diverging": diverged}, values, np.int32(0)))
     places = [""] if setup.model.joint else [f"on arm {x!r}, " for x in setup.arms.labels]
@@ -109,16 +107,12 @@ def _by_nuts(setup: Setup, bandit: Bandit, request: Tree, size: int, stream: Str
     return Reference(NUTS, tree, z, doubts)
 
 
-@compiled
-def values_of(core: Core, targets: Target, z: jax.Array, request: Tree) -> jax.Array:
-    """The arms' values for draws with leading axes (chain, draw)."""
-    return jax.vmap(jax.vmap(partial(core.values, targets, request=request)))(z)
-
-
 def _family_on_the_same_rows(setup: Setup, bandit: Bandit, family: Family) -> tuple[Setup, Bandit]:
     stored, gamma = bandit.core.density.row, intended_gamma(setup).tolist()
     if bandit.core.joint and "arm" not in stored:
         raise ValueError('A model with no "arm" argument keeps no arms for a family to read.')
+    if setup.indices is not None:
+        raise ValueError('A joint model with removed arms needs reference="auto" or "nuts".')
     sampler = Exact(gamma=gamma if len(set(gamma)) > 1 else gamma[0])
     labels = setup.arms.labels
     try:
@@ -127,8 +121,8 @@ def _family_on_the_same_rows(setup: Setup, bandit: Bandit, family: Family) -> tu
         for posterior, (data, counts) in enumerate(bandit.history.store.on_host()):
             arms = [labels[i] for i in data.get("arm", [posterior] * len(counts))]
             agent.update_batch(arms, data["reward"], data.get("context"), counts=counts)
-        if agent._bandit is None:
+        if agent._now.bandit is None:
             raise ValueError("It needs a context.")
     except ValueError as error:
         raise ValueError(f"The reference {family!r} does not suit this agent. {error}") from error
-    return agent._setup, agent._bandit
+    return agent._now.setup, agent._now.bandit

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent import health, looking, programs
+from ppl_bandits.agent import health, learning, looking, programs
 from ppl_bandits.agent.core import FATAL, Core, Draw, History, Static
 from ppl_bandits.agent.setup import Bandit, Setup
 from ppl_bandits.agent.streams import Stream
@@ -88,16 +88,7 @@ class Replicate:
         return self.history._replace(store=store)
 
     def _grown(self, bandit: Bandit, size: int) -> Bandit:
-        before, history = bandit.history.store, self._first(size)
-        chains = programs.observe(
-            bandit.core,
-            self.stream.take(),
-            bandit.state[0],
-            bandit.targets,
-            history.store,
-            (before.sizes, before.totals),
-        )
-        return bandit._replace(state=(chains, bandit.state[1]), history=history)
+        return learning.observed(self.stream.take(), bandit, self._first(size))
 
     def _draw(self, bandit: Bandit, size: int) -> Draw:
         drawn = looking.successive_draws(bandit, self.stream, self.request, size)
@@ -105,16 +96,7 @@ class Replicate:
         return drawn
 
     def _moved(self, bandit: Bandit) -> Bandit:
-        chains, _ = programs.draw_block(
-            bandit.core,
-            self.stream.take(),
-            bandit.state[0],
-            bandit.targets,
-            bandit.history.store,
-            self.request,
-            1,
-        )
-        return bandit._replace(state=(chains, bandit.state[1]))
+        return looking.moved_by_draws(bandit, self.stream, self.request, 1)[0]
 
     def _first_draw(self, start: Bandit, size: int) -> tuple[Bandit, np.ndarray, float]:
         """The bandit at `size`, its next draw, and the seconds that both took."""
@@ -147,7 +129,7 @@ class Replicate:
         _, cold_z, cold_seconds = self._first_draw(self._unstarted(self.setup.gamma), size)
         self.bandit, drawn = self._moved(warm), self._draw(warm, DRAWS)
         right, diverged = self._reference(warm)
-        right_values = reference.values_of(warm.core, warm.targets, right[None], self.request)[0]
+        right_values = programs.values_of(warm.core, warm.targets, right[None], self.request)[0]
 
         rng, dim = np.random.default_rng(self.stream.take()), self.truth.shape[-1]
         ours, theirs = (x.reshape(1, DRAWS, -1) for x in (drawn.z, right))

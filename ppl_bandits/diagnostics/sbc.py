@@ -14,13 +14,14 @@ from scipy import stats
 from ppl_bandits import _options
 from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree
+from ppl_bandits._view import View, cells
 from ppl_bandits.agent import looking
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.core import Core
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.diagnostics import verdict
 from ppl_bandits.diagnostics.plots import as_text
-from ppl_bandits.diagnostics.report import Report, View, cells
+from ppl_bandits.diagnostics.report import Report
 from ppl_bandits.diagnostics.worlds import own_world
 from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.model.rows import Store

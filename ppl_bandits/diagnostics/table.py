@@ -9,6 +9,7 @@ import pandas
 import xarray
 
 from ppl_bandits.agent.core import Draw
+from ppl_bandits.agent.summary import chances_of_best
 from ppl_bandits.diagnostics import measures
 from ppl_bandits.diagnostics.reference import Reference
 
@@ -62,7 +63,7 @@ def measure(
 
     values = [key for key in keys if key[1] == "value"]
     labels = [label for label, _ in values]
-    chances, right = (measures.chances_of_best(_stacked(x, values)) for x in (ours, theirs))
+    chances, right = (chances_of_best(_stacked(x, values)) for x in (ours, theirs))
     diverged = drawn.info.get("diverged", drawn.info.get("diverging", np.zeros(drawn.z.shape[:3])))
     divergences = np.broadcast_to(np.sum(diverged, axis=(0, 1)), len(labels))
     for i, label in enumerate(labels):

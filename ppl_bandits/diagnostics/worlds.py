@@ -1,7 +1,6 @@
 """Worlds in which an agent's own model is true, so that the truth is known."""
 
 from collections.abc import Mapping
-from operator import itemgetter
 from typing import Any
 
 import jax
@@ -28,7 +27,7 @@ def own_world(
     """
     require_agent(agent)
     if env is None:
-        setup, (bandit, sources) = agent._setup, _resampled_contexts(agent)
+        setup, bandit, sources = _resampled_contexts(agent)
     else:
         setup, bandit = fit_together(agent, env)
         sources = {
@@ -36,14 +35,18 @@ def own_world(
             for name in CONTEXTS
             if name in bandit.core.density.row
         }
-    constants = jax.tree.map(itemgetter(0), setup.params) if setup.model.joint else setup.params
+    if setup.indices is not None:
+        raise ValueError(
+            "This study starts from no data, where a joint model's removed arms have no place. "
+            "Pass a new agent with the present arms."
+        )
     example = {"reward": bandit.core.density.placeholder()["reward"]}
     try:
         world = FromModel(
             setup.model.function,
             setup.arms.labels,
             params=params,
-            arm_params=constants,
+            arm_params=setup.arm_params,
             example=example,
             **sources,
         )
@@ -59,18 +62,19 @@ def _any_round(env: Environment, key: jax.Array) -> Tree:
     return env.round(round_key, env.init(world_key), jnp.int32(0))
 
 
-def _resampled_contexts(agent: Agent) -> tuple[Bandit, dict[str, Any]]:
-    bandit = agent._bandit
-    if bandit is None or (not agent._size and set(CONTEXTS) & set(bandit.core.density.row)):
-        raise ValueError(
-            "The agent has no rows to take contexts or shapes from. Pass an environment as env."
-        )
+def _resampled_contexts(agent: Agent) -> tuple[Setup, Bandit, dict[str, Any]]:
+    advice = "The agent has no rows to take contexts or shapes from. Pass an environment as env."
+    if agent._now.bandit is None:
+        raise ValueError(advice)
+    setup, bandit = agent._snapshot()
     held = [data for data, _ in bandit.history.store.on_host()]
     rows = jax.tree.map(lambda *parts: np.concatenate(parts), *held)
-    sources = {name: rows[name] for name in CONTEXTS if name in rows}
+    sources, size = {k: rows[k] for k in CONTEXTS if k in rows}, len(jax.tree.leaves(rows)[0])
+    if sources and not size:
+        raise ValueError(advice)
 
     def candidates(key: jax.Array) -> Tree:
-        chosen = jax.random.randint(key, (len(agent.arms),), 0, agent._size)
+        chosen = jax.random.randint(key, (len(setup.arms),), 0, size)
         return jax.tree.map(lambda column: jnp.asarray(column)[chosen], rows["arm_context"])
 
-    return bandit, sources | ({"arm_context": candidates} if "arm_context" in rows else {})
+    return setup, bandit, sources | ({"arm_context": candidates} if "arm_context" in rows else {})

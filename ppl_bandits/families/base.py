@@ -25,6 +25,8 @@ class Family(ABC):
     """
 
     model: Callable[..., None]
+    # Constants of the shared parameters, in which no arm can differ.
+    common: tuple[str, ...] = ()
 
     def __init__(self, **constants: np.ndarray) -> None:
         self.constants = constants
@@ -36,6 +38,19 @@ class Family(ABC):
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={value.tolist()}" for name, value in self.constants.items())
         return f"{type(self).__name__}({shown})"
+
+    @staticmethod
+    def of(function: Any) -> "type[Family] | None":
+        """The family whose `model` this is."""
+        return next(
+            (family for family in Family.__subclasses__() if family.model is function), None
+        )
+
+    @property
+    def defaults(self) -> dict[str, float]:
+        """The constants that all arms share, and that a new arm therefore takes."""
+        flat = {name: value for name, value in self.constants.items() if value.ndim < 2}
+        return {name: x.flat[0].item() for name, x in flat.items() if len(np.unique(x)) == 1}
 
     def arm_params(self, n_arms: int) -> dict[str, np.ndarray]:
         for name, value in self.constants.items():

@@ -57,7 +57,7 @@ class LinearGaussian(Family):
 
     @staticmethod
     def model(context: Array, reward: Array, prior_sd: Array, noise_sd: Array) -> None:
-        if jnp.ndim(context) != 2:
+        if isinstance(context, dict) or jnp.ndim(context) != 2:
             raise ModelError("LinearGaussian needs a vector of features as each row's context.")
         _regression(context, reward, prior_sd, noise_sd)
 
@@ -74,6 +74,8 @@ class LinearGaussian(Family):
 
 class LinearArms(Family):
     """All arms share `weights`, and each has a fixed row of `features`."""
+
+    common = ("prior_sd",)
 
     def __init__(self, features: ArrayLike, prior_sd: float = 1, noise_sd: ArrayLike = 1) -> None:
         matrix, noise = finite("features", features), positive("noise_sd", noise_sd)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._numerics import RunningSum, Tree
+from ppl_bandits._numerics import RunningSum, Tree, bytes_of
 
 MAX_ROWS = 2**30
 
@@ -22,9 +22,14 @@ _SMALLEST_STORE = 2**16
 _SMALL_STORE = 2**23
 
 
+def bytes_per_row(row: Tree) -> int:
+    """Its data, its count and two entries of the index."""
+    return bytes_of(row) + 12
+
+
 def capacity_for(size: int, row: Tree) -> int:
     """Room for `size` rows. Each new capacity costs a compilation, so a small store grows fast."""
-    row_bytes = 12 + sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(row))
+    row_bytes = bytes_per_row(row)
     capacity = 64
     while capacity < size or capacity * row_bytes < _SMALLEST_STORE:
         capacity *= 8 if 8 * capacity * row_bytes <= _SMALL_STORE else 2
@@ -176,14 +181,26 @@ class Store(NamedTuple):
         size, total = self.sizes[posterior], self.totals[posterior]
         return Rows(self.data, self.counts, paging, jnp.int32(0), size, total)
 
+    def places(self) -> list[np.ndarray]:
+        """Where each posterior's rows lie in `data`, oldest first."""
+        slots, listed = np.asarray(self.slots), []
+        for pages, size in zip(np.asarray(self.pages), np.asarray(self.sizes), strict=True):
+            used = range(int(size // _FIRST_PAGE + 1).bit_length())
+            listed.append(
+                np.concatenate([slots[pages[i] :][: _FIRST_PAGE << i] for i in used])[:size]
+            )
+        return listed
+
     def on_host(self) -> list[tuple[Tree, np.ndarray]]:
         """Each posterior's rows and their counts, oldest first, as NumPy arrays."""
-        store, listed = jax.device_get(self), []
-        for pages, size in zip(store.pages, store.sizes, strict=True):
-            used = range(int(size // _FIRST_PAGE + 1).bit_length())
-            slots = np.concatenate([store.slots[pages[i] :][: _FIRST_PAGE << i] for i in used])
-            listed.append(jax.tree.map(itemgetter(slots[:size]), (store.data, store.counts)))
-        return listed
+        held = jax.device_get((self.data, self.counts))
+        return [jax.tree.map(itemgetter(own), held) for own in self.places()]
+
+    def regrouped(self, change: Callable[[jax.Array], Tree]) -> "Store":
+        """The same rows, once `change` has added or dropped posteriors along each first axis."""
+        pages, sizes, totals = map(change, (self.pages, self.sizes, self.totals))
+        slots: Tree = np.pad(self.slots, (0, _FIRST_PAGE * max(len(sizes) - len(self.sizes), 0)))
+        return jax.device_put(self._replace(slots=slots, pages=pages, sizes=sizes, totals=totals))
 
     def newest(self, posterior: jax.Array, size: jax.Array, total: jax.Array) -> Rows:
         """A posterior's last `size` rows, which hold `total` observations."""

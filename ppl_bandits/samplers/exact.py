@@ -23,8 +23,7 @@ class _State(NamedTuple):
 
 
 def find_family(target: Target) -> type[Family] | None:
-    function = getattr(target._density.call, "function", None)
-    return next((family for family in Family.__subclasses__() if family.model is function), None)
+    return Family.of(getattr(target._density.call, "function", None))
 
 
 def _family_of(target: Target) -> type[Family]:

@@ -146,7 +146,7 @@ def fit_together(agent: Agent, env: Environment) -> tuple[Setup, Bandit]:
     if not isinstance(env, Environment):
         raise TypeError(f"env must have the methods init, round and reward, not {env!r}.")
     now, reward = jax.device_get(loop.trial_round(loop.as_argument(env)))
-    model, n_arms = agent._setup.model, len(agent.arms)
+    model, n_arms = agent._now.setup.model, len(agent.arms)
     if np.shape(now.means) != (n_arms,):
         raise ValueError(
             f"The agent has {n_arms} arms, but the environment's means have shape "

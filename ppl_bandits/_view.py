@@ -1,0 +1,62 @@
+"""A table and a picture as they are shown to people, in a terminal or on a page."""
+
+import base64
+import io
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from html import escape
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+from typing import TYPE_CHECKING
+
+import pandas
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PRINTED_ROWS = 24
+
+
+@dataclass(frozen=True)
+class View:
+    """How a report is shown to people. `cells` is its table as text, and `key` explains it."""
+
+    title: str
+    cells: pandas.DataFrame
+    key: str
+    plot: Callable[[], "Figure"]
+
+    def excerpt(self) -> tuple[pandas.DataFrame, str]:
+        """As many rows as suit a terminal, problems first, and a key that owns up to the rest."""
+        cells, hidden = self.cells, len(self.cells) - _PRINTED_ROWS
+        if hidden <= 0:
+            return cells, self.key
+        if "problem" in cells:
+            cells = cells.sort_values("problem", key=lambda text: text == "", kind="stable")
+        return cells[:_PRINTED_ROWS], f"The full table has {hidden:,} more rows. {self.key}"
+
+    def to_html(self, path: Path, status: str, verdict: str, findings: Iterable[str]) -> None:
+        from matplotlib import pyplot
+
+        figure, picture = self.plot(), io.BytesIO()
+        figure.savefig(picture, format="png", dpi=130, bbox_inches="tight")
+        pyplot.close(figure)
+        page = Template(files(__package__).joinpath("_view.html").read_text("utf-8")).substitute(
+            title=escape(self.title),
+            status=status,
+            verdict=escape(verdict),
+            findings="".join(f"<li>{escape(text)}</li>" for text in findings),
+            picture=base64.b64encode(picture.getvalue()).decode(),
+            table=self.cells.reset_index().to_html(index=False, border=0, escape=True),
+            key=escape(self.key),
+        )
+        path.write_text(page, "utf-8")
+
+
+def cells(template: str, *columns: pandas.Series) -> pandas.Series:
+    """Columns written into one, which is blank where the first is missing."""
+    text = [
+        "" if pandas.isna(row[0]) else template.format(*row) for row in zip(*columns, strict=True)
+    ]
+    return pandas.Series(text, columns[0].index)

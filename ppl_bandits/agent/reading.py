@@ -1,0 +1,119 @@
+"""From the arguments of a call to rows and requests, and an experiment that is ready for them.
+
+A request has one `context`, and an `arm_context` for every arm.
+"""
+
+from collections.abc import Mapping
+from operator import itemgetter
+from typing import Any
+
+import jax
+import numpy as np
+
+from ppl_bandits import _options
+from ppl_bandits._numerics import Tree
+from ppl_bandits.agent import frames, inputs, limits
+from ppl_bandits.agent.experiment import Experiment
+
+
+def _arrays(now: Experiment, given: dict[str, Any]) -> tuple[Experiment, dict[str, Tree]]:
+    columns = {k: tuple(v) for k, v in given.items() if isinstance(v, Mapping)} | dict(now.columns)
+    chosen = {name: frames.picked(name, value, columns) for name, value in given.items()}
+    return now._replace(columns=columns), inputs.gather(now.setup.model, **chosen)
+
+
+def _as_stored(now: Experiment, data: dict[str, Tree]) -> dict[str, Tree]:
+    return frames.as_stored(data, now.running.core.density.row, now.columns)
+
+
+def one_row(now: Experiment, **given: Any) -> tuple[Experiment, dict[str, Tree]]:
+    now, data = _arrays(now, {k: frames.of_one_row(k, value) for k, value in given.items()})
+    data = inputs.one_row(data)
+    now = now.ready(data)
+    return now, _as_stored(now, data)
+
+
+def rows(now: Experiment, size: int, **given: Any) -> tuple[Experiment, dict[str, Tree]]:
+    now, data = _arrays(now, {k: frames.of_rows(k, value) for k, value in given.items()})
+    for name, value in data.items():
+        inputs.check_length(name, value, size, "entry of arms")
+    if not size:
+        return now, data
+    now = now.ready(data)
+    limits.check_rows(now.size + size, now.running.core.density.row)
+    return now, _as_stored(now, data)
+
+
+def request(
+    now: Experiment, context: Any, arm_context: Any, candidates: np.ndarray | None = None
+) -> tuple[Experiment, Tree]:
+    candidates = now.setup.arms.present if candidates is None else candidates
+    now, data = _requested(now, frames.of_one_row("context", context), arm_context, candidates)
+    inputs.check_length("arm_context", data.get("arm_context"), len(candidates), "candidate")
+    now, checked = _checked(now, inputs.one_row(data), candidates)
+    return now, jax.tree.map(itemgetter(0), checked)
+
+
+def requests(
+    now: Experiment, contexts: Any, arm_context: Any, size: int | None, candidates: np.ndarray
+) -> tuple[Experiment, Tree, int]:
+    """Requests and their number. A part that all of them share has a leading axis of 1."""
+    now, data = _requested(now, frames.of_rows("contexts", contexts), arm_context, candidates)
+    if size is None and "context" in data:
+        size = next(iter(jax.tree.leaves(data["context"])[0].shape), 1)
+    varies = "arm_context" in data and _is_by_request(now, data["arm_context"], size, candidates)
+    if size is None and not varies:
+        raise ValueError("Say how many decisions to make: with contexts, one for each, or size.")
+    size = len(jax.tree.leaves(data["arm_context"])[0]) if size is None else size
+    size = _options.whole_number("size", size, 0)
+    limits.check_draws(size, 8, "decisions")
+    inputs.check_length("contexts", data.get("context"), size, "decision")
+    if not size:
+        return now, {}, 0
+    if "arm_context" in data:
+        offered = data["arm_context"] if varies else inputs.one_row(data["arm_context"])
+        inputs.check_length("arm_context", offered, size if varies else 1, "decision")
+        first = jax.tree.map(itemgetter(0), offered)
+        inputs.check_length("arm_context", first, len(candidates), "candidate")
+        data["arm_context"] = offered
+    return *_checked(now, data, candidates), size
+
+
+def _requested(
+    now: Experiment, context: Any, arm_context: Any, candidates: np.ndarray
+) -> tuple[Experiment, dict[str, Tree]]:
+    if arm_context is not None:
+        arm_context = frames.of_candidates(arm_context, now.setup.arms.at(candidates))
+    return _arrays(now, {"context": context, "arm_context": arm_context})
+
+
+def _is_by_request(now: Experiment, given: Tree, size: int | None, candidates: np.ndarray) -> bool:
+    """Whether `arm_context` has an axis of requests before that of the candidates."""
+    if now.bandit is not None and "arm_context" in (stored := now.bandit.core.density.row):
+        arranged = _as_stored(now, {"arm_context": given})["arm_context"]
+        return (
+            jax.tree.leaves(arranged)[0].ndim > jax.tree.leaves(stored["arm_context"])[0].ndim + 1
+        )
+    # Until shapes are known, a named column is taken to hold numbers, and an array vectors.
+    shape = min((leaf.shape for leaf in jax.tree.leaves(given)), key=len)
+    by_shape = size != len(candidates) and shape == (size, len(candidates))
+    return len(shape) > (1 if isinstance(given, dict) else 2) or by_shape
+
+
+def _checked(
+    now: Experiment, data: dict[str, Tree], candidates: np.ndarray
+) -> tuple[Experiment, Tree]:
+    first = {"context": itemgetter(slice(1)), "arm_context": itemgetter((slice(1), 0))}
+    now = now.ready({name: jax.tree.map(first[name], value) for name, value in data.items()})
+    data, stored = _as_stored(now, data), now.running.core.density.row
+    if "arm_context" not in data:
+        return now, inputs.check_contexts(data, stored)
+    flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), data["arm_context"])
+    checked = inputs.check_contexts(data | {"arm_context": flat}, stored)
+    # An arm that is no candidate borrows the first one's features; its value is not used.
+    spread = np.zeros(len(now.setup.arms), int)
+    spread[candidates] = np.arange(len(candidates))
+    checked["arm_context"] = jax.tree.map(
+        lambda x: x.reshape(-1, len(candidates), *x.shape[1:])[:, spread], checked["arm_context"]
+    )
+    return now, checked

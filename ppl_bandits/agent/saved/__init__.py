@@ -1,0 +1,1 @@
+"""An agent in a file. docs/saving.md describes the format."""

@@ -1,0 +1,88 @@
+"""The container: a zip file with one JSON document, whose arrays are members of their own."""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from ppl_bandits._files import replacing
+from ppl_bandits._numerics import Tree
+from ppl_bandits.agent import limits
+
+FORMAT = "ppl_bandits agent"
+VERSION = 1
+
+_DOCUMENT = "agent.json"
+_MAX_BYTES = 2 * (limits.MAX_ROW_BYTES + limits.MAX_STATE_BYTES)
+
+
+def write(path: Path, document: dict[str, Any]) -> None:
+    arrays: dict[str, np.ndarray] = {}
+
+    def set_aside(array: Any) -> dict[str, str]:
+        name = f"{len(arrays)}.npy"
+        arrays[name] = np.asarray(array)
+        return {"npy": name}
+
+    text = json.dumps(
+        {"format": FORMAT, "version": VERSION} | document, default=set_aside, indent=1
+    )
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(_DOCUMENT, text)
+        for name, array in arrays.items():
+            with archive.open(name, "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def read(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        try:
+            version, document = _contents(zipfile.ZipFile(file))
+        except Exception as error:
+            # A changed byte can surface as almost any error from the zip, JSON or array readers.
+            raise ValueError(f"{path} is damaged, or is not a saved agent: {error}") from error
+    if version > VERSION:
+        raise ValueError(
+            f"{path} is in format {version}, and this release reads up to format {VERSION}. "
+            "Upgrade ppl_bandits."
+        )
+    return document
+
+
+def _contents(archive: zipfile.ZipFile) -> tuple[int, dict[str, Any]]:
+    def fetch(entry: dict[str, Any]) -> Any:
+        if entry.keys() != {"npy"}:
+            return entry
+        with archive.open(entry["npy"]) as member:
+            return np.lib.format.read_array(member, allow_pickle=False)
+
+    if sum(member.file_size for member in archive.infolist()) > _MAX_BYTES:
+        raise ValueError(f"it unpacks to over {_MAX_BYTES // 2**30} GiB, more than an agent holds.")
+    if broken := archive.testzip():
+        raise ValueError(f"the checksum of {broken} is wrong.")
+    text = archive.read(_DOCUMENT)
+    heading = json.loads(text)
+    if heading["format"] != FORMAT:
+        raise ValueError(f"its format is {heading['format']!r:.80}.")
+    version = int(heading["version"])
+    return version, json.loads(text, object_hook=fetch) if version <= VERSION else {}
+
+
+def listed(tree: Tree) -> list[dict[str, Any]]:
+    """Nested dicts of arrays as a list, since JSON would turn integer keys into text."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return [{"path": [step.key for step in path], "array": leaf} for path, leaf in leaves]
+
+
+def nested(entries: list[dict[str, Any]]) -> dict[Any, Tree]:
+    tree: dict[Any, Tree] = {}
+    for entry in entries:
+        *parents, last = entry["path"]
+        branch = tree
+        for key in parents:
+            branch = branch.setdefault(key, {})
+        branch[last] = entry["array"]
+    return tree

@@ -1,0 +1,67 @@
+"""What draws of the arms' values say to someone who has to decide: a table and a picture."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas
+
+from ppl_bandits._text import as_text
+from ppl_bandits.agent.arms import Label
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MAX_PLOTTED = 30
+_COLOUR = "#1f6fb4"
+
+
+def chances_of_best(values: np.ndarray) -> np.ndarray:
+    """How often each arm, on the last axis, is the highest. Ties share a draw."""
+    values = values.reshape(-1, values.shape[-1])
+    highest = values == values.max(axis=1, keepdims=True)
+    return np.mean(highest / highest.sum(axis=1, keepdims=True).clip(1), axis=0)
+
+
+def table(
+    labels: list[Label], pulls: np.ndarray, values: np.ndarray, level: float
+) -> pandas.DataFrame:
+    lower, upper = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    columns = {
+        "pulls": pulls.astype(int),
+        "mean": values.mean(axis=0, dtype=float),
+        "lower": lower.astype(float),
+        "upper": upper.astype(float),
+        "p_best": chances_of_best(values),
+        "expected_loss": np.mean(values.max(axis=1, keepdims=True) - values, axis=0, dtype=float),
+    }
+    return pandas.DataFrame(columns, pandas.Index(labels, name="arm"))
+
+
+def plot(summary: pandas.DataFrame, level: float) -> "Figure":
+    """The arms' intervals and chances, best first, and their `traffic` if the table has it."""
+    from matplotlib import pyplot
+    from matplotlib.ticker import PercentFormatter
+
+    shown = summary.sort_values("mean", ascending=False, kind="stable")[:_MAX_PLOTTED]
+    titles = {"p_best": "Chance of being best", "traffic": "Next share of traffic"}
+    bars = [name for name in titles if name in shown]
+    figure = pyplot.figure(
+        figsize=(6 + 2 * len(bars), 1.3 + 0.4 * len(shown)), layout="constrained"
+    )
+    intervals, *others = figure.subplots(
+        1, 1 + len(bars), sharey=True, width_ratios=[2.2] + [1] * len(bars)
+    )
+    places = np.arange(len(shown))
+    intervals.hlines(places, shown["lower"], shown["upper"], color=_COLOUR, linewidth=2)
+    intervals.plot(shown["mean"], places, "o", color=_COLOUR)
+    intervals.set_yticks(places, map(as_text, shown.index))
+    intervals.set(ylim=(len(shown) - 0.5, -0.5), xlabel=f"Value, with a {100 * level:g}% interval")
+    intervals.locator_params(axis="x", nbins=6)
+    intervals.grid(axis="x", alpha=0.3)
+    if len(shown) < len(summary):
+        intervals.set_title(f"The {len(shown)} highest of {len(summary):,} arms", fontsize=10)
+    for axes, name in zip(others, bars, strict=True):
+        axes.bar_label(axes.barh(places, shown[name], 0.6, color=_COLOUR), fmt=" {:.1%}")
+        axes.set(xlim=(0, 1.35), xticks=[0, 0.5, 1], xlabel=titles[name])
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return figure

@@ -1,0 +1,102 @@
+"""From a log's columns to the rows that an agent learns."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ppl_bandits import families
+from ppl_bandits.agent.inputs import RowError, as_counts
+from ppl_bandits.agent.logs import Log, read_log
+
+_INTERCEPT = "(intercept)"
+
+
+class Columns(NamedTuple):
+    arm: str
+    rewards: list[str]
+    trials: str | None
+    contexts: list[str]
+
+
+class Source(NamedTuple):
+    path: Path
+    columns: Columns
+    decimal: Literal[".", ","] | None
+    encoding: str
+
+    def read(self) -> Log:
+        arm, rewards, trials, contexts = self.columns
+        numbers = [*rewards, *([trials] if trials else []), *contexts]
+        names = [arm, *numbers]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"The column {repeated[0]!r} is named twice.")
+        if trials and len(rewards) > 1:
+            raise ValueError("--trials goes with one --reward, which is the total over them.")
+        # Of several outcomes, the model may mask some, such as the amount where nothing was bought.
+        maskable = rewards if len(rewards) > 1 else ()
+        return read_log(
+            self.path,
+            arm,
+            numbers,
+            may_be_empty=maskable,
+            decimal=self.decimal,
+            encoding=self.encoding,
+        )
+
+
+class LogRows(NamedTuple):
+    """Row i stands for `counts[i]` outcomes, and came from the log's row `sources[i]`."""
+
+    sources: np.ndarray
+    rewards: Any
+    contexts: dict[str, np.ndarray] | None
+    counts: np.ndarray
+
+
+def rows_of(log: Log, columns: Columns, model: Any) -> LogRows:
+    sources, name = np.arange(len(log.arms)), columns.rewards[0]
+    rewards: Any = {key: log.numbers[key] for key in columns.rewards}
+    rewards, counts = (
+        rewards if len(rewards) > 1 else rewards[name],
+        np.ones(len(sources), np.int32),
+    )
+    if columns.trials:
+        trials = as_counts(log.numbers[columns.trials], len(sources), columns.trials)
+        sources, rewards, counts = _spread(rewards, trials, model, columns)
+    contexts = {key: log.numbers[key][sources] for key in columns.contexts}
+    if isinstance(model, families.LinearGaussian):
+        contexts[_INTERCEPT] = np.ones(len(sources))
+    return LogRows(sources, rewards, contexts or None, counts)
+
+
+def _spread(
+    totals: np.ndarray, trials: np.ndarray, model: Any, columns: Columns
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """At most two rows for each total, with the same likelihood as the trials behind it."""
+
+    def refuse(bad: np.ndarray, reason: Callable[[int], str]) -> None:
+        if bad.any():
+            row = int(bad.argmax())
+            raise RowError(f"{columns.rewards[0]} = {totals[row]:.15g} {reason(row)}.", row)
+
+    refuse((trials == 0) & (totals != 0), lambda _: f"has no trials, since {columns.trials} = 0")
+    sources, means = np.arange(len(totals)), totals / np.maximum(trials, 1)
+    if isinstance(model, families.Gaussian | families.LinearGaussian | families.LinearArms):
+        return sources, means, trials
+    if isinstance(model, families.NormalInverseGamma):
+        raise ValueError(
+            "Totals do not show how rewards vary, which normal-inverse-gamma has to learn. Give "
+            "a row for each outcome, or say how they vary, as in 'gaussian(noise_sd=20)'."
+        )
+    refuse(
+        (totals < 0) | (totals % 1 != 0),
+        lambda _: "is not a count. With --trials, the reward is a total and not a rate",
+    )
+    if not isinstance(model, families.Poisson):
+        refuse(totals > trials, lambda i: f"is more than {columns.trials} = {trials[i]}")
+    low = np.floor(means) if isinstance(model, families.Poisson) else np.zeros(len(totals))
+    higher = (totals - low * trials).astype(np.int32)
+    pairs = (np.stack(pair, axis=1).ravel() for pair in [(low, low + 1), (trials - higher, higher)])
+    return np.repeat(sources, 2), next(pairs), next(pairs)
