@@ -1,10 +1,12 @@
 """Prints results as the Markdown tables that the docs hold."""
 
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
+import jax
 import numpy as np
 
 import ppl_bandits as pb
@@ -25,6 +27,12 @@ def counting_warnings(tally: list[str]) -> Iterator[None]:
         warnings.simplefilter("always", pb.SamplerWarning)
         yield
     tally += [str(warning.message) for warning in caught if warning.category is pb.SamplerWarning]
+
+
+def timed(function: Callable[[], object]) -> tuple[float, object]:
+    began = time.perf_counter()
+    result = jax.block_until_ready(function())
+    return time.perf_counter() - began, result
 
 
 def mean_and_error(values: np.ndarray) -> str:

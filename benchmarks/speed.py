@@ -5,8 +5,6 @@ python -m benchmarks.speed [simulated] [live] [first_decision]
 
 import subprocess
 import sys
-import time
-from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -15,31 +13,25 @@ from scipy.special import expit
 
 import ppl_bandits as pb
 from benchmarks import blackjax_peer, truth
-from benchmarks.report import mean_and_error, run_parts, table
+from benchmarks.report import mean_and_error, run_parts, table, timed
 
 HORIZON = 1000
-
-
-def _timed(function: Callable[[], object]) -> tuple[float, object]:
-    began = time.perf_counter()
-    result = jax.block_until_ready(function())
-    return time.perf_counter() - began, result
 
 
 def simulated() -> None:
     """Figure 1 with the flat prior, 100 runs at once."""
     runs, env = 100, pb.envs.Gaussian(np.arange(1, 11))
     keys = jax.random.split(jax.random.key(0), runs)
-    compiling, peer = _timed(jax.jit(blackjax_peer.figure_one(HORIZON)).lower(keys).compile)
-    results = {"The paper's SGLD on BlackJAX": (compiling, *_timed(partial(peer, keys)))}
+    compiling, peer = timed(jax.jit(blackjax_peer.figure_one(HORIZON)).lower(keys).compile)
+    results = {"The paper's SGLD on BlackJAX": (compiling, *timed(partial(peer, keys)))}
     for sampler in ("sgld", "exact"):
 
         def play(sampler: str = sampler) -> np.ndarray:
             agent = pb.Agent(pb.families.Gaussian(7.5, 2), 10, sampler=sampler, seed=0)
             return pb.simulate(agent, env, horizon=HORIZON, runs=runs).regret.values[:, -1]
 
-        first, regret = _timed(play)
-        warm = np.median([_timed(play)[0] for _ in range(3)])
+        first, regret = timed(play)
+        warm = np.median([timed(play)[0] for _ in range(3)])
         results[f"`{sampler}`"] = (first - warm, warm, regret)
     slowest = next(iter(results.values()))[1]
     table(
@@ -81,7 +73,7 @@ def live() -> None:
         for i in range(301):
             context = None if contexts is None else x[i]
             for n, agent in agents.items():
-                times[n].append(_timed(partial(_one_round, agent, rewards[i], context))[0] * 1e6)
+                times[n].append(timed(partial(_one_round, agent, rewards[i], context))[0] * 1e6)
         # The first round compiles.
         (few, _), (many, worst) = (np.percentile(t[1:], [50, 99]) for t in times.values())
         rows.append([name, round(few), round(many), f"{many / few:.2f}", round(worst)])

@@ -102,7 +102,7 @@ def test_constants_that_do_not_suit_the_data_are_pointed_out(analyze):
     log = "arm,y\n" + "".join(f"{'aAb'[i % 3]},{y}\n" for i, y in enumerate(rewards))
     options = "--arm", "arm", "--reward", "y", "--json"
     findings = " ".join(json.loads(analyze(log, *options, model="gaussian")[1])["findings"])
-    assert all(sign in findings for sign in ("only in case", "prior holds", "overconfident"))
+    assert all(sign in findings for sign in ("almost alike", "prior holds", "overconfident"))
     suited = "gaussian(prior_mean=500, prior_sd=100, noise_sd=40)"
     assert json.loads(analyze(log.replace("A", "c"), *options, model=suited)[1])["findings"] == []
 
@@ -112,7 +112,7 @@ def test_constants_that_do_not_suit_the_data_are_pointed_out(analyze):
     [
         (TOTALS + "b,5,6\n", BY_TOTALS, "bernoulli", "5: clicks = 6 is more than seen = 5"),
         (TOTALS + "b,5,0.2\n", BY_TOTALS, "bernoulli", "total and not a rate"),
-        (TOTALS + "b,-5,0\n", BY_TOTALS, "bernoulli", "5: seen = -5.0 is negative"),
+        (TOTALS + "b,-5,0\n", BY_TOTALS, "bernoulli", "5: seen = -5 is negative"),
         (TOTALS, BY_TOTALS[:4], "bernoulli", "2: The reward 30.0 is outside the support"),
         (TOTALS, BY_TOTALS, "normal-inverse-gamma", "Totals do not show"),
         (TOTALS, BY_TOTALS, "bernouli", "neither a file nor a family"),

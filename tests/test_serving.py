@@ -202,6 +202,7 @@ def offers(context, arm_context, reward):
     numpyro.sample("reward", dist.Normal(context["mood"] * (arm_context @ w)), obs=reward)
 
 
+@pytest.mark.filterwarnings("ignore:shape requires ndarray")
 def test_a_model_may_take_one_frame_as_a_dict_and_another_as_a_vector():
     agent = pb.Agent(offers, ARMS, sampler="laplace", seed=0)
     items = pandas.DataFrame({"size": [1, 0, 0], "price": [0, 1, 0]}, index=ARMS)

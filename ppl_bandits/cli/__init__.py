@@ -1,5 +1,6 @@
 """The `ppl-bandits` command. Each subcommand imports JAX only when it runs."""
 
+import io
 import sys
 import warnings
 from pathlib import Path
@@ -169,6 +170,9 @@ def _show_warning(message: Warning | str, *where: Any, **unused: Any) -> None:
 
 def main() -> None:
     warnings.showwarning = _show_warning
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A label need not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (ValueError, TypeError, OSError, SamplerError) as error:

@@ -1,12 +1,14 @@
 """`ppl-bandits analyze`."""
 
 import json
+import re
 import sys
 import warnings
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pandas
@@ -122,9 +124,9 @@ def _doubts(
     """Signs that the labels are untidy, or that a family's constants do not suit the data."""
     spellings = defaultdict(list)
     for label in log.labels:
-        spellings[label.casefold()].append(repr(label))
+        spellings[re.sub(r"\W+$", "", normalize("NFKC", label).casefold())].append(repr(label))
     doubts = [
-        f"{' and '.join(alike)} differ only in case, but count as different arms."
+        f"{' and '.join(alike)} are spelt almost alike, but count as different arms."
         for alike in spellings.values()
         if len(alike) > 1
     ][:3]
