@@ -1,9 +1,12 @@
 import gc
 import os
+import sys
 
 import jax
 import pytest
 from hypothesis import settings
+
+from ppl_bandits.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -38,3 +41,15 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listener)
     yield names
     jax.monitoring.unregister_event_duration_listener(listener)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["ppl-bandits", *map(str, arguments)])
+        monkeypatch.setattr(sys, "path", list(sys.path))
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return command

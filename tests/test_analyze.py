@@ -8,7 +8,6 @@ import pytest
 from scipy import stats
 
 from tests.checks import SIGMAS
-from tests.test_cli import run  # noqa: F401
 from tests.test_serving import CLOSE, LAWS, chance_of_best
 
 TOTALS = "arm,seen,clicks\n" + "".join(
@@ -19,7 +18,7 @@ ERROR = SIGMAS / np.sqrt(10_240)
 
 
 @pytest.fixture
-def analyze(run, tmp_path):  # noqa: F811
+def analyze(run, tmp_path):
     def command(text, *options, model="bernoulli"):
         (tmp_path / "log.csv").write_text(text, "utf-8")
         return run("analyze", tmp_path / "log.csv", "--model", model, *options)

@@ -10,19 +10,7 @@ import pytest
 import xarray
 from matplotlib.image import imread
 
-from ppl_bandits.cli import approximation_figure, langevin_figure, main
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["ppl-bandits", *map(str, arguments)])
-        monkeypatch.setattr(sys, "path", list(sys.path))
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return command
+from ppl_bandits.cli import approximation_figure, langevin_figure
 
 
 def test_reproduce_langevin_writes_a_picture_a_table_and_the_runs(run, tmp_path, monkeypatch):

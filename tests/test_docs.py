@@ -1,5 +1,6 @@
 """Runs the Python examples of each page, in order, and the example models."""
 
+import json
 import re
 from pathlib import Path
 
@@ -14,10 +15,21 @@ EXAMPLES = {page.name: re.findall(r"```python\n(.*?)```", page.read_text(), re.S
 
 
 @pytest.mark.parametrize("page", [page for page, blocks in EXAMPLES.items() if blocks])
-def test_examples_run(page):
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     names = {"__name__": __name__}
     for block in EXAMPLES[page]:
         exec(compile(block, page, "exec"), names)
+
+
+def test_the_experiments_command_reports_what_its_agent_learnt(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(EXAMPLES["experiment.md"]), names := {})
+    (command,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/experiment.md").read_text(), re.S)
+    status, out, _ = run(*command.replace("\\\n", "").split()[1:], "--json")
+    best = json.loads(out)["arms"][0]
+    assert status == 0 and (tmp_path / "report.html").exists()
+    assert (best["arm"], best["pulls"]) == ("quote", names["summary"].loc["quote", "pulls"])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -44,8 +44,15 @@ def profiles(target: Target, frame: Frame, data: Tree) -> jax.Array:
     return jnp.clip(values - values.mean(axis=0), -_MAX_PROFILE, _MAX_PROFILE)
 
 
-def absorb(key: jax.Array, batch: Batch, target: Target, frame: Frame, rows: Rows) -> Batch:
-    """Add `rows` to the batch."""
+def absorb(
+    key: jax.Array,
+    batch: Batch,
+    target: Target,
+    frame: Frame,
+    rows: Rows,
+    only_if_complete: jax.Array | bool = False,
+) -> Batch:
+    """Add `rows` to the batch. With `only_if_complete`, give up once different rows have merged."""
     window = min(len(batch.weights), _MAX_WINDOW)
 
     def advance(carry: tuple[Batch, jax.Array]) -> tuple[Batch, jax.Array]:
@@ -55,7 +62,10 @@ def absorb(key: jax.Array, batch: Batch, target: Target, frame: Frame, rows: Row
         batch, taken = _absorb_window(coins, batch, target, frame, data, counts)
         return batch, cursor + taken
 
-    return jax.lax.while_loop(lambda c: c[1] < rows.size, advance, (batch, jnp.int32(0)))[0]
+    def unfinished(carry: tuple[Batch, jax.Array]) -> jax.Array:
+        return (carry[1] < rows.size) & (carry[0].complete | jnp.logical_not(only_if_complete))
+
+    return jax.lax.while_loop(unfinished, advance, (batch, jnp.int32(0)))[0]
 
 
 def _absorb_window(

@@ -95,7 +95,9 @@ def catch_up(
     """
     size = len(summary.batch.weights)
     new = between(rows, summary.anchor.rows_summed, rows.size)
-    batch = absorb(key, summary.batch, target, frame, new)
+    # After a bulk load, an incomplete batch is sure to be thrown away and built again.
+    doomed = _is_outgrown(summary.anchor, rows) & _is_outgrown(summary.next_anchor, rows)
+    batch = absorb(key, summary.batch, target, frame, new, only_if_complete=doomed)
 
     def extend(work: tuple[Anchor, jax.Array]) -> Anchor:
         anchor, stop = work
@@ -201,5 +203,8 @@ def is_outdated(summary: Summary, frame: Frame, rows: Rows) -> jax.Array:
     drift = jnp.sqrt(jnp.mean(summary.from_anchor(frame.centre) ** 2)) / potential.PROBE_RMS
     # The error is the remainder's gradient, which grows as the square of the distance.
     moved = (drift > 20) | ((drift > 2) & (gradient_error(summary) * drift**2 > 0.2))
-    grown = rows.total // 2 > summary.anchor.set_at
-    return moved | grown | ~all_finite(summary.correction)
+    return moved | _is_outgrown(summary.anchor, rows) | ~all_finite(summary.correction)
+
+
+def _is_outgrown(anchor: Anchor, rows: Rows) -> jax.Array:
+    return rows.total // 2 > anchor.set_at
