@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ppl_bandits import diagnostics, envs, families, policies, samplers
+    from ppl_bandits import diagnostics, envs, families, policies, samplers, theory
     from ppl_bandits.agent.agent import Agent
     from ppl_bandits.diagnostics.comparison import compare
     from ppl_bandits.diagnostics.diagnosis import diagnose
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ppl_bandits.langevin.kernels import SGLD, ULA
     from ppl_bandits.policies.protocol import Policy
     from ppl_bandits.samplers.protocol import Sampler
+    from ppl_bandits.simulation.identify import identify
     from ppl_bandits.simulation.simulate import simulate
 
 __all__ = [
@@ -30,9 +31,11 @@ __all__ = [
     "diagnostics",
     "envs",
     "families",
+    "identify",
     "policies",
     "samplers",
     "simulate",
+    "theory",
 ]
 
 # JAX and NumPyro take seconds to import, so each name loads on first use.
@@ -48,6 +51,7 @@ _HOMES = {
     "SamplerWarning": "errors",
     "compare": "diagnostics.comparison",
     "diagnose": "diagnostics.diagnosis",
+    "identify": "simulation.identify",
     "simulate": "simulation.simulate",
 }
 

@@ -3,11 +3,32 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ppl_bandits import policies
 from ppl_bandits.model.target import Density
 from ppl_bandits.policies.protocol import Policy
-from ppl_bandits.policies.regret import UCB, Thompson, Uniform
 
-BY_NAME = {"thompson": Thompson, "ucb": UCB, "uniform": Uniform}
+BY_NAME: dict[str, type] = {
+    "thompson": policies.Thompson,
+    "ucb": policies.UCB,
+    "uniform": policies.Uniform,
+    "round-robin": policies.RoundRobin,
+    "ttts": policies.TTTS,
+    "t3c": policies.T3C,
+    "eb-tci": policies.EBTCI,
+    "ttei": policies.TTEI,
+    "track-and-stop": policies.TrackAndStop,
+    "lucb": policies.LUCB,
+    "sequential-halving": policies.SequentialHalving,
+    "successive-rejects": policies.SuccessiveRejects,
+    "l-t3s": policies.TTTS,
+    "l-t3c": policies.T3C,
+    "l-t3c-greedy": policies.GreedyT3C,
+    "lingape": policies.LinGapE,
+    "lingame": policies.LinGame,
+    "lingame-c": policies.LinGameC,
+    "g-allocation": policies.GAllocation,
+    "xy-allocation": policies.XYAllocation,
+}
 
 
 def resolve(policy: Any) -> Policy:

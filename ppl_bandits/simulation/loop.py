@@ -56,22 +56,33 @@ def begin(
     runs: int, records: int, capacity: int, env: Tree, key: jax.Array, state: Tree, history: History
 ) -> Run:
     history = history._replace(store=history.store.resized(capacity))
+    return jax.vmap(partial(fresh_run, records, env, key, state, history))(jnp.arange(runs))
 
-    def one(index: jax.Array) -> Run:
-        # A run's numbers depend on its index alone, and not on how many runs there are.
-        world_key, run_key = jax.random.split(jax.random.fold_in(programs.as_key(key), index))
-        return Run(
-            key=run_key,
-            world=_environment(env).init(world_key),
-            state=state,
-            history=history,
-            regret=RunningSum.like(jnp.zeros(())),
-            recorded_regret=jnp.zeros(records),
-            faults=jnp.zeros_like(history.pulls),
-            row_fault=jnp.int32(NO_FAULT),
-        )
 
-    return jax.vmap(one)(jnp.arange(runs))
+def fresh_run(
+    records: int, env: Tree, key: jax.Array, state: Tree, history: History, index: jax.Array
+) -> Run:
+    # A run's numbers depend on its index alone, and not on how many runs there are.
+    world_key, run_key = jax.random.split(jax.random.fold_in(programs.as_key(key), index))
+    return Run(
+        key=run_key,
+        world=_environment(env).init(world_key),
+        state=state,
+        history=history,
+        regret=RunningSum.like(jnp.zeros(())),
+        recorded_regret=jnp.zeros(records),
+        faults=jnp.zeros_like(history.pulls),
+        row_fault=jnp.int32(NO_FAULT),
+    )
+
+
+def _keys(run: Run, t: jax.Array) -> jax.Array:
+    # The environment has its own keys, so agents that share a seed face the same luck.
+    return jax.random.split(jax.random.fold_in(run.key, t), 4)
+
+
+def first_round(env: Tree, run: Run) -> Round:
+    return _environment(env).round(_keys(run, jnp.int32(0))[0], run.world, jnp.int32(0))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -89,24 +100,24 @@ def advance(
 ) -> Run:
     """Play rounds `start` to `stop`, keeping the regret at the end of every `stride` rounds."""
 
-    def play(t: jax.Array, run: Run) -> Run:
-        return _play(core, _environment(env), targets, t, t // stride, run)
+    def step(t: jax.Array, run: Run) -> Run:
+        return play(core, env, targets, t, t // stride, run)
 
-    if len(runs.key) == 1 or _effort_is_uneven(core):
-        return jax.lax.map(partial(jax.lax.fori_loop, start, stop, play), runs)
-    return jax.lax.fori_loop(start, stop, jax.vmap(play, (None, 0)), runs)
+    if len(runs.key) == 1 or effort_is_uneven(core):
+        return jax.lax.map(partial(jax.lax.fori_loop, start, stop, step), runs)
+    return jax.lax.fori_loop(start, stop, jax.vmap(step, (None, 0)), runs)
 
 
-def _effort_is_uneven(core: Core) -> bool:
+def effort_is_uneven(core: Core) -> bool:
     """Whether runs should take turns: side by side, each one's warm-ups would hold up the rest."""
     return isinstance(core.sampler, Kernel) or (isinstance(core.sampler, ULA) and core.joint)
 
 
-def _play(
-    core: Core, env: Environment, targets: Target, t: jax.Array, slot: jax.Array, run: Run
+def play(
+    core: Core, argument: Tree, targets: Target, t: jax.Array, slot: jax.Array | int, run: Run
 ) -> Run:
-    # The environment has its own keys, so agents that share a seed face the same luck.
-    keys = jax.random.split(jax.random.fold_in(run.key, t), 4)
+    """Round `t` of one run, whose regret so far is recorded in `slot`."""
+    env, keys = _environment(argument), _keys(run, t)
     now = env.round(keys[0], run.world, t)
     request = core.request(now)
     everyone = jnp.ones(core.n_arms, bool)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
@@ -81,9 +82,7 @@ class Played(NamedTuple):
         return loop.request_after(self.bandit.core, loop.as_argument(env), key, world, rounds)
 
     def warn(self) -> None:
-        faults = np.asarray(self.runs.faults)
-        where = f", in {np.count_nonzero(faults.any(axis=1))} of {len(faults)} runs"
-        health.report(np.bitwise_or.reduce(faults), self.setup.arms, where)
+        warn_of(np.asarray(self.runs.faults), self.setup.arms)
 
 
 @jax.jit
@@ -116,7 +115,8 @@ def play(
     def advance(state: loop.Run, start: int, stop: int) -> tuple[loop.Run, float]:
         began = time.perf_counter()
         state = loop.advance(bandit.core, world, state, bandit.targets, start, stop, stride)
-        _stop_on_fault(state, bandit, setup.arms, stop)
+        row_faults, faults = jax.device_get((state.row_fault, state.faults))
+        stop_on_fault(row_faults, faults, bandit, setup.arms, lambda run: (run, stop))
         return state, time.perf_counter() - began
 
     with progress_bar(f"Simulating {runs:,} x {horizon:,} rounds", horizon, progress) as tick:
@@ -174,15 +174,26 @@ def _check_memory(state: loop.Run, runs: int) -> None:
         )
 
 
-def _stop_on_fault(state: loop.Run, bandit: Bandit, arms: Arms, played: int) -> None:
-    row_faults, faults = jax.device_get((state.row_fault, state.faults))
-    for run in np.flatnonzero(row_faults != loop.NO_FAULT)[:1]:
-        fault = int(row_faults[run])
+def stop_on_fault(
+    row_faults: np.ndarray,
+    faults: np.ndarray,
+    bandit: Bandit,
+    arms: Arms,
+    where: Callable[[int], tuple[int, int]],
+) -> None:
+    """`where` turns a place in the arrays into that run's number and the rounds it has played."""
+    for place in np.flatnonzero(row_faults != loop.NO_FAULT)[:1]:
+        fault, (run, played) = int(row_faults[place]), where(place)
         cause = (
             "a value that is not finite, or not a whole number where the model needs one"
             if fault == loop.NOT_STORABLE
             else f"a reward that {support.describe_fault(bandit.targets, fault)}"
         )
         raise ValueError(f"In run {run}, by round {played}, the environment gave {cause}.")
-    for run in np.flatnonzero((faults & FATAL).any(axis=1))[:1]:
-        health.report(faults[run], arms, f", in run {run} by round {played}")
+    for place in np.flatnonzero((faults & FATAL).any(axis=1))[:1]:
+        health.report(faults[place], arms, ", in run {} by round {}".format(*where(place)))
+
+
+def warn_of(faults: np.ndarray, arms: Arms) -> None:
+    where = f", in {np.count_nonzero(faults.any(axis=1))} of {len(faults)} runs"
+    health.report(np.bitwise_or.reduce(faults), arms, where)

@@ -1,0 +1,106 @@
+"""The families whose evidence follows from each arm's pulls and mean reward alone."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+
+from ppl_bandits import families
+from ppl_bandits.model.target import Density, Target
+from ppl_bandits.policies import challengers
+from ppl_bandits.policies.beliefs import Belief, Counted, Normal
+from ppl_bandits.policies.protocol import Evidence
+from ppl_bandits.samplers.exact import find_family
+
+type Array = jax.Array
+
+_NAMES: dict[Any, str] = {
+    families.Gaussian: "gaussian",
+    families.Bernoulli: "bernoulli",
+    families.Poisson: "poisson",
+    families.LinearArms: "linear",
+}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class ClosedForm:
+    """A family's name and its constants for each arm. Equal ones share compiled code."""
+
+    family: str = field(metadata={"static": True})
+    constants: dict[str, Any]
+
+    @classmethod
+    def of(cls, density: Density, arm_params: Mapping[str, Any]) -> "ClosedForm | None":
+        family = _NAMES.get(find_family(Target(density, None, None)))  # type: ignore[arg-type]
+        if family is None:
+            return None
+        return cls(family, {name: np.array(x, float) for name, x in arm_params.items()})
+
+    def _identity(self) -> tuple[Any, ...]:
+        arrays = sorted(self.constants.items())
+        return self.family, *((name, x.shape, x.tobytes()) for name, x in arrays)
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ClosedForm) and self._identity() == other._identity()
+
+    def _constant(self, name: str) -> Array:
+        return jnp.asarray(self.constants[name], float)
+
+    @property
+    def features(self) -> Array:
+        return self._constant("features")
+
+    @property
+    def noise_sd(self) -> Array:
+        return self._constant("noise_sd")
+
+    def belief(self, pulls: Array, mean_rewards: Array) -> Belief:
+        """From the rewards alone for independent arms, and by ridge regression for linear ones."""
+        pulls = 1.0 * pulls
+        if self.family == "gaussian":
+            return Normal(mean_rewards, self.noise_sd / jnp.sqrt(pulls))
+        if self.family != "linear":
+            return Counted(self.family, mean_rewards, pulls)
+        sizes = pulls / self.noise_sd**2
+        root = self.whitened(sizes, self._constant("prior_sd")[0] ** -2)
+        return Normal(root @ ((sizes * mean_rewards) @ root), root)
+
+    def whitened(self, sizes: Array, ridge: Array) -> Array:
+        """The features in coordinates where ridge I + sum of size x x' is the identity."""
+        features = self.features
+        gram = (features.T * sizes) @ features + ridge * jnp.eye(features.shape[1])
+        return solve_triangular(jnp.linalg.cholesky(gram), features.T, lower=True).T
+
+    def redraw(
+        self, key: Array, evidence: Evidence, leader: Array, rivals: Array, epsilon: float
+    ) -> Array:
+        """The challenger of TTTS, under the family's posterior."""
+        pulls, means = evidence.pulls, jnp.asarray(evidence.mean_rewards)
+        if self.family in ("gaussian", "linear"):
+            posterior = self.belief(pulls, means)
+            if self.family == "gaussian":
+                sums = pulls, pulls * means
+                constants = jax.tree.map(jnp.asarray, self.constants)
+                hyper = families.Gaussian.update(constants, sums, None, jnp.ones(()))
+                posterior = Normal(hyper[0][0], hyper[1][0])
+            assert isinstance(posterior, Normal)
+            return challengers.normal_challenger(key, posterior, leader, rivals, epsilon)
+        if self.family == "bernoulli":
+            first = self._constant("alpha") + pulls * means
+            second = self._constant("beta") + pulls * (1 - means)
+            size = first + second
+            moments = Normal(first / size, jnp.sqrt(first * second / (size + 1)) / size)
+        else:
+            first, second = self._constant("shape") + pulls * means, self._constant("rate") + pulls
+            moments = Normal(first / second, jnp.sqrt(first) / second)
+        if epsilon:
+            return challengers.normal_challenger(key, moments, leader, rivals, epsilon)
+        return challengers.conjugate_challenger(key, self.family, first, second, leader, rivals)

@@ -1,0 +1,199 @@
+"""Runs an agent until it can name the best arm."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray
+
+from ppl_bandits import _options
+from ppl_bandits.agent import verdict
+from ppl_bandits.agent.agent import Agent
+from ppl_bandits.agent.core import Static
+from ppl_bandits.agent.setup import Bandit
+from ppl_bandits.agent.streams import Stream
+from ppl_bandits.envs.protocol import Environment
+from ppl_bandits.model.rows import MAX_ROWS
+from ppl_bandits.policies.exploring import Suited
+from ppl_bandits.policies.stopping import Stopping
+from ppl_bandits.simulation import lanes, loop
+from ppl_bandits.simulation.progress import progress_bar
+from ppl_bandits.simulation.queue import Queue, Results
+from ppl_bandits.simulation.simulate import fit_together, warn_of
+from ppl_bandits.theory.thresholds import DEFAULT_DELTA
+
+DEFAULT_MAX_ROUNDS = 100_000
+# A look at draws costs as much as many rounds.
+_DRAW_SPACING, _DRAW_GROWTH = 25, 0.08
+
+
+def identify(
+    agent: Agent,
+    env: Environment,
+    *,
+    delta: float | None = None,
+    budget: int | None = None,
+    epsilon: float | None = None,
+    threshold: str = "auto",
+    rule: str = "chernoff",
+    norm_bound: float | None = None,
+    max_rounds: int | None = None,
+    look_every: int | None = None,
+    runs: int = 1,
+    seed: int | None = 0,
+    progress: bool | None = None,
+) -> xarray.Dataset:
+    """Play `runs` experiments, each from a copy of the agent, until they name the best arm.
+
+    Parameters
+    ----------
+    delta, epsilon, threshold, rule, norm_bound
+        Stop when `Agent.best_arm` with these options would. `delta` is 0.05 by default, and
+        `epsilon` the policy's or 0. Options of the policy that are None take these values.
+    budget
+        Instead of `delta`: stop after this many pulls, and answer with the recommended arm.
+    max_rounds
+        Give up on a run after this many pulls, by default 100,000.
+    look_every
+        Rounds between looks at the evidence. By default 1, or for a model with no closed form 25,
+        and later about 8% of the rounds so far.
+    seed, progress
+        As for `simulate`.
+
+    Returns
+    -------
+    xarray.Dataset
+        For each run: `stopping_time`; `stopped`, false if it was given up; its `answer`; whether
+        that is `correct`, or within `epsilon` of the best; its `simple_regret`; and `pulls(arm)`.
+        Where contexts vary, the question is which arm is best in the context of the first round.
+    """
+    options = {"threshold": threshold, "rule": rule, "norm_bound": norm_bound}
+    goal = Goal(delta, budget, epsilon, max_rounds, look_every, **options)  # type: ignore[arg-type]
+    result = run(agent, env, goal, runs=runs, seed=seed, progress=progress).result
+    if max_rounds is None and (unfinished := int((~result.stopped).sum())):
+        warnings.warn(
+            f"{unfinished:,} of {runs:,} runs had not stopped after {DEFAULT_MAX_ROUNDS:,} rounds. "
+            "Raise max_rounds, or give an epsilon if the best arms may be tied.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return result
+
+
+class Goal(NamedTuple):
+    """The options of `identify` that say when to stop."""
+
+    delta: float | None = None
+    budget: int | None = None
+    epsilon: float | None = None
+    max_rounds: int | None = None
+    look_every: int | None = None
+    threshold: str = "auto"
+    rule: str = "chernoff"
+    norm_bound: float | None = None
+
+
+class Identified(NamedTuple):
+    """With the seconds spent compiling, and then playing."""
+
+    result: xarray.Dataset
+    compiling: float
+    playing: float
+
+
+def run(
+    agent: Agent,
+    env: Environment,
+    goal: Goal,
+    *,
+    runs: int,
+    seed: int | None,
+    progress: bool | None = None,
+) -> Identified:
+    runs, key = _options.whole_number("runs", runs), Stream.spawn(seed, 1)[0].key
+    setup, bandit = fit_together(agent, env)
+    policy = bandit.core.policy
+    if isinstance(policy, Suited):
+        goal = _agreed(goal, policy.rule)
+    plan = _plan(goal, bandit, setup.arms.labels)
+    if isinstance(policy, Suited):
+        policy = policy.given(bandit.core.n_arms, **goal._asdict())
+        bandit = bandit._replace(core=replace(bandit.core, static_policy=Static(policy)))
+
+    queue = Queue(bandit, setup.arms, loop.as_argument(env), plan, key, runs)
+    with progress_bar(f"Identifying in {runs:,} runs", runs, progress) as tick:
+        results = queue.drain(tick)
+    warn_of(results.faults, setup.arms)
+    luck = np.random.default_rng(key).random(results.truth.shape)
+    result = _dataset(results, bandit, setup.arms.coordinate(), plan.stopping.epsilon, luck)
+    if goal.budget is None:
+        delta = DEFAULT_DELTA if goal.delta is None else float(goal.delta)
+        result.attrs = {"delta": delta, "guarantee": plan.stopping.threshold.guarantee}
+    result.attrs["epsilon"] = plan.stopping.epsilon
+    return Identified(result, queue.compiling, queue.playing)
+
+
+def _agreed(goal: Goal, rule: Any) -> Goal:
+    """What the call leaves open is taken from the policy."""
+    names = ["epsilon"]
+    if goal.budget is None and goal.delta is None:
+        names += ["budget", "delta"]
+    own = {name: getattr(rule, name, None) for name in names if getattr(goal, name) is None}
+    return goal._replace(**own)  # type: ignore[arg-type]
+
+
+def _plan(goal: Goal, bandit: Bandit, labels: Any) -> lanes.Plan:
+    stopping = Stopping.of(
+        verdict.closed_form(bandit),
+        np.arange(bandit.core.n_arms),
+        labels,
+        delta=DEFAULT_DELTA if goal.delta is None else goal.delta,
+        epsilon=0.0 if goal.epsilon is None else goal.epsilon,
+        threshold=goal.threshold,
+        rule=goal.rule,
+        norm_bound=goal.norm_bound,
+    )
+    spacing, growth = (1, 0.0) if stopping.model else (_DRAW_SPACING, _DRAW_GROWTH)
+    if goal.budget is None:
+        rounds = DEFAULT_MAX_ROUNDS if goal.max_rounds is None else goal.max_rounds
+        last_round = _options.whole_number("max_rounds", rounds)
+        if goal.look_every is not None:
+            spacing, growth = _options.whole_number("look_every", goal.look_every), 0.0
+    elif (goal.delta, goal.max_rounds, goal.look_every) != (None, None, None):
+        raise ValueError(
+            "A budget is spent in full, so it takes no delta, max_rounds or look_every. To stop "
+            "early when the evidence allows, give delta and max_rounds instead."
+        )
+    else:
+        last_round = spacing = _options.whole_number("budget", goal.budget)
+    if int(np.sum(bandit.history.pulls)) + last_round > MAX_ROWS:
+        raise ValueError(f"A run holds at most {MAX_ROWS:,} observations, not {last_round:,} more.")
+    fixed_budget = goal.budget is not None
+    return lanes.Plan(stopping, last_round, min(spacing, last_round), growth, fixed_budget)
+
+
+def _dataset(
+    results: Results, bandit: Bandit, labels: list[Any], epsilon: float, luck: np.ndarray
+) -> xarray.Dataset:
+    outcome, truth = results.outcome, results.truth
+    standings = np.asarray(outcome.standings)
+    answers = np.where(standings == standings.max(axis=1, keepdims=True), luck, -1).argmax(axis=1)
+    runs = np.arange(len(answers))
+    regret = (truth.max(axis=1) - truth[runs, answers]).astype(float)
+    # A gap of exactly epsilon must not be lost to rounding.
+    slack = epsilon and epsilon + 2 * np.spacing(np.abs(truth).max(axis=1))
+    return xarray.Dataset(
+        {
+            "stopping_time": ("run", outcome.rounds.astype(int)),
+            "stopped": ("run", outcome.stopped),
+            "answer": ("run", np.array(labels)[answers]),
+            "correct": ("run", regret <= slack),
+            "simple_regret": ("run", regret),
+            "pulls": (
+                ("run", "arm"),
+                (outcome.pulls - np.asarray(bandit.history.pulls)).astype(int),
+            ),
+        },
+        coords={"run": runs, "arm": labels},
+    )
