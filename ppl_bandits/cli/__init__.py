@@ -22,12 +22,13 @@ app.add_typer(reproduce, name="reproduce")
 Runs = Annotated[int, typer.Option(min=1, help="Independent runs.")]
 Horizon = Annotated[int, typer.Option(min=1, help="Rounds in each run.")]
 Seed = Annotated[int, typer.Option(min=0, help="Seed for all random numbers.")]
+Delta = Annotated[float, typer.Option(help="The accepted chance of naming a wrong arm.")]
 Folder = Annotated[Path, typer.Option(file_okay=False, help="Folder for the results.")]
 ModelFile = Annotated[
     Path, typer.Argument(exists=True, dir_okay=False, help="Python file with model and scenario().")
 ]
 Sampler = Annotated[str, typer.Option(help="sgld, nuts, laplace, exact, ...")]
-Policy = Annotated[str, typer.Option(help="thompson, ucb or uniform.")]
+Policy = Annotated[str, typer.Option(help="thompson, ucb, uniform, t3c, ...")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 Html = Annotated[Path | None, typer.Option(dir_okay=False, help="Write a report with plots.")]
 NetCDF = Annotated[Path | None, typer.Option(dir_okay=False, help="Write the draws, for ArviZ.")]
@@ -56,6 +57,22 @@ def approximation(out: Folder, runs: Runs = 20, horizon: Horizon = 50_000, seed:
     from ppl_bandits.cli import approximation_figure
 
     approximation_figure.reproduce(out, runs=runs, horizon=horizon, seed=seed)
+
+
+@reproduce.command()
+def best_arm(out: Folder, runs: Runs = 500, delta: Delta = 0.01, seed: Seed = 0) -> None:
+    """Top-two sampling beside its baselines, on the Gaussian arms of Shang et al. (2020)."""
+    from ppl_bandits.cli import best_arm_figure
+
+    best_arm_figure.reproduce("best-arm", out, runs=runs, delta=delta, seed=seed)
+
+
+@reproduce.command()
+def linear(out: Folder, runs: Runs = 500, delta: Delta = 0.01, seed: Seed = 0) -> None:
+    """The rules for linear arms, where the most useful arm to pull is plainly not the best."""
+    from ppl_bandits.cli import best_arm_figure
+
+    best_arm_figure.reproduce("linear", out, runs=runs, delta=delta, seed=seed)
 
 
 @app.command()

@@ -50,7 +50,7 @@ class TrackAndStop(Rule):
         tied = eligible & (means >= means[best] + self._slack)
         urgent = jnp.where(starved.any(), starved, tied & (tied.sum() > 1))
         scores = jnp.where(urgent.any(), 0, pulls.sum() * weights) - pulls
-        return state, view.best(key, scores, urgent)
+        return state, view.best(jax.random.uniform(key), scores, urgent)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,14 +72,15 @@ class LUCB(Rule):
         return jnp.zeros(n_arms, bool)
 
     def _step(self, key: Array, promised: Array, view: View) -> tuple[Array, Array]:
-        keys, pulls, eligible = jax.random.split(key), view.evidence.pulls, view.evidence.eligible
+        luck = jax.random.uniform(key, (2,))
+        pulls, eligible = view.evidence.pulls, view.evidence.eligible
         bounded = view.model is not None and view.model.family == "bernoulli"
         variances = 0.25 / pulls if bounded else view.belief.variances
         # A round is two pulls.
         rounds = jnp.maximum((pulls.sum(where=eligible) - eligible.sum()) / 2 + 1, 1)
         level = jnp.log(1.25 * eligible.sum()) - jnp.log(self.delta or DEFAULT_DELTA)
         bounds = view.belief.means + jnp.sqrt(2 * (level + 4 * jnp.log(rounds)) * variances)
-        best = view.empirical_best(keys[0])
-        rival = view.best(keys[1], bounds, view.rivals(best))
+        best = view.best(luck[0], view.belief.means)
+        rival = view.best(luck[1], bounds, view.rivals(best))
         due = (promised & eligible).any()
         return (jnp.arange(len(pulls)) == rival) & ~due, jnp.where(due, promised.argmax(), best)

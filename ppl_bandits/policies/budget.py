@@ -109,7 +109,8 @@ class _Elimination(Rule):
         alive = view.evidence.eligible & ~phase.dropped
         # Choices count as well as rewards, so that a batch is spread over the arms.
         spent = jnp.maximum(phase.chosen, view.evidence.pulls - phase.pulls)
-        arm = view.best(key, jnp.where(alive.any(), -spent, view.belief.means), alive)
+        scores = jnp.where(alive.any(), -spent, view.belief.means)
+        arm = view.best(jax.random.uniform(key), scores, alive)
         return phase._replace(chosen=phase.chosen.at[arm].set(spent[arm] + 1)), arm
 
     def _finalists(self, key: Array, phase: _Phase, view: View) -> Array:

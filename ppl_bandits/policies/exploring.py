@@ -30,14 +30,16 @@ class View(NamedTuple):
     belief: Belief
     model: Any
 
-    def best(self, key: Array, scores: Array, among: Array) -> Array:
-        """The highest score in a mask, with random ties. If the mask is empty, any eligible arm."""
-        among = jnp.where(among.any(), among, self.evidence.eligible)
-        scores = jnp.where(jnp.isnan(scores), -jnp.inf, scores)
-        return replace(self.evidence, eligible=among).best(key, scores)
+    def best(self, luck: Array, scores: Array, among: Array | None = None) -> Array:
+        """The highest score in a mask, or if that is None or empty, among the eligible arms.
 
-    def empirical_best(self, key: Array) -> Array:
-        return self.best(key, self.belief.means, self.evidence.eligible)
+        Ties go by `luck`, one uniform number. Random numbers are most of the cost of a round.
+        """
+        eligible = self.evidence.eligible
+        among = eligible if among is None else jnp.where(among.any(), among, eligible)
+        scores = jnp.where(among & ~jnp.isnan(scores), scores, -jnp.inf)
+        tied = jnp.cumsum(among & (scores == scores.max()))
+        return jnp.argmax(tied > jnp.minimum(luck * tied[-1], tied[-1] - 1))
 
     def rivals(self, leader: Array) -> Array:
         return self.evidence.eligible & (jnp.arange(len(self.evidence.eligible)) != leader)
@@ -163,7 +165,7 @@ class Suited:
             return (recent, stepped), arm
 
         def start(_: Any) -> tuple[Any, Array]:
-            return own, view.best(key, jnp.zeros(len(untried)), untried)
+            return own, view.best(jax.random.uniform(key), jnp.zeros(len(untried)), untried)
 
         untried = evidence.eligible & (evidence.pulls == 0)
         stepped, arm = when(untried.any(), start, (stepped, arm))

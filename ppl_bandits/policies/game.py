@@ -62,14 +62,15 @@ class LinGame(LinearRule):
         return AdaHedge(jnp.zeros((n_arms, n_arms)), jnp.full(n_arms, 0.01)), jnp.zeros(n_arms)
 
     def _step(self, key: Array, state: Any, view: View) -> tuple[Any, Array]:
-        (learners, owed), eligible, keys = state, view.evidence.eligible, jax.random.split(key)
-        best = view.empirical_best(keys[0])
+        (learners, owed), eligible = state, view.evidence.eligible
+        luck = jax.random.uniform(key, (2,))
+        best = view.best(luck[0], view.belief.means)
         learner = AdaHedge(learners.gains[best], learners.gap[best])
         weights = jnp.exp(learner.log_weights(eligible))
         gains = _optimistic_gains(view, _deception(view, best, weights, self._slack))
         learnt = learner.after(gains, eligible)
         learners = jax.tree.map(lambda every, one: every.at[best].set(one), learners, learnt)
-        owed, arm = track(keys[1], view, owed, weights)
+        owed, arm = track(luck[1], view, owed, weights)
         return (learners, owed), arm
 
 
@@ -82,13 +83,14 @@ class LinGameC(LinearRule):
         return AdaHedge(pairs, jnp.full((), 0.01)), pairs
 
     def _step(self, key: Array, state: Any, view: View) -> tuple[Any, Array]:
-        (learner, owed), eligible, keys = state, view.evidence.eligible, jax.random.split(key, 3)
-        best, allowed = view.empirical_best(keys[0]), jnp.outer(eligible, eligible)
+        (learner, owed), eligible = state, view.evidence.eligible
+        luck = jax.random.uniform(key, (3,))
+        best, allowed = view.best(luck[0], view.belief.means), jnp.outer(eligible, eligible)
         logs = learner.log_weights(allowed)
         # Any other answer is already wrong, so nature need not move.
         moves = _deception(view, best, jax.nn.softmax(logs[best]), self._slack)
         gains = _optimistic_gains(view, jnp.zeros_like(owed).at[best].set(moves))
         owed += jnp.exp(logs)
-        answer = view.best(keys[1], owed.max(axis=1, where=eligible, initial=-jnp.inf), eligible)
-        arm = view.best(keys[2], owed[answer], eligible)
+        answer = view.best(luck[1], owed.max(axis=1, where=eligible, initial=-jnp.inf))
+        arm = view.best(luck[2], owed[answer])
         return (learner.after(gains, allowed), owed.at[answer, arm].add(-1)), arm

@@ -21,12 +21,12 @@ class LinearRule(Rule):
     _families: ClassVar[tuple[str, ...]] = ("linear",)
 
 
-def _most_informative(key: Array, view: View, first: Array, second: Array) -> Array:
+def _most_informative(luck: Array, view: View, first: Array, second: Array) -> Array:
     """The arm whose next reward takes most from the variance of the gap between two arms."""
     root = view.belief.root  # type: ignore[union-attr]
     covariances = root @ (root[first] - root[second])
     gains = covariances**2 / (view.model.noise_sd**2 + view.belief.variances)
-    return view.best(key, gains, view.evidence.eligible)
+    return view.best(luck, gains)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,10 +36,10 @@ class GreedyT3C(LinearRule):
     _draws_leader: ClassVar[bool] = True
 
     def _step(self, key: Array, state: None, view: View) -> tuple[None, Array]:
-        keys = jax.random.split(key, 3)
-        leader = view.evidence.best(keys[0], view.evidence.draws[0])
-        challenger = cheapest_rival(keys[1], view, leader, self._slack)
-        return state, _most_informative(keys[2], view, leader, challenger)
+        luck = jax.random.uniform(key, (3,))
+        leader = view.best(luck[0], view.evidence.draws[0])
+        challenger = cheapest_rival(luck[1], view, leader, self._slack)
+        return state, _most_informative(luck[2], view, leader, challenger)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +63,8 @@ class LinGapE(LinearRule):
         )
 
     def _step(self, key: Array, state: None, view: View) -> tuple[None, Array]:
-        keys, pulls, means = jax.random.split(key, 3), view.evidence.pulls, view.belief.means
+        luck = jax.random.uniform(key, (3,))
+        pulls, means = view.evidence.pulls, view.belief.means
         needed = thresholds.choose(
             self.threshold or "auto",
             self.delta or thresholds.DEFAULT_DELTA,
@@ -71,16 +72,16 @@ class LinGapE(LinearRule):
             thresholds.LinearConstants.of(**view.model.constants),
             self.norm_bound,
         ).at(pulls.sum())
-        best = view.empirical_best(keys[0])
+        best = view.best(luck[0], view.belief.means)
         bounds = means - means[best] + jnp.sqrt(2 * needed * view.belief.gap_variances(best))
-        rival = view.best(keys[1], bounds, view.rivals(best))
-        return state, _most_informative(keys[2], view, best, rival)
+        rival = view.best(luck[1], bounds, view.rivals(best))
+        return state, _most_informative(luck[2], view, best, rival)
 
 
-def track(key: Array, view: View, owed: Array, weights: Array) -> tuple[Array, Array]:
+def track(luck: Array, view: View, owed: Array, weights: Array) -> tuple[Array, Array]:
     """Add `weights` to the pulls that the arms are owed, and choose the arm that is owed most."""
     owed += weights
-    arm = view.best(key, owed, view.evidence.eligible)
+    arm = view.best(luck, owed)
     return owed.at[arm].add(-1), arm
 
 
@@ -119,7 +120,7 @@ class _StaticDesign(LinearRule):
             return _Tracking(eligible, weights, state.owed)
 
         state = when(jnp.any(state.among != eligible), solve_again, state)
-        owed, arm = track(key, view, state.owed, state.weights)
+        owed, arm = track(jax.random.uniform(key), view, state.owed, state.weights)
         return state._replace(owed=owed), arm
 
 

@@ -28,30 +28,28 @@ class _TopTwo(Rule):
         if not fixed and self.beta != "adaptive":
             raise ValueError(f'beta must be between 0 and 1, or "adaptive", not {self.beta!r}.')
 
-    def _leader(self, key: Array, view: View) -> Array:
-        if self._draws_leader:
-            return view.evidence.best(key, view.evidence.draws[0])
-        return view.empirical_best(key)
+    def _leader(self, luck: Array, view: View) -> Array:
+        return view.best(luck, view.evidence.draws[0] if self._draws_leader else view.belief.means)
 
-    def _challenger(self, key: Array, view: View, leader: Array) -> Array:
+    def _challenger(self, key: Array, luck: Array, view: View, leader: Array) -> Array:
         raise NotImplementedError
 
     def _step(self, key: Array, state: None, view: View) -> tuple[None, Array]:
-        keys = jax.random.split(key, 3)
-        leader = self._leader(keys[0], view)
-        challenger = self._challenger(keys[1], view, leader)
+        luck = jax.random.uniform(key, (3,))
+        leader = self._leader(luck[0], view)
+        challenger = self._challenger(jax.random.fold_in(key, 3), luck[1], view, leader)
         beta: float | Array
         if isinstance(self.beta, str):
             beta = view.belief.leader_share(leader, challenger, self._slack)
         else:
             beta = self.beta
-        leads = (jax.random.uniform(keys[2]) < beta) | ~view.rivals(leader).any()
+        leads = (luck[2] < beta) | ~view.rivals(leader).any()
         return state, jnp.where(leads, leader, challenger)
 
 
-def cheapest_rival(key: Array, view: View, leader: Array, epsilon: float) -> Array:
+def cheapest_rival(luck: Array, view: View, leader: Array, epsilon: float) -> Array:
     """The challenger of T3C: the arm with the least transportation cost from the leader."""
-    return view.best(key, -view.belief.costs(leader, epsilon), view.rivals(leader))
+    return view.best(luck, -view.belief.costs(leader, epsilon), view.rivals(leader))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +62,7 @@ class TTTS(_TopTwo):
 
     _draws_leader: ClassVar[bool] = True
 
-    def _challenger(self, key: Array, view: View, leader: Array) -> Array:
+    def _challenger(self, key: Array, luck: Array, view: View, leader: Array) -> Array:
         rivals = view.rivals(leader)
         if view.model is not None:
             return view.model.redraw(key, view.evidence, leader, rivals, self._slack)
@@ -87,8 +85,8 @@ class T3C(_TopTwo):
 
     _draws_leader: ClassVar[bool] = True
 
-    def _challenger(self, key: Array, view: View, leader: Array) -> Array:
-        return cheapest_rival(key, view, leader, self._slack)
+    def _challenger(self, key: Array, luck: Array, view: View, leader: Array) -> Array:
+        return cheapest_rival(luck, view, leader, self._slack)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,24 +96,24 @@ class EBTCI(_TopTwo):
     That term keeps an arm with unlucky first rewards from being starved.
     """
 
-    def _challenger(self, key: Array, view: View, leader: Array) -> Array:
+    def _challenger(self, key: Array, luck: Array, view: View, leader: Array) -> Array:
         penalised = view.belief.costs(leader, self._slack) + jnp.log(1.0 * view.evidence.pulls)
-        return view.best(key, -penalised, view.rivals(leader))
+        return view.best(luck, -penalised, view.rivals(leader))
 
 
 @dataclass(frozen=True, kw_only=True)
 class TTEI(_TopTwo):
     """Top-two expected improvement (Qin et al. 2017). It treats every posterior as normal."""
 
-    def _leader(self, key: Array, view: View) -> Array:
+    def _leader(self, luck: Array, view: View) -> Array:
         means, eligible = view.belief.means, view.evidence.eligible
         gaps = means - means.max(where=eligible, initial=-jnp.inf)
-        return view.best(key, log_improvement(gaps, view.belief.variances), eligible)
+        return view.best(luck, log_improvement(gaps, view.belief.variances))
 
-    def _challenger(self, key: Array, view: View, leader: Array) -> Array:
+    def _challenger(self, key: Array, luck: Array, view: View, leader: Array) -> Array:
         gaps = view.belief.means - view.belief.means[leader] - self._slack
         gains = log_improvement(gaps, view.belief.gap_variances(leader))
-        return view.best(key, gains, view.rivals(leader))
+        return view.best(luck, gains, view.rivals(leader))
 
 
 def log_improvement(means: Array, variances: Array) -> Array:

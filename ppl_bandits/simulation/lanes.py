@@ -71,9 +71,13 @@ class Lane(NamedTuple):
     truth: Array
 
 
-def keeps_rows(core: Core) -> bool:
+def _uses_sampler(core: Core, plan: Plan) -> bool:
+    return plan.stopping.model is None or core.policy.n_draws > 0
+
+
+def keeps_rows(core: Core, plan: Plan) -> bool:
     """The exact sampler reads only the newest row and each posterior's first."""
-    return type(core.sampler) is not Exact
+    return _uses_sampler(core, plan) and type(core.sampler) is not Exact
 
 
 def _fresh(env: Tree, plan: Plan, start: Start, index: Array) -> Lane:
@@ -122,7 +126,11 @@ def advance(
             faults=jnp.where(ended, before.faults, run.faults),
             row_fault=jnp.where(ended, before.row_fault, run.row_fault),
         )
-        if not keeps_rows(core):
+        if not _uses_sampler(core, plan):
+            # Nothing reads these, and with them dropped the compiler drops their updates too.
+            history = run.history._replace(store=before.history.store)
+            run = run._replace(state=(before.state[0], run.state[1]), history=history)
+        elif not keeps_rows(core, plan):
             store = _without_newest(before.history.store, run.history.store)
             run = run._replace(history=run.history._replace(store=store))
         lane = lane._replace(run=run, rounds=lane.rounds + 1)

@@ -26,8 +26,8 @@ class _Pace(NamedTuple):
     compiling: int
 
 
-_EXACT, _CHAINS = _Pace(512, 24, 2_000_000), _Pace(32, 4, 200_000)
-_CHUNK = 32
+_EXACT, _CHAINS = _Pace(64, 2, 2_000_000), _Pace(32, 4, 200_000)
+_CHUNK = 64
 _CHUNK_ALONE = 1024
 
 
@@ -49,13 +49,14 @@ class Queue:
         self._start = lanes.Start(key, bandit.state, bandit.history)
         self._env, self._plan = jax.device_put((env, plan))
         core, self._looks_between_chunks = bandit.core, plan.stopping.model is None
-        room = plan.last_round if lanes.keeps_rows(core) else core.n_posteriors + 1
+        keeps_rows = lanes.keeps_rows(core, plan)
+        room = plan.last_round if keeps_rows else core.n_posteriors + 1
         self._capacity = int(bandit.history.store.rows_used) + room
-        self._pace = _CHAINS if lanes.keeps_rows(core) else _EXACT
+        self._pace = _CHAINS if keeps_rows else _EXACT
 
         one = jax.eval_shape(partial(self._begin, 1))
         self._width = min(runs, self._pace.width, max(_LANE_BYTES // _bytes(one), 1))
-        if loop.effort_is_uneven(core):
+        if keeps_rows and loop.effort_is_uneven(core):
             self._width = 1
         shapes = Results(one.outcome, one.truth, one.run.faults)
         _check_memory(_bytes(one), _bytes(shapes), runs)
