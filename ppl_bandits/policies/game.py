@@ -59,7 +59,7 @@ class LinGame(LinearRule):
     """One learner over the arms for each possible answer. The empirical best's learner plays."""
 
     def _start(self, n_arms: int, model: Any) -> tuple[AdaHedge, Array]:
-        return AdaHedge(jnp.zeros((n_arms, n_arms)), jnp.full(n_arms, 0.01)), jnp.zeros(n_arms)
+        return AdaHedge(jnp.zeros((n_arms, n_arms)), jnp.full(n_arms, 0.01, float)), jnp.zeros(n_arms)
 
     def _step(self, key: Array, state: Any, view: View) -> tuple[Any, Array]:
         (learners, owed), eligible = state, view.evidence.eligible
@@ -80,7 +80,7 @@ class LinGameC(LinearRule):
 
     def _start(self, n_arms: int, model: Any) -> tuple[AdaHedge, Array]:
         pairs = jnp.zeros((n_arms, n_arms))
-        return AdaHedge(pairs, jnp.full((), 0.01)), pairs
+        return AdaHedge(pairs, jnp.full((), 0.01, float)), pairs
 
     def _step(self, key: Array, state: Any, view: View) -> tuple[Any, Array]:
         (learner, owed), eligible = state, view.evidence.eligible
