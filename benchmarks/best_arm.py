@@ -88,23 +88,23 @@ def ties() -> None:
     table(["Arms", "Default", "Winners", "Heuristic's winners", "ε", "Stopped", "Pulls"], rows)
 
 
-def on_model(name: str, policy: str) -> list[object]:
+def on_model(name: str, policy: str, runs: int) -> list[object]:
     model, arms, settings, env = model_file.load(MODELS / f"{name}.py")
     agent = pb.Agent(model, arms, policy=named_policy(policy), seed=0, **settings)
     warned: list[str] = []
     with counting_warnings(warned):
-        result = pb.identify(agent, env, delta=0.05, runs=1000, max_rounds=50_000)
+        result = pb.identify(agent, env, delta=0.05, runs=runs, max_rounds=50_000)
     print(*warned, sep="\n", file=sys.stderr)
     counts = _wrong(result), int((~result.stopped).sum())
-    return [f"`{name}`", policy, *counts, mean_and_error(result.stopping_time.values)]
+    return [f"`{name}`", policy, runs, *counts, mean_and_error(result.stopping_time.values)]
 
 
 def gallery() -> None:
     rows: list[list[object]] = []
-    for name in ("log_concave", "waiting_times", "outliers"):
-        for policy in ("t3c, adaptive", "round-robin"):
-            _note(rows, *on_model(name, policy))
-    table(["Model", "Policy", "Wrong", "Unfinished", "Pulls"], rows)
+    for name in ("outliers", "waiting_times", "log_concave"):
+        for policy, runs in [("t3c, adaptive", 1000), ("round-robin", 250)]:
+            _note(rows, *on_model(name, policy, runs))
+    table(["Model", "Policy", "Runs", "Wrong", "Unfinished", "Pulls"], rows)
 
 
 def budget() -> None:

@@ -40,20 +40,19 @@ def test_the_weights_of_garivier_and_kaufmann():
 def test_other_settings_agree_with_direct_optimisation(family, options, divergence):
     means, epsilon = [0.6, 0.5, 0.0], options.get("epsilon", 0)
 
-    def least_cost(logits):
-        sizes = special.softmax([0, *logits]) / np.square(options.get("noise_sd", 1))
-        return min(
-            optimize.minimize_scalar(
-                lambda u, j=j: (
-                    sizes[0] * divergence(means[0], u) + sizes[j] * divergence(means[j], u + epsilon)
-                ),
-                bounds=(-1 if family == "gaussian" else 0, 0.6),
-                options={"xatol": 1e-9},
-            ).fun
-            for j in (1, 2)
-        )
+    def cost(rival, lead, split):
+        weights = np.array([lead, (1 - lead) * split, (1 - lead) * (1 - split)])
+        sizes = (weights / np.square(options.get("noise_sd", 1)))[[0, rival]]
+        return optimize.minimize_scalar(
+            lambda u: sizes @ [divergence(means[0], u), divergence(means[rival], u + epsilon)],
+            bounds=(-1 if family == "gaussian" else 0, 0.6),
+        ).fun
 
-    direct = optimize.minimize(lambda x: 1 / least_cost(x), [0, -2], method="Nelder-Mead")
+    def time(lead):
+        split = optimize.brentq(lambda x: cost(1, lead, x) - cost(2, lead, x), 1e-3, 1 - 1e-4)
+        return 1 / cost(1, lead, split)
+
+    direct = optimize.minimize_scalar(time, bounds=(0.1, 0.9))
     found = theory.characteristic_time(means, family, **options)
     assert found.time == pytest.approx(direct.fun, rel=1e-4)
 
@@ -128,7 +127,9 @@ def test_calibration_functions_and_the_linear_threshold():
 
 def test_bounds_estimates_and_ties():
     two = theory.characteristic_time([0.6, 0.4])
-    assert two.lower_bound(0.1) == pytest.approx(200 * special.rel_entr([0.1, 0.9], [0.9, 0.1]).sum())
+    assert two.lower_bound(0.1) == pytest.approx(
+        200 * special.rel_entr([0.1, 0.9], [0.9, 0.1]).sum()
+    )
     n = two.samples(0.01, threshold="heuristic")
     assert n == pytest.approx(200 * np.log((1 + np.log(n)) / 0.01))
     tied = theory.characteristic_time([1, 1])

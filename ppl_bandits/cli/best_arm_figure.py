@@ -154,15 +154,11 @@ def _figure(results: dict[str, xarray.Dataset]) -> Figure:
 
 
 def _plot_times(axes: Axes, result: xarray.Dataset, name: str) -> None:
-    axes.boxplot(
-        result.stopping_time.transpose("run", "policy").values,
-        positions=range(result.sizes["policy"]),
-        orientation="horizontal",
-        tick_labels=result.policy.values,
-        whis=(5, 95),
-        showfliers=False,
-        showmeans=True,
-    )
+    times, names = result.stopping_time, result.policy.values
+    low, first, median, third, high = times.quantile([0.05, 0.25, 0.5, 0.75, 0.95], "run").values
+    axes.barh(names, third - first, 0.6, left=first, color="lightsteelblue")
+    axes.errorbar(median, names, xerr=[median - low, high - median], fmt="k|", lw=1, ms=10)
+    axes.plot(times.mean("run"), names, "^", color="darkorange")
     axes.axvline(result.lower_bound.item(), color="red", ls=":", label="Lower bound on the mean")
     axes.set(title=f"Stopping times on {name}", xlabel="Pulls: quartiles, 5% to 95%, and mean (▲)")
     axes.set_xlim(left=0)

@@ -5,6 +5,7 @@ same law, in bounded time. `rivals` is a mask of the arms that compete with the 
 """
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -67,7 +68,9 @@ def conjugate_challenger(
     key: Array, family: str, first: Array, second: Array, leader: Array, rivals: Array
 ) -> Array:
     """For independent Beta(first, second) or, if `family` is "poisson", Gamma posteriors."""
-    chances = log_chances_of_best(family, first, second, leader, rivals)
+    # The grid takes memory in the square of the arms, so runs that are side by side take turns.
+    in_turn = jax.custom_batching.sequential_vmap(partial(log_chances_of_best, family))
+    chances = in_turn(first, second, leader, rivals)
     return jax.random.categorical(key, jnp.where(rivals, chances, -jnp.inf))
 
 

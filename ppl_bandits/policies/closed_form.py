@@ -10,11 +10,11 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 
 from ppl_bandits import families
-from ppl_bandits.model.target import Density, Target
+from ppl_bandits.families.base import Family
+from ppl_bandits.model.target import Density
 from ppl_bandits.policies import challengers
 from ppl_bandits.policies.beliefs import Belief, Counted, Normal
 from ppl_bandits.policies.protocol import Evidence
-from ppl_bandits.samplers.exact import find_family
 
 type Array = jax.Array
 
@@ -36,7 +36,7 @@ class ClosedForm:
 
     @classmethod
     def of(cls, density: Density, arm_params: Mapping[str, Any]) -> "ClosedForm | None":
-        family = _NAMES.get(find_family(Target(density, None, None)))  # type: ignore[arg-type]
+        family = _NAMES.get(Family.of(getattr(density.call, "function", None)))
         if family is None:
             return None
         return cls(family, {name: np.array(x, float) for name, x in arm_params.items()})
@@ -53,6 +53,10 @@ class ClosedForm:
 
     def _constant(self, name: str) -> Array:
         return jnp.asarray(self.constants[name], float)
+
+    @property
+    def n_arms(self) -> int:
+        return len(next(iter(self.constants.values())))
 
     @property
     def features(self) -> Array:

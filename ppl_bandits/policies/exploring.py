@@ -1,5 +1,6 @@
 """What the rules for finding the best arm share: a belief that suits the model, and a start."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
@@ -63,6 +64,7 @@ class Rule:
     draws: int | None = None
 
     _families: ClassVar[tuple[str, ...] | None] = None
+    _most_arms: ClassVar[Mapping[str, int]] = {}
     _draws_leader: ClassVar[bool] = False
     _starts_with_each_arm: ClassVar[bool] = True
 
@@ -125,6 +127,12 @@ class Suited:
                 'The policies "t3c", "ttts" and "eb-tci" work on any model.'
             )
         check_epsilon(self.rule._slack, family)
+        if self.model and self.model.n_arms > self.rule._most_arms.get(self.model.family, math.inf):
+            raise ValueError(
+                f"On this family {type(self.rule).__name__} takes at most "
+                f"{self.rule._most_arms[self.model.family]:,} arms, not {self.model.n_arms:,}, "
+                'since its cost grows as their square. "t3c" and "lingape" have no such limit.'
+            )
 
     @property
     def n_draws(self) -> int:

@@ -3,8 +3,9 @@
 They are in the paper's practical setting: gains are capped at ln n, and nature is unconstrained.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -55,11 +56,18 @@ def _optimistic_gains(view: View, moves: Array) -> Array:
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinGame(LinearRule):
+class _Game(LinearRule):
+    _most_arms: ClassVar[Mapping[str, int]] = {"linear": 2000}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinGame(_Game):
     """One learner over the arms for each possible answer. The empirical best's learner plays."""
 
     def _start(self, n_arms: int, model: Any) -> tuple[AdaHedge, Array]:
-        return AdaHedge(jnp.zeros((n_arms, n_arms)), jnp.full(n_arms, 0.01, float)), jnp.zeros(n_arms)
+        return AdaHedge(jnp.zeros((n_arms, n_arms)), jnp.full(n_arms, 0.01, float)), jnp.zeros(
+            n_arms
+        )
 
     def _step(self, key: Array, state: Any, view: View) -> tuple[Any, Array]:
         (learners, owed), eligible = state, view.evidence.eligible
@@ -75,7 +83,7 @@ class LinGame(LinearRule):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinGameC(LinearRule):
+class LinGameC(_Game):
     """A single learner over all pairs of an answer and an arm."""
 
     def _start(self, n_arms: int, model: Any) -> tuple[AdaHedge, Array]:

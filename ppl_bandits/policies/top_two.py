@@ -1,6 +1,7 @@
 """Top-two sampling: pull a leader with chance beta, and otherwise its challenger."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import ClassVar, Literal
@@ -60,6 +61,7 @@ class TTTS(_TopTwo):
     leader loses.
     """
 
+    _most_arms: ClassVar[Mapping[str, int]] = {"bernoulli": 1024, "poisson": 1024}
     _draws_leader: ClassVar[bool] = True
 
     def _challenger(self, key: Array, luck: Array, view: View, leader: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ppl_bandits._numerics import Tree
+from ppl_bandits._numerics import Tree, bytes_of
 from ppl_bandits.agent.arms import Arms
 from ppl_bandits.agent.setup import Bandit
 from ppl_bandits.simulation import lanes, loop
@@ -55,11 +55,11 @@ class Queue:
         self._pace = _CHAINS if keeps_rows else _EXACT
 
         one = jax.eval_shape(partial(self._begin, 1))
-        self._width = min(runs, self._pace.width, max(_LANE_BYTES // _bytes(one), 1))
+        self._width = min(runs, self._pace.width, max(_LANE_BYTES // bytes_of(one), 1))
         if keeps_rows and loop.effort_is_uneven(core):
             self._width = 1
         shapes = Results(one.outcome, one.truth, one.run.faults)
-        _check_memory(_bytes(one), _bytes(shapes), runs)
+        _check_memory(bytes_of(one), bytes_of(shapes), runs)
         self.results = jax.tree.map(lambda x: np.zeros((runs, *x.shape[1:]), x.dtype), shapes)
         self.compiling = self.playing = 0.0
 
@@ -135,10 +135,6 @@ def _lane(state: lanes.Lane, index: Any) -> lanes.Lane:
 
 def _where(runs: np.ndarray, rounds: np.ndarray, place: int) -> tuple[int, int]:
     return runs[place], rounds[place]
-
-
-def _bytes(tree: Tree) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 def _check_memory(lane: int, result: int, runs: int) -> None:
