@@ -16,8 +16,17 @@ from ppl_bandits.cli import model_file
 from ppl_bandits.cli.best_arm_figure import named_policy
 
 MODELS = Path(__file__).parents[1] / "models"
-# Pull by pull, 10,000 runs of these would take hours. A round is the mean of this many pulls.
-BLOCKS = {"hard_d2_a0.01_c2": 400}
+# Pull by pull, 10,000 runs of these would take hours, so a round is the mean of this many pulls.
+BLOCKS = {
+    ("gk_mu1", "gaussian"): 25,
+    ("gk_mu2", "gaussian"): 16,
+    ("ten_equal_gaps", "gaussian"): 9,
+    ("hard_d2_a0.1_c1", "linear"): 16,
+    ("hard_d2_a0.1_c2", "linear"): 4,
+    ("hard_d2_a0.01_c2", "linear"): 400,
+    ("hard_d5_a0.1_c2", "linear"): 4,
+    ("basis_shang_mu2", "linear"): 4,
+}
 
 
 def _note(rows: list[list[object]], *row: object) -> None:
@@ -44,7 +53,7 @@ def reference() -> None:
 
 
 def error_rate(name: str, family: str) -> list[object]:
-    block, linear = BLOCKS.get(name, 1), family == "linear"
+    block, linear = BLOCKS.get((name, family), 1), family == "linear"
     policy = "lingape" if linear else "eb-tci, adaptive"
     agent, env = instances.problem(name, family, policy, noise_sd=block**-0.5)
     # The true length is the tightest bound that is valid, and so the hardest test.
@@ -52,33 +61,35 @@ def error_rate(name: str, family: str) -> list[object]:
     if linear:
         hardness = pb.theory.linear_characteristic_time(env.features, env.theta, env.noise_sd)
     else:
-        hardness = pb.theory.characteristic_time(env.means, family)
+        noise_sd = getattr(env, "noise_sd", None)
+        hardness = pb.theory.characteristic_time(env.means, family, noise_sd=noise_sd)
     options = {"threshold": "proven", "norm_bound": bound}
     result = pb.identify(agent, env, delta=0.1, runs=10_000, max_rounds=10**7, **options)
     pulls, estimate = result.stopping_time.mean().item(), hardness.samples(0.1, **options)
     counts = _wrong(result), int((~result.stopped).sum())
-    return [f"`{name}`", family, *counts, round(block * pulls), round(block * estimate)]
+    return [f"`{name}`", family, block, *counts, round(block * pulls), round(block * estimate)]
 
 
 def errors() -> None:
     rows: list[list[object]] = []
     for name, family in [*instances.TIMES, *((name, "linear") for name in instances.LINEAR)]:
         _note(rows, *error_rate(name, family))
-    table(["Instance", "Arms", "Wrong", "Unfinished", "Mean pulls", "`samples()`"], rows)
+    table(["Instance", "Arms", "Block", "Wrong", "Unfinished", "Pulls", "`samples`"], rows)
 
 
 def ties() -> None:
-    families, envs, rows = pb.families, pb.envs, []
+    families, envs, axes, rows = pb.families, pb.envs, np.eye(2), []
     cases = {
-        "Gaussian": (families.Gaussian(), envs.Gaussian([0, 0]), {}, 0.2),
-        "Bernoulli": (families.Bernoulli(), envs.Bernoulli([0.3, 0.3]), {}, 0.1),
-        "Poisson": (families.Poisson(), envs.Poisson([1, 1]), {}, 0.3),
-        "Linear": (families.LinearArms(np.eye(2)), envs.Linear(np.eye(2), [0.7, 0.7]), {"norm_bound": 1}, 0.2),
-        "Unknown noise": (families.NormalInverseGamma(), envs.Gaussian([0, 0]), {}, 0.2),
-    }  # fmt: skip
-    for name, (model, env, options, epsilon) in cases.items():
+        "Gaussian": (families.Gaussian(), envs.Gaussian([0, 0]), 0.2),
+        "Bernoulli": (families.Bernoulli(), envs.Bernoulli([0.3, 0.3]), 0.1),
+        "Poisson": (families.Poisson(), envs.Poisson([1, 1]), 0.3),
+        "Linear": (families.LinearArms(axes), envs.Linear(axes, [0.7, 0.7]), 0.2),
+        "Unknown noise": (families.NormalInverseGamma(), envs.Gaussian([0, 0]), 0.2),
+    }
+    for name, (model, env, epsilon) in cases.items():
+        options = {"norm_bound": 1} if name == "Linear" else {}
         agent = pb.Agent(model, 2, sampler="exact", policy="eb-tci")
-        settings = {"delta": 0.05, "runs": 1000, "max_rounds": 10_000}
+        settings = {"delta": 0.05, "runs": 1000, "max_rounds": 5000}
         default = pb.identify(agent, env, **settings, **options)
         heuristic = pb.identify(agent, env, threshold="heuristic", **settings)
         slack = pb.identify(agent, env, epsilon=epsilon, runs=1000, **options)

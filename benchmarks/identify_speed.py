@@ -72,7 +72,10 @@ def long_runs() -> None:
 
 def verdict() -> None:
     rows = []
-    for family, sampler in [(pb.families.Gaussian, "exact"), (pb.families.NormalInverseGamma, "sgld")]:
+    for family, sampler in [
+        (pb.families.Gaussian, "exact"),
+        (pb.families.NormalInverseGamma, "sgld"),
+    ]:
         agent, seconds = pb.Agent(family(), 5, sampler=sampler, seed=0), []
         agent.update_batch(np.arange(1000) % 5, np.random.default_rng(0).normal(size=1000))
         for _ in range(50):

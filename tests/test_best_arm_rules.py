@@ -154,9 +154,14 @@ def test_schedules_count_only_the_eligible_arms(rule, model, expected):
 
 @pytest.mark.parametrize(
     ("rule", "model"),
-    [(P.TTTS(beta="adaptive"), None), (P.TTEI(), GAUSSIAN), (P.LUCB(), GAUSSIAN), (P.LinGameC(), LINEAR)],
+    [
+        (P.TTTS(beta="adaptive"), None),
+        (P.TTEI(), GAUSSIAN),
+        (P.LUCB(), GAUSSIAN),
+        (P.LinGameC(), LINEAR),
+    ],
     ids=lambda x: type(x).__name__,
-)  # fmt: skip
+)
 def test_rules_favour_the_arms_that_matter_and_never_an_ineligible_one(rule, model):
     policy, means = Suited(rule, model, True), FEATURES @ [2, 0.0]
     pulls = np.asarray(play(policy, means, np.arange(4) < 3))
@@ -183,7 +188,10 @@ def test_every_name_gives_an_exported_policy_that_its_options_rebuild():
         (lambda: P.LinGapE(threshold="tight"), "threshold must be"),
         (lambda: P.SequentialHalving(budget=0), "budget must be"),
         (lambda: Suited(P.LinGame(), GAUSSIAN, True), "LinGame needs .* pb.families.LinearArms"),
-        (lambda: Suited(P.TTTS(), ClosedForm("poisson", {"rate": np.ones(2000)}), True), "1,024 arms"),
+        (
+            lambda: Suited(P.TTTS(), ClosedForm("poisson", {"rate": np.ones(2000)}), True),
+            "1,024 arms",
+        ),
         (lambda: Suited(P.TrackAndStop(), None, True), "Gaussian or Bernoulli or Poisson"),
         (lambda: play(Suited(P.SuccessiveRejects(), GAUSSIAN, True), ONES, RIVALS), "a budget"),
     ],
