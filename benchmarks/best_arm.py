@@ -1,6 +1,6 @@
 """Stopping times and error rates of best-arm identification.
 
-python -m benchmarks.best_arm [reference] [errors] [ties] [gallery] [budget]
+python -m benchmarks.best_arm [reference] [errors] [ties] [every_look] [gallery] [budget]
 """
 
 import sys
@@ -99,6 +99,13 @@ def ties() -> None:
     table(["Arms", "Default", "Winners", "Heuristic's winners", "ε", "Stopped", "Pulls"], rows)
 
 
+def every_look() -> None:
+    """A verdict from draws is noisy, and asking after every pull gives that noise most chances."""
+    agent = pb.Agent(pb.families.NormalInverseGamma(), 2, sampler="exact", policy="round-robin")
+    result = pb.identify(agent, pb.envs.Gaussian([0, 0]), look_every=1, max_rounds=2000, runs=500)
+    table(["Runs", "Winners"], [[result.sizes["run"], int(result.stopped.sum())]])
+
+
 def on_model(name: str, policy: str, runs: int) -> list[object]:
     model, arms, settings, env = model_file.load(MODELS / f"{name}.py")
     agent = pb.Agent(model, arms, policy=named_policy(policy), seed=0, **settings)
@@ -137,4 +144,4 @@ def budget() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(reference, errors, ties, gallery, budget)
+    run_parts(reference, errors, ties, every_look, gallery, budget)

@@ -16,6 +16,8 @@ from ppl_bandits.policies.linear import LinearRule, track
 
 type Array = jax.Array
 
+_FIRST_GAP = 0.01
+
 
 class AdaHedge(NamedTuple):
     """Exponential weights whose rate tunes itself (de Rooij et al. 2014). `allowed` is a mask."""
@@ -65,9 +67,8 @@ class LinGame(_Game):
     """One learner over the arms for each possible answer. The empirical best's learner plays."""
 
     def _start(self, n_arms: int, model: Any) -> tuple[AdaHedge, Array]:
-        return AdaHedge(jnp.zeros((n_arms, n_arms)), jnp.full(n_arms, 0.01, float)), jnp.zeros(
-            n_arms
-        )
+        learners = AdaHedge(jnp.zeros((n_arms, n_arms)), jnp.full(n_arms, _FIRST_GAP, float))
+        return learners, jnp.zeros(n_arms)
 
     def _step(self, key: Array, state: Any, view: View) -> tuple[Any, Array]:
         (learners, owed), eligible = state, view.evidence.eligible
@@ -88,7 +89,7 @@ class LinGameC(_Game):
 
     def _start(self, n_arms: int, model: Any) -> tuple[AdaHedge, Array]:
         pairs = jnp.zeros((n_arms, n_arms))
-        return AdaHedge(pairs, jnp.full((), 0.01, float)), pairs
+        return AdaHedge(pairs, jnp.full((), _FIRST_GAP, float)), pairs
 
     def _step(self, key: Array, state: Any, view: View) -> tuple[Any, Array]:
         (learner, owed), eligible = state, view.evidence.eligible

@@ -17,7 +17,8 @@ from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.model.rows import MAX_ROWS
 from ppl_bandits.policies.exploring import Suited
 from ppl_bandits.policies.stopping import Stopping
-from ppl_bandits.simulation import lanes, loop
+from ppl_bandits.simulation import loop
+from ppl_bandits.simulation.looks import Plan
 from ppl_bandits.simulation.progress import progress_bar
 from ppl_bandits.simulation.queue import Queue, Results
 from ppl_bandits.simulation.simulate import fit_together, warn_of
@@ -68,8 +69,7 @@ def identify(
         that is `correct`, or within `epsilon` of the best; its `simple_regret`; and `pulls(arm)`.
         Where contexts vary, the question is which arm is best in the context of the first round.
     """
-    options = {"threshold": threshold, "rule": rule, "norm_bound": norm_bound}
-    goal = Goal(delta, budget, epsilon, max_rounds, look_every, **options)  # type: ignore[arg-type]
+    goal = Goal(delta, budget, epsilon, max_rounds, look_every, threshold, rule, norm_bound)
     result = run(agent, env, goal, runs=runs, seed=seed, progress=progress).result
     if max_rounds is None and (unfinished := int((~result.stopped).sum())):
         warnings.warn(
@@ -143,7 +143,7 @@ def _agreed(goal: Goal, rule: Any) -> Goal:
     return goal._replace(**own)  # type: ignore[arg-type]
 
 
-def _plan(goal: Goal, bandit: Bandit, labels: Any) -> lanes.Plan:
+def _plan(goal: Goal, bandit: Bandit, labels: Any) -> Plan:
     stopping = Stopping.of(
         verdict.closed_form(bandit),
         np.arange(bandit.core.n_arms),
@@ -170,7 +170,7 @@ def _plan(goal: Goal, bandit: Bandit, labels: Any) -> lanes.Plan:
     if int(np.sum(bandit.history.pulls)) + last_round > MAX_ROWS:
         raise ValueError(f"A run holds at most {MAX_ROWS:,} observations, not {last_round:,} more.")
     fixed_budget = goal.budget is not None
-    return lanes.Plan(stopping, last_round, min(spacing, last_round), growth, fixed_budget)
+    return Plan(stopping, last_round, min(spacing, last_round), growth, fixed_budget)
 
 
 def _dataset(

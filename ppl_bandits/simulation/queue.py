@@ -13,6 +13,7 @@ from ppl_bandits._numerics import Tree, bytes_of
 from ppl_bandits.agent.arms import Arms
 from ppl_bandits.agent.setup import Bandit
 from ppl_bandits.simulation import lanes, loop
+from ppl_bandits.simulation.looks import Lane, Outcome, Plan
 from ppl_bandits.simulation.simulate import MAX_BYTES, stop_on_fault
 
 _LANE_BYTES = 2**30
@@ -34,7 +35,7 @@ _CHUNK_ALONE = 1024
 class Results(NamedTuple):
     """Arrays with an entry for each run."""
 
-    outcome: lanes.Outcome
+    outcome: Outcome
     truth: Any
     faults: Any
 
@@ -43,7 +44,7 @@ class Queue:
     """Runs wait here for a lane. `compiling` and `playing` are the seconds spent on each."""
 
     def __init__(
-        self, bandit: Bandit, arms: Arms, env: Tree, plan: lanes.Plan, key: np.ndarray, runs: int
+        self, bandit: Bandit, arms: Arms, env: Tree, plan: Plan, key: np.ndarray, runs: int
     ) -> None:
         self._bandit, self._arms, self._runs = bandit, arms, runs
         self._start = lanes.Start(key, bandit.state, bandit.history)
@@ -63,10 +64,10 @@ class Queue:
         self.results = jax.tree.map(lambda x: np.zeros((runs, *x.shape[1:]), x.dtype), shapes)
         self.compiling = self.playing = 0.0
 
-    def _begin(self, width: int) -> lanes.Lane:
+    def _begin(self, width: int) -> Lane:
         return lanes.begin(width, self._capacity, self._env, self._plan, self._start)
 
-    def _advance(self, state: lanes.Lane, fresh: np.ndarray, rounds: int) -> lanes.Lane:
+    def _advance(self, state: Lane, fresh: np.ndarray, rounds: int) -> Lane:
         core, targets = self._bandit.core, self._bandit.targets
         return lanes.advance(
             core, state, self._env, targets, self._plan, self._start, fresh, int(rounds)
@@ -82,15 +83,15 @@ class Queue:
         self.playing = time.perf_counter() - began - self.compiling
         return self.results
 
-    def _compiled_for(self, state: lanes.Lane, since: float) -> lanes.Lane:
+    def _compiled_for(self, state: Lane, since: float) -> Lane:
         keep = np.full(len(state.rounds), lanes.KEEP, np.int32)
         state = jax.block_until_ready(self._advance(state, keep, 0))
         self.compiling += time.perf_counter() - since
         return state
 
     def _play(
-        self, state: lanes.Lane, held: np.ndarray, waiting: int | None, tick: Callable[[int], None]
-    ) -> tuple[lanes.Lane, np.ndarray]:
+        self, state: Lane, held: np.ndarray, waiting: int | None, tick: Callable[[int], None]
+    ) -> tuple[Lane, np.ndarray]:
         """Play the runs `held`, then those from `waiting` on, until the rest are better off alone.
 
         Returns the lanes, and the run that is still in each, or -1. Nothing here reads the clock,
@@ -129,7 +130,7 @@ class Queue:
 
 
 @jax.jit
-def _lane(state: lanes.Lane, index: Any) -> lanes.Lane:
+def _lane(state: Lane, index: Any) -> Lane:
     return jax.tree.map(itemgetter(index[None]), state)
 
 

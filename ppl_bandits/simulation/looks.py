@@ -1,0 +1,142 @@
+"""When a simulated run looks at its evidence, and what it concludes."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from operator import itemgetter
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ppl_bandits._numerics import Tree, when
+from ppl_bandits.agent.core import Core
+from ppl_bandits.model.target import Target
+from ppl_bandits.policies.beliefs import Belief, from_draws
+from ppl_bandits.policies.exploring import Suited
+from ppl_bandits.policies.protocol import Evidence
+from ppl_bandits.policies.stopping import DRAWS, Stopping, standings
+from ppl_bandits.simulation import loop
+
+type Array = jax.Array
+
+_DRAWS_AT_A_TIME = 16
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Plan:
+    """When runs look and end. Looks are `spacing` apart, or the multiple that adds `growth`."""
+
+    stopping: Stopping
+    last_round: int
+    spacing: int
+    growth: float
+    fixed_budget: bool = field(metadata={"static": True})
+
+    def look_after(self, rounds: Array | int) -> Array:
+        steps = jnp.maximum(rounds * self.growth // self.spacing, 1).astype(jnp.int32)
+        return jnp.minimum(rounds + steps * self.spacing, self.last_round)
+
+
+class Outcome(NamedTuple):
+    """A run as it was at its latest look. The answer is the arm with the highest standing."""
+
+    ended: Array
+    stopped: Array
+    rounds: Array
+    next_look: Array
+    pulls: Array
+    standings: Array
+
+
+class Lane(NamedTuple):
+    """A run plays on after it has ended, which costs less than holding it still, and is ignored."""
+
+    run: loop.Run
+    rounds: Array
+    outcome: Outcome
+    truth: Array
+
+
+def _is_due(lane: Lane) -> Array:
+    return ~lane.outcome.ended & (lane.rounds == lane.outcome.next_look)
+
+
+def _judged(core: Core, plan: Plan, lane: Lane, belief: Belief) -> Outcome:
+    history, competing = lane.run.history, jnp.ones(core.n_arms, bool)
+    if plan.fixed_budget:
+        stop = lane.rounds >= plan.last_round
+        if isinstance(core.policy, Suited):
+            evidence = Evidence(belief.means[None], history.pulls, history.mean_rewards, competing)
+            competing = core.policy.finalists(lane.run.key, lane.run.state[1], evidence, belief)
+    else:
+        stop = plan.stopping.judge(belief, competing, history.pulls.sum()).stop
+    return Outcome(
+        ended=stop | (lane.rounds >= plan.last_round),
+        stopped=stop,
+        rounds=lane.rounds,
+        next_look=plan.look_after(lane.rounds),
+        pulls=history.pulls,
+        standings=standings(belief, competing),
+    )
+
+
+def look_at_rewards(core: Core, plan: Plan, lane: Lane) -> Lane:
+    def look(_: Outcome) -> Outcome:
+        model, history = plan.stopping.model, lane.run.history
+        assert model is not None and history.mean_rewards is not None
+        return _judged(core, plan, lane, model.belief(history.pulls, history.mean_rewards))
+
+    return lane._replace(outcome=when(_is_due(lane), look, lane.outcome))
+
+
+def look_at_draws(core: Core, env: Tree, targets: Target, plan: Plan, lanes: Lane) -> Lane:
+    """One lane at a time, since few are due and they need very different numbers of draws."""
+
+    def look(index: Array) -> Tree:
+        lane = jax.tree.map(itemgetter(index), lanes)
+        chains, faults, belief = _draw_until_clear(core, env, targets, plan, lane)
+        return chains, faults, _judged(core, plan, lane, belief)
+
+    def maybe(index: Array) -> Tree:
+        kept = jax.tree.map(
+            itemgetter(index), (lanes.run.state[0], lanes.run.faults, lanes.outcome)
+        )
+        return jax.lax.cond(_is_due(lanes)[index], lambda: look(index), lambda: kept)
+
+    chains, faults, outcome = jax.lax.map(maybe, jnp.arange(len(lanes.rounds)))
+    run = lanes.run._replace(state=(chains, lanes.run.state[1]), faults=faults)
+    return lanes._replace(run=run, outcome=outcome)
+
+
+def _draw_until_clear(
+    core: Core, env: Tree, targets: Target, plan: Plan, lane: Lane
+) -> tuple[Tree, Array, Belief]:
+    """As many draws as `best_arm` takes, unless the first few show that it is too soon to stop."""
+    type Carry = tuple[Array, Tree, Array, Array]
+    run, everyone = lane.run, jnp.ones(core.n_arms, bool)
+    request = core.request(loop.first_round(env, run))
+    # Rounds fold their own number into the key, so looks take the complement.
+    key = jax.random.fold_in(run.key, (~lane.rounds).astype(jnp.uint32))
+
+    def belief(count: Array, values: Array) -> Belief:
+        return from_draws(values, 1.0 * (jnp.arange(DRAWS)[:, None] < count))
+
+    def draw(_: Array, carry: Carry) -> Carry:
+        count, chains, faults, values = carry
+        own_key = jax.random.fold_in(key, count)
+        chains, drawn = core.draw(own_key, chains, targets, run.history.store, request)
+        return count + 1, chains, faults | drawn.faults, values.at[count].set(drawn.values)
+
+    def unclear(carry: Carry) -> Array:
+        count, n = carry[0], run.history.pulls.sum()
+        found = plan.stopping.judge(belief(count, carry[3]), everyone, n)
+        # Two standard errors of an estimated variance.
+        hopeful = found.statistic * (1 + 2 * jnp.sqrt(2 / count)) > found.threshold
+        return (count == 0) | (count < DRAWS) & (hopeful | (lane.rounds >= plan.last_round))
+
+    first = jnp.int32(0), run.state[0], run.faults, jnp.zeros((DRAWS, core.n_arms))
+    count, chains, faults, values = jax.lax.while_loop(
+        unclear, partial(jax.lax.fori_loop, 0, _DRAWS_AT_A_TIME, draw), first
+    )
+    return chains, faults, belief(count, values)
