@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ppl_bandits import diagnostics, envs, families, policies, samplers, theory
+    from ppl_bandits import diagnostics, envs, families, policies, samplers, theory, tuning
     from ppl_bandits.agent.agent import Agent
     from ppl_bandits.diagnostics.comparison import compare
     from ppl_bandits.diagnostics.diagnosis import diagnose
@@ -36,6 +36,7 @@ __all__ = [
     "samplers",
     "simulate",
     "theory",
+    "tuning",
 ]
 
 # JAX and NumPyro take seconds to import, so each name loads on first use.

@@ -75,6 +75,14 @@ def linear(out: Folder, runs: Runs = 500, delta: Delta = 0.01, seed: Seed = 0) -
     best_arm_figure.reproduce("linear", out, runs=runs, delta=delta, seed=seed)
 
 
+@reproduce.command()
+def tuning(out: Folder, runs: Runs = 30, seed: Seed = 0) -> None:
+    """D-TTTS on Beta reservoirs, GPO on test functions, and an SVM (needs scikit-learn)."""
+    from ppl_bandits.cli import tuning_figure
+
+    tuning_figure.reproduce(out, runs=runs, seed=seed)
+
+
 @app.command()
 def simulate(
     model_file: ModelFile,
@@ -192,6 +200,6 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
-    except (ValueError, TypeError, OSError, SamplerError) as error:
+    except (ValueError, TypeError, OSError, ImportError, SamplerError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(_EXIT_STATUS["fail"] if isinstance(error, SamplerError) else _BAD_INPUT)

@@ -1,0 +1,202 @@
+"""The tuner beside its peers.
+
+python -m benchmarks.tuning [reservoirs] [functions] [tasks] [overhead]
+"""
+
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpyro.distributions as dist
+import optuna
+import sklearn
+from scipy import stats
+from sklearn import datasets, linear_model, preprocessing, svm, tree
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+from sklearn.model_selection import HalvingRandomSearchCV, KFold
+
+import ppl_bandits as pb
+from benchmarks.report import run_parts, table
+from ppl_bandits.cli import tuning_tasks
+from ppl_bandits.cli.tuning_figure import METHODS
+
+SEEDS, BUDGET, FRESH = 30, 80, 20
+
+
+def _mean_and_error(values: Any, digits: int = 4) -> str:
+    return f"{np.mean(values):.{digits}f} ± {stats.sem(values):.{digits}f}"
+
+
+def reservoirs() -> None:
+    methods, rows = list(METHODS)[:5], []
+    for name in tuning_tasks.RESERVOIRS:
+        run = partial(tuning_tasks.reservoir_regret, name)
+        regrets = ([run(METHODS[method], 384, seed) for seed in range(200)] for method in methods)
+        rows.append([name, *map(_mean_and_error, regrets)])
+    table(["Reservoir", *methods], rows)
+
+
+def functions() -> None:
+    methods, rows = list(METHODS)[5:], []
+    for name in ("Branin", "Himmelblau"):
+        for budget in (100, 500, 2000):
+            run = partial(tuning_tasks.function_regret, name)
+            regrets = ([run(METHODS[m], budget, seed) for seed in range(SEEDS)] for m in methods)
+            rows.append([name, budget, *map(_mean_and_error, regrets)])
+    table(["Function", "Budget", *methods], rows)
+
+
+class Task(NamedTuple):
+    """A range is a list of choices, or the ends of a log scale, which are whole for integers."""
+
+    estimator: Callable[..., Any]
+    load: Callable[..., Any]
+    ranges: dict[str, Any]
+
+    def space(self) -> dict[str, Any]:
+        def prior(ends: Any) -> Any:
+            scale = dist.LogUniform(*map(float, ends))
+            return pb.tuning.Rounded(scale) if isinstance(ends[0], int) else scale
+
+        return {k: v if isinstance(v, list) else prior(v) for k, v in self.ranges.items()}
+
+    def suggest(self, trial: optuna.Trial) -> dict[str, Any]:
+        def one(name: str, ends: Any) -> Any:
+            if isinstance(ends, list):
+                return trial.suggest_categorical(name, ends)
+            suggest = trial.suggest_int if isinstance(ends[0], int) else trial.suggest_float
+            return suggest(name, *ends, log=True)
+
+        return {name: one(name, ends) for name, ends in self.ranges.items()}
+
+
+class _LogScale(NamedTuple):
+    low: float
+    high: float
+
+    def rvs(self, random_state: Any) -> float:
+        value = np.exp(random_state.uniform(np.log(self.low), np.log(self.high)))
+        return round(value) if isinstance(self.low, int) else value
+
+
+_RBF = {"C": (1e-5, 1e5), "gamma": (1e-5, 1e5)}
+_TREE = {"max_depth": (1, 20), "min_samples_leaf": (1, 60), "max_features": (0.1, 1.0)}
+_TREE |= {"splitter": ["best", "random"]}
+_SGD = {"alpha": (1e-6, 1.0), "eta0": (1e-4, 10.0), "loss": ["hinge", "log_loss", "perceptron"]}
+TASKS = {
+    "SVM, wine": Task(svm.SVC, datasets.load_wine, _RBF),
+    "SVM, breast cancer": Task(svm.SVC, datasets.load_breast_cancer, _RBF),
+    "SGD, breast cancer": Task(
+        partial(linear_model.SGDClassifier, learning_rate="constant", max_iter=10, tol=None),
+        datasets.load_breast_cancer,
+        _SGD,
+    ),
+    "Tree, wine": Task(tree.DecisionTreeClassifier, datasets.load_wine, _TREE),
+    "Tree, diabetes": Task(tree.DecisionTreeRegressor, datasets.load_diabetes, _TREE),
+}
+
+
+def _loss(task: Task, data: Any, rng: np.random.Generator, config: dict[str, Any]) -> float:
+    """One freshly shuffled 3-fold cross-validation: the error rate, or 1 - R^2."""
+    (x, y), losses = data, []
+    folds = rng.permutation(len(y)) % 3
+    for test in (folds == i for i in range(3)):
+        model = task.estimator(**config, random_state=rng.integers(2**31))
+        guess, truth = model.fit(x[~test], y[~test]).predict(x[test]), y[test]
+        is_class = y.dtype.kind == "i"
+        losses.append(
+            np.mean(guess != truth) if is_class else np.mean((guess - truth) ** 2) / y.var()
+        )
+    return float(np.mean(losses))
+
+
+def _ours(method: Any, task: Task, data: Any, seed: int) -> dict[str, Any]:
+    loss = partial(_loss, task, data, np.random.default_rng([seed, 99]))
+    options = {"budget": BUDGET, "method": method, "seed": seed, "progress": False}
+    return pb.tuning.minimize(loss, task.space(), **options).best_config
+
+
+def _tpe(task: Task, data: Any, seed: int) -> dict[str, Any]:
+    loss = partial(_loss, task, data, np.random.default_rng([seed, 99]))
+    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
+    study.optimize(lambda trial: loss(task.suggest(trial)), BUDGET)
+    return study.best_params
+
+
+def _halving(task: Task, data: Any, seed: int) -> dict[str, Any]:
+    """54, 18 and 6 candidates, on a ninth, a third and all of the rows."""
+    space = {k: v if isinstance(v, list) else _LogScale(*v) for k, v in task.ranges.items()}
+    search = HalvingRandomSearchCV(
+        task.estimator(random_state=seed),
+        space,
+        n_candidates=54,
+        min_resources=len(data[1]) // 9,
+        cv=KFold(3, shuffle=True, random_state=seed),
+        refit=False,
+        return_train_score=False,
+        random_state=seed,
+    )
+    with warnings.catch_warnings(action="ignore"):
+        return search.fit(*data).best_params_
+
+
+SEARCHES = {
+    "Default": partial(_ours, "d-ttts"),
+    "ISHA": partial(_ours, "isha"),
+    "Random search": partial(_ours, "random"),
+    "Halving search": _halving,
+    "TPE": _tpe,
+}
+
+
+def tasks() -> None:
+    """The recommended configuration's loss on fresh splits, in percent."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    sklearn.set_config(assume_finite=True, skip_parameter_validation=True)
+    rows = []
+    for name, task in TASKS.items():
+        x, y = task.load(return_X_y=True)
+        data, losses = (preprocessing.scale(x), y), np.zeros((len(SEARCHES), SEEDS, FRESH))
+        for own, search in zip(losses, SEARCHES.values(), strict=True):
+            for seed in range(SEEDS):
+                config, rng = search(task, data, seed), np.random.default_rng([seed, 100])
+                own[seed] = [100 * _loss(task, data, rng, config) for _ in range(FRESH)]
+        noise = f"{losses[0].std(axis=1, ddof=1).mean():.2f}"
+        rows.append([name, noise, *(_mean_and_error(own.mean(axis=1), 2) for own in losses)])
+        print(*rows[-1], sep=" | ", flush=True)
+    table(["Task", "One evaluation's sd", *SEARCHES], rows)
+
+
+def overhead() -> None:
+    """1,000 evaluations of an objective that costs nothing, with any compiling included."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    task, rng = TASKS["SGD, breast cancer"], np.random.default_rng(0)
+
+    def loss(config: dict[str, Any]) -> float:
+        return float(
+            np.clip(0.2 + 0.002 * np.log(config["alpha"] * 1e3) ** 2 + 0.05 * rng.normal(), 0, 1)
+        )
+
+    def study(sampler: Any) -> None:
+        optuna.create_study(sampler=sampler).optimize(lambda trial: loss(task.suggest(trial)), 1000)
+
+    ours = partial(pb.tuning.minimize, loss, task.space(), budget=1000, seed=0, progress=False)
+    times = {}
+    for name, run in {
+        "TPE": partial(study, optuna.samplers.TPESampler(seed=0)),
+        "`minimize`": ours,
+        '`minimize`, `model="binarized"`': partial(ours, method=METHODS["D-TTTS, capped"]),
+        "`OptunaSampler`": partial(study, pb.tuning.OptunaSampler(1000, seed=0)),
+    }.items():
+        began = time.perf_counter()
+        run()
+        times[name] = time.perf_counter() - began
+    rows = [[name, f"{x:.2f}", f"{x / times['TPE']:.2f}"] for name, x in times.items()]
+    table(["Tuner", "An evaluation, ms", "Ratio to TPE"], rows)
+
+
+if __name__ == "__main__":
+    run_parts(reservoirs, functions, tasks, overhead)

@@ -1,0 +1,122 @@
+"""D-TTTS as an Optuna sampler."""
+
+import math
+import secrets
+import threading
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution
+from optuna.trial import FrozenTrial, TrialState
+
+from ppl_bandits import _options
+from ppl_bandits.tuning import result
+from ppl_bandits.tuning.ledger import Ledger
+from ppl_bandits.tuning.search import generator
+from ppl_bandits.tuning.top_two import DTTTS
+
+
+class OptunaSampler(optuna.samplers.BaseSampler):
+    """Makes each trial repeat a promising configuration, or draw a new one at random.
+
+    Use `recommend(study)` for the answer: `study.best_trial` is only the luckiest evaluation.
+
+    Parameters
+    ----------
+    budget
+        The number of trials that the study will have, from which the cap on configurations is set.
+    method
+        A `DTTTS` with other options.
+    """
+
+    def __init__(
+        self, budget: int, *, method: DTTTS | None = None, seed: int | None = None
+    ) -> None:
+        if not isinstance(method, DTTTS | None):
+            raise ValueError(f"An Optuna study can be run only by DTTTS, not by {method!r}.")
+        self._budget, self._method = _options.whole_number("budget", budget), method or DTTTS()
+        self._seed = (
+            secrets.randbits(32) if seed is None else _options.whole_number("seed", seed, 0)
+        )
+        self._forget()
+
+    def _forget(self) -> None:
+        self._study, self._lock = "", threading.Lock()
+        self._search: Any = None
+        self._learnt: set[int] = set()
+        self._repeating: dict[int, dict[str, Any]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        # All the rest is read back from the study.
+        return {name: vars(self)[name] for name in ("_budget", "_method", "_seed")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._forget()
+
+    def _catch_up(self, study: optuna.Study) -> None:
+        """Learn the finished trials, whichever process or sampler ran them."""
+        if len(study.directions) > 1:
+            raise ValueError("OptunaSampler tunes one objective, and this study has several.")
+        if self._search is None or self._study != study.study_name:
+            sign = 1 if study.direction == optuna.study.StudyDirection.MAXIMIZE else -1
+            self._search = self._method._begin(Ledger(sign), self._budget, 0, self._seed)
+            self._study, self._learnt = study.study_name, set()
+        search, finished = self._search, (TrialState.COMPLETE, TrialState.FAIL, TrialState.PRUNED)
+        for trial in study.get_trials(deepcopy=False, states=finished):
+            if trial.number in self._learnt:
+                continue
+            self._learnt.add(trial.number)
+            self._repeating.pop(trial.number, None)
+            number = search.ledger.open(tuple(sorted(trial.params.items())))
+            if trial.state != TrialState.COMPLETE:
+                search.ledger.close(number, math.nan, f"Optuna's state is {trial.state.name}.")
+                continue
+            if math.isfinite(trial.values[0]):
+                search.learn(number, trial.values[0])
+            search.ledger.close(number, trial.values[0])
+
+    def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
+        with self._lock:
+            self._catch_up(study)
+            proposal = self._search.propose(generator(self._seed, "ask", trial.number))
+            if isinstance(proposal, int):
+                self._repeating[trial.number] = dict(self._search.ledger.points[proposal])
+
+    def infer_relative_search_space(
+        self, study: optuna.Study, trial: FrozenTrial
+    ) -> dict[str, Any]:
+        return {}
+
+    def sample_relative(
+        self, study: optuna.Study, trial: FrozenTrial, search_space: Any
+    ) -> dict[str, Any]:
+        return {}
+
+    def sample_independent(
+        self,
+        study: optuna.Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        # By name and one at a time, so that a space may depend on earlier suggestions.
+        repeated = self._repeating.get(trial.number, {})
+        if param_name in repeated and _allows(param_distribution, repeated[param_name]):
+            return repeated[param_name]
+        # Seeded by the trial, so that a resumed study does not draw its first configurations again.
+        seed = generator(self._seed, f"suggest {param_name}", trial.number).integers(2**32)
+        fresh = optuna.samplers.RandomSampler(int(seed))
+        return fresh.sample_independent(study, trial, param_name, param_distribution)
+
+    def recommend(self, study: optuna.Study) -> result.Result:
+        """The best configuration by its pooled scores. A pruned trial counts as failed."""
+        with self._lock:
+            self._catch_up(study)
+            return result.of(self._search, [dict(point) for point in self._search.ledger.points])
+
+
+def _allows(distribution: Any, value: Any) -> bool:
+    if isinstance(distribution, optuna.distributions.CategoricalDistribution):
+        return value in distribution.choices
+    return isinstance(value, int | float) and distribution.low <= value <= distribution.high

@@ -1,0 +1,138 @@
+"""`maximize` and `minimize`: a tuner driven to the end of its budget."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+from os import PathLike
+from typing import Any, TypedDict, Unpack
+
+from ppl_bandits import _options
+from ppl_bandits.simulation.progress import progress_bar
+from ppl_bandits.tuning.result import Result
+from ppl_bandits.tuning.tuner import Trial, Tuner
+
+type Objective = Callable[[dict[str, Any]], float]
+
+
+class Options(TypedDict, total=False):
+    method: Any
+    seed: int | None
+    path: str | PathLike[str] | None
+    workers: int
+    executor: Executor | None
+    progress: bool | None
+
+
+def maximize(
+    objective: Objective, space: Mapping[str, Any], *, budget: int, **options: Unpack[Options]
+) -> Result:
+    """Find a configuration with a high mean score, in at most `budget` calls of `objective`.
+
+    An evaluation that raises or returns NaN is recorded as failed. An interrupt ends the search,
+    and returns what it has found.
+
+    Parameters
+    ----------
+    objective
+        From a dict of hyper-parameters to one number. It should use fresh randomness each time.
+    space, method, seed, path
+        As for `Tuner`. The method is "d-ttts" by default.
+    workers
+        The number of evaluations in flight, in threads unless there is an `executor`.
+    executor
+        A `concurrent.futures` executor to run them on.
+    progress
+        Whether to show a progress bar. By default there is one in a terminal or a notebook.
+    """
+    return _optimize(objective, space, budget, "maximize", **options)
+
+
+def minimize(
+    objective: Objective, space: Mapping[str, Any], *, budget: int, **options: Unpack[Options]
+) -> Result:
+    """Like `maximize`, for a low score."""
+    return _optimize(objective, space, budget, "minimize", **options)
+
+
+class _InPlace(Executor):
+    def submit(self, function: Any, /, *args: Any, **kwargs: Any) -> Future:
+        future: Future = Future()
+        try:
+            future.set_result(function(*args, **kwargs))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
+def _optimize(
+    objective: Objective,
+    space: Mapping[str, Any],
+    budget: int,
+    direction: Any,
+    *,
+    workers: int = 1,
+    executor: Executor | None = None,
+    progress: bool | None = None,
+    **settings: Any,
+) -> Result:
+    if not callable(objective):
+        raise TypeError(f"objective must be a function of a dict, not {objective!r}.")
+    workers = _options.whole_number("workers", workers)
+    tuner = Tuner(space, budget=budget, direction=direction, **settings)
+    pool = executor or (ThreadPoolExecutor(workers) if workers > 1 else _InPlace())
+    running: dict[Future, Trial] = {}
+    errors: list[BaseException] = []
+    interrupted = False
+
+    def collect(future: Future) -> None:
+        error = future.exception()
+        if error is not None and not isinstance(error, Exception):
+            raise error
+        trial = running.pop(future)
+        try:
+            tuner.tell(trial, future.result() if error is None else error)
+        except (TypeError, ValueError) as unusable:
+            # Most likely a slip in the objective, but not worth the results of a long search.
+            if not len(tuner._ledger.contenders):
+                raise
+            tuner.tell(trial, error := unusable)
+        if error is not None and not errors:
+            errors.append(error)
+
+    try:
+        with progress_bar("Tuning", budget, progress) as tick:
+            tick(tuner._told)
+            while True:
+                while len(running) < workers and (trial := tuner.ask()):
+                    running[pool.submit(objective, trial.config)] = trial
+                if not running:
+                    break
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    collect(future)
+                    tick(1)
+    except KeyboardInterrupt:
+        for future in [x for x in running if x.done() and x.exception() is None]:
+            collect(future)
+        if not len(tuner._ledger.contenders):
+            raise
+        interrupted = True
+    finally:
+        for future in running:
+            future.cancel()
+        if executor is None:
+            pool.shutdown(wait=False)
+    return _conclude(tuner, errors, interrupted)
+
+
+def _conclude(tuner: Tuner, errors: list[Any], interrupted: bool) -> Result:
+    try:
+        result = tuner.result()
+    except RuntimeError as error:
+        raise error from next(iter(errors), None)
+    if len(failures := result.history["error"].dropna()):
+        counted = f"{len(failures)} of {len(result.history)} evaluations failed"
+        warnings.warn(f"{counted}, the first with {failures.iloc[0]}", stacklevel=4)
+    if interrupted:
+        warnings.warn(f"Interrupted after {tuner._told} evaluations.", stacklevel=4)
+    return replace(result, interrupted=interrupted)
