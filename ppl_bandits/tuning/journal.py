@@ -21,16 +21,14 @@ def read(path: Path) -> tuple[Entry, list[Entry]] | None:
     """The settings and events, or None if the search has yet to begin."""
     if not path.exists() or not (content := path.read_bytes()):
         return None
-    # What follows the last line break was cut short by a crash.
-    *lines, _ = content.split(b"\n")
-    entries = []
-    for number, line in enumerate(lines or [b"?"], 1):
+    lines, entries = content.split(b"\n"), []
+    for number, line in enumerate(lines, 1):
         try:
             entries += [dict(json.loads(line))] if line.strip() else []
         except (ValueError, TypeError) as error:
-            raise ValueError(
-                f"{path} is damaged at line {number}, or is not a saved search."
-            ) from error
+            # What follows the last line break may have been cut short by a crash.
+            if number < len(lines):
+                raise ValueError(f"{path} is damaged at line {number}, or is not a saved search.") from error
     if not entries or entries[0].get("format") != FORMAT:
         raise ValueError(f"{path} is not a saved search.")
     if entries[0].get("version") != VERSION:
