@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from tests.checks import SIGMAS
-from tests.test_serving import CLOSE, LAWS, chance_of_best
+from tests.test_serving import CLOSE, LAWS, chance_of_best, learnt
 
 TOTALS = "arm,seen,clicks\n" + "".join(
     f"{a},100,{n}\n" for a, n in zip(["007", "NA", "b"], CLOSE, strict=True)
@@ -40,6 +40,14 @@ def test_totals_give_the_exact_posterior_and_the_floored_split(analyze):
     assert table["mean"].tolist() == pytest.approx([law.mean() for law in LAWS], abs=0.05 * ERROR)
     assert table["p_best"].tolist() == pytest.approx(chances, abs=0.5 * ERROR)
     assert table["traffic"].tolist() == pytest.approx(0.1 + 0.7 * chances, abs=0.5 * ERROR)
+
+
+@pytest.mark.parametrize(("clicks", "status"), [(34, "CONTINUE"), (94, "STOP")])
+def test_the_verdict_is_the_agents(analyze, clicks, status):
+    log = TOTALS.replace(",34", f",{clicks}")
+    found = json.loads(analyze(log, *BY_TOTALS, "--delta", 0.01, "--json")[1])["best_arm"]
+    assert found == vars(learnt([30, clicks, 25]).best_arm(0.01)) | {"arm": "NA"}
+    assert f"{status}: arm 'NA'" in analyze(log, *BY_TOTALS)[1]
 
 
 def test_a_spreadsheets_rows_give_the_same_result_as_clean_totals(analyze):

@@ -24,6 +24,7 @@ from ppl_bandits.agent import (
     programs,
     reading,
     roster,
+    verdict,
 )
 from ppl_bandits.agent.arms import Arms, Label
 from ppl_bandits.agent.experiment import Experiment
@@ -298,21 +299,35 @@ class Agent:
         rule: str = "chernoff",
         norm_bound: float | None = None,
         seed: int | None = None,
-    ) -> Any:
-        """The arm that looks best, and whether the evidence is enough to stop and name it."""
-        from ppl_bandits.agent import verdict
+    ) -> verdict.Verdict:
+        """The arm that looks best, and whether the evidence is enough to stop and name it.
 
+        It may be asked after every observation, whatever policy gathered them.
+
+        Parameters
+        ----------
+        delta, epsilon
+            The chance allowed of ever stopping on an arm that is over `epsilon` from the best.
+        threshold
+            "auto" is a proven one where there is a proof, "proven" refuses otherwise, and
+            "heuristic" is the papers' experimental one.
+        rule
+            "chernoff" or "bayesian".
+        norm_bound
+            A bound on the length of `LinearArms`' weights, which their proven threshold needs.
+        """
         now, request = reading.request(self._now, context, arm_context)
         arms = now.setup.arms
-        draws = partial(looking.value_draws, arms, now.running, now.look(seed), request)
-        options = {
-            "epsilon": epsilon,
-            "threshold": threshold,
-            "rule": rule,
-            "norm_bound": norm_bound,
-        }
         found = verdict.best_arm(
-            now.running, arms.labels, arms.present, draws, delta=delta, **options
+            now.running,
+            arms.labels,
+            arms.present,
+            partial(looking.value_draws, arms, now.running, now.look(seed), request),
+            delta=delta,
+            epsilon=epsilon,
+            threshold=threshold,
+            rule=rule,
+            norm_bound=norm_bound,
         )
         self._now = now
         return found

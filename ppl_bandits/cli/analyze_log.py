@@ -5,6 +5,7 @@ import re
 import sys
 import warnings
 from collections import defaultdict
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ import pandas
 
 from ppl_bandits import families
 from ppl_bandits._view import View, cells
-from ppl_bandits.agent import choosing, frames, inputs, population, summary
+from ppl_bandits.agent import choosing, frames, inputs, population, summary, verdict
 from ppl_bandits.agent.agent import LEVEL, Agent
 from ppl_bandits.agent.logs import Log
 from ppl_bandits.cli import log_model, output
@@ -26,7 +27,8 @@ from ppl_bandits.families.base import Family
 _DRAWS = 10_240
 _KEY = (
     "Value is the posterior mean, with a 95% interval, and average is the log's own. Expected loss "
-    "is what the arm gives up against the best, on average. Next traffic is Thompson sampling's."
+    "is what the arm gives up against the best, on average. Next traffic is Thompson sampling's. "
+    "The verdict allows for looking again and again, so it asks for more than a high chance."
 )
 
 
@@ -46,30 +48,31 @@ def run(source: Source, choice: str, options: Options, as_json: bool, html: Path
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", SamplerWarning)
         agent, arms, rows = _learn(source, log, model, options)
-        table = _table(agent, arms, rows)
+        values, shares = _draws(agent, rows)
+    table, judged = _table(agent, arms, rows, values, shares), _judge(agent, values, options)
     findings = [*dict.fromkeys(str(warning.message) for warning in caught)]
     findings += _doubts(log, model.model, arms, rows, table, totals=bool(source.columns.trials))
     if rows.contexts:
         findings.append("Values and traffic are averages over the log's contexts.")
     table = table.sort_values(["p_best", "mean"], ascending=False, kind="stable")
-    status = "continue"
-    verdict = f"{table.index[0]!r} is the most likely to be best."
+    status, words = "stop" if judged.stop else "continue", str(judged).partition(": ")[2]
 
     observations = int(table["pulls"].sum())
     title = f"{source.path.name}: {len(log.arms):,} rows, {observations:,} observations"
     view = View(title, _as_text(table), _KEY, partial(summary.plot, table, LEVEL))
     if as_json:
         listed = table.reset_index().astype(object)
-        result = {"rows": len(log.arms), "observations": observations, "verdict": verdict}
+        result = {"rows": len(log.arms), "observations": observations, "verdict": str(judged)}
+        result |= {"best_arm": {k: None if v == np.inf else v for k, v in asdict(judged).items()}}
         result |= {
             "findings": findings,
             "arms": listed.where(listed.notna(), None).to_dict("records"),
         }
         print(json.dumps(result, indent=2))
     else:
-        output.show_view(view, status, verdict, findings)
+        output.show_view(view, status, words, findings)
     if html is not None:
-        view.to_html(html, status, verdict, findings)
+        view.to_html(html, status, words, findings)
         print(f"Wrote {html}", file=sys.stderr)
 
 
@@ -99,16 +102,37 @@ def _learn(
     return agent, arms, rows
 
 
-def _table(agent: Agent, arms: np.ndarray, rows: LogRows) -> pandas.DataFrame:
-    now, n_arms = agent._now, len(agent.arms)
+def _draws(agent: Agent, rows: LogRows) -> tuple[np.ndarray, np.ndarray]:
+    """Draws of the arms' values, and the share of requests that each would win."""
     if rows.contexts is None:
         values = agent.draw(size=_DRAWS)
-        shares = summary.chances_of_best(values)
-    else:
-        stored = now.running.core.density.row
-        given = frames.as_stored({"context": rows.contexts}, stored, now.columns)
-        contexts = inputs.check_contexts(given, stored)["context"]
-        values, shares = population.averaged_draws(now, now.looking, contexts, rows.counts, _DRAWS)
+        return values, summary.chances_of_best(values)
+    now = agent._now
+    stored = now.running.core.density.row
+    given = frames.as_stored({"context": rows.contexts}, stored, now.columns)
+    contexts = inputs.check_contexts(given, stored)["context"]
+    return population.averaged_draws(now, now.looking, contexts, rows.counts, _DRAWS)
+
+
+def _judge(agent: Agent, values: np.ndarray, options: Options) -> verdict.Verdict:
+    arms = agent._now.setup.arms
+    return verdict.best_arm(
+        agent._now.running,
+        arms.labels,
+        arms.present,
+        lambda size: values[:: len(values) // size][:size],
+        delta=options.delta,
+        epsilon=options.epsilon,
+        threshold="auto",
+        rule="chernoff",
+        norm_bound=None,
+    )
+
+
+def _table(
+    agent: Agent, arms: np.ndarray, rows: LogRows, values: np.ndarray, shares: np.ndarray
+) -> pandas.DataFrame:
+    now, n_arms = agent._now, len(agent.arms)
     pulls = np.bincount(arms, rows.counts, n_arms)
     table = summary.table(agent.arms, pulls, values, LEVEL)
     table["traffic"] = choosing.with_floor(shares, now.setup.floor, np.ones(n_arms, bool))

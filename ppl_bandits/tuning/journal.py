@@ -28,7 +28,9 @@ def read(path: Path) -> tuple[Entry, list[Entry]] | None:
         except (ValueError, TypeError) as error:
             # What follows the last line break may have been cut short by a crash.
             if number < len(lines):
-                raise ValueError(f"{path} is damaged at line {number}, or is not a saved search.") from error
+                raise ValueError(
+                    f"{path} is damaged at line {number}, or is not a saved search."
+                ) from error
     if not entries or entries[0].get("format") != FORMAT:
         raise ValueError(f"{path} is not a saved search.")
     if entries[0].get("version") != VERSION:
