@@ -7,7 +7,7 @@ PYTHON ?= $(or $(shell for p in python3 python3.12 python3.13 \
 	$$p -c 'import sys; assert sys.version_info >= (3, 12); print(sys.executable)' 2>/dev/null \
 	&& break; done),3.12)
 
-.PHONY: install demo test lint check-install benchmark lock
+.PHONY: install demo test test-long lint check-install benchmark lock
 
 install: $(UV)
 	$(UV) sync --locked --quiet --inexact --compile-bytecode --python $(PYTHON)
@@ -16,7 +16,10 @@ demo: install
 	.venv/bin/ppl-bandits simulate models/clicks.py --out results/clicks
 
 test: install
-	.venv/bin/pytest -n 2 --dist loadfile
+	.venv/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+test-long: install
+	.venv/bin/pytest -n 2 benchmarks
 
 lint: install
 	.venv/bin/ruff check .

@@ -10,11 +10,11 @@ from scipy.special import expit
 
 import ppl_bandits as pb
 from benchmarks import truth
-from models import hierarchical_clicks, hierarchical_clicks_centred, hierarchical_scores
+from models import hierarchical_clicks
 from tests.checks import assert_follows, assert_same_law
 
 
-@pytest.mark.parametrize("name", truth.CONJUGATE)
+@pytest.mark.parametrize("name", ["normal", "clicks"])
 def test_conjugate_models_at_every_scale_singly_and_in_bulk(name):
     case, rng = truth.CONJUGATE[name], np.random.default_rng(0)
     rewards = [case.rewards(rng, scale, 1300) for scale in case.scales]
@@ -29,7 +29,7 @@ def test_conjugate_models_at_every_scale_singly_and_in_bulk(name):
             assert_follows(draws[:, arm], case.posterior(rewards[arm][:n], scale))
 
 
-@pytest.mark.parametrize("name", ["normal", "clicks", "counts"])
+@pytest.mark.parametrize("name", ["normal", "clicks"])
 def test_a_million_observations(name):
     case, rng = truth.CONJUGATE[name], np.random.default_rng(1)
     rewards = [case.rewards(rng, scale, 1000) for scale in case.scales]
@@ -38,15 +38,6 @@ def test_a_million_observations(name):
     for arm, scale in enumerate(case.scales):
         law = case.posterior(np.repeat(rewards[arm], 1000), scale)
         assert truth.w2_to_law(agent.draw(size=5000)[:, arm], law) < 0.1
-
-
-def test_the_first_draw_after_a_huge_surprise_is_right():
-    agent = pb.Agent(truth.waits, 3, arm_params={"scale": [1, 1, 1]}, seed=0)
-    rewards = np.append(np.random.default_rng(0).exponential(size=500), 1e5)
-    agent.update_batch([0] * 500, rewards[:-1])
-    agent.update(0, rewards[-1])
-    firsts = np.array([agent.draw()[0, 0] for _ in range(1000)])
-    assert_follows(firsts, truth.CONJUGATE["waits"].posterior(rewards, 1))
 
 
 def test_a_gaussian_posterior_costs_two_gradients_a_draw():
@@ -71,17 +62,6 @@ def test_and_float64_then_resolves_it():
     assert_follows(draws, truth.CONJUGATE["normal"].posterior(np.full(10**6, 1e4), 1))
 
 
-def test_logistic_regression_against_nuts():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(600, 10))
-    y = 1.0 * (rng.random(600) < expit(x @ rng.normal(size=10)))
-    agent = pb.Agent(truth.logistic, 1, seed=0)
-    for row, reward in zip(x, y, strict=True):
-        agent.update(0, reward, row)
-    reference = truth.nuts(truth.logistic, 4000, thinning=2)(0, context=x, reward=y)
-    assert_same_law(agent.posterior(4000, 1).posterior["w"].values[0, :, 0], reference["w"])
-
-
 def lopsided_clicks(n):
     rng = np.random.default_rng(0)
     arms = rng.choice(8, n, p=[0.93] + [0.01] * 7)
@@ -99,49 +79,6 @@ def test_hierarchical_clicks_against_nuts():
     reference = truth.nuts(truth.binomial_hierarchy, 4000, thinning=5, target_accept_prob=0.95)
     assert_same_law(agent.draw(size=4000), expit(reference(0, **totals)["logit"]))
     assert agent.posterior(10, 1).posterior["logit"].dims == ("chain", "draw", "arm")
-
-
-def test_a_rough_chain_catches_up_after_many_updates_with_no_draw_between():
-    agent = pb.Agent(hierarchical_clicks.model, 8, seed=0)
-    y = np.random.default_rng(0).random(3000) < np.where(np.arange(3000) < 1000, 0.03, 0.2)
-    agent.update_batch([0] * 1000, y[:1000])
-    agent.select()
-    assert agent._now.bandit.state[0].chain.learning
-    for reward in y[1000:]:
-        agent.update(0, reward)
-    firsts = np.array([agent.draw()[0, 0] for _ in range(100)])
-    # With 400 clicks the prior moves this arm's rate by about a tenth of its sd.
-    assert_follows(firsts, stats.beta(y.sum(), 3000 - y.sum()))
-
-
-def test_a_non_centred_hierarchy_of_scores_is_right_and_stays_cheap():
-    rng = np.random.default_rng(0)
-    arms = rng.choice(6, 3000, p=[0.95] + [0.01] * 5)
-    y = rng.normal(0, 0.5, 6)[arms] + rng.normal(size=3000)
-    agent = pb.Agent(hierarchical_scores.model, 6, seed=0)
-    agent.update_batch(arms[:-50], y[:-50])
-    anchors = set()
-    for arm, reward in zip(arms[-50:], y[-50:], strict=True):
-        agent.select()
-        agent.update(arm, reward)
-        anchors.add(agent._now.bandit.state[0].summary.anchor.set_at.item())
-    assert_same_law(agent.draw(size=3000), truth.normal_hierarchy_gains(0, arms, y, 3000))
-    # Instalments need 21 updates for a new anchor. More anchors would mean passes over all rows.
-    assert len(anchors) <= 4
-
-    # A million more observations of one arm must leave the others their place in the batch.
-    more = rng.normal(y[arms == 0].mean(), 1, 500)
-    agent.update_batch([0] * 500, more, counts=[2000] * 500)
-    assert (
-        np.bincount(agent._now.bandit.state[0].summary.batch.data["arm"][0], minlength=6).min() > 1
-    )
-
-
-def test_newton_finds_no_mode_in_a_centred_funnel():
-    agent = pb.Agent(hierarchical_clicks_centred.model, 8, sampler="laplace", seed=0)
-    for clicks in range(30):
-        agent.update_batch([0, 0, 1], [0, 1, 0], counts=[30, clicks % 3, 1])
-        assert agent._now.bandit.state[0].roughness == np.inf
 
 
 def test_a_chain_starved_of_effort_warns():

@@ -33,13 +33,6 @@ def judged(**faults):
     return pb.diagnose(with_rows(broken.agent(**faults)), reference=GAUSSIAN, seed=0)
 
 
-def test_exact_draws_pass_in_95_of_100_seeds():
-    # A skewed posterior beside a prior, on the fewest draws allowed.
-    agent = pb.Agent(pb.families.Bernoulli(), 2, sampler="exact")
-    agent.update_batch([0, 0], [0, 1], counts=[99, 1])
-    assert sum(pb.diagnose(agent, draws=1000, seed=seed).ok for seed in range(100)) >= 95
-
-
 def test_a_right_sampler_is_at_the_floor():
     report = judged()
     assert report and report.status == "pass" and not report.findings

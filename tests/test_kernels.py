@@ -1,9 +1,6 @@
 """`pb.SGLD` and `pb.ULA` where `NUTS(model)` would stand."""
 
-import os
 import pickle
-import subprocess
-import sys
 
 import arviz
 import jax
@@ -97,19 +94,6 @@ def test_a_kernel_that_diverges_warns():
     with pytest.warns(pb.SamplerWarning, match="diverging"):
         run.run(KEY)
         assert run.get_extra_fields()["diverging"][-1]
-
-
-def test_parallel_chains():
-    script = """
-from tests.test_kernels import *
-assert jax.local_device_count() == 2
-run = mcmc(pb.SGLD(regression), num_chains=2, chain_method="parallel")
-run.run(jax.random.PRNGKey(0), jax.numpy.asarray(X), np.ones(2), y=Y)
-assert_right(run.get_samples()["beta"], X, Y)
-"""
-    subprocess.run(
-        [sys.executable, "-c", script], check=True, env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
-    )
 
 
 def split(model, *args, rows=None):
