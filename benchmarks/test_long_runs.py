@@ -5,6 +5,8 @@ import subprocess
 import sys
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from scipy import stats
 from scipy.special import expit
@@ -106,3 +108,15 @@ def test_exact_draws_pass_in_95_of_100_seeds():
     agent = pb.Agent(pb.families.Bernoulli(), 2, sampler="exact")
     agent.update_batch([0, 0], [0, 1], counts=[99, 1])
     assert sum(pb.diagnose(agent, draws=1000, seed=seed).ok for seed in range(100)) >= 95
+
+
+def test_tuning_with_a_numpyro_model_of_heavy_tailed_scores():
+    def scores(reward):
+        centre = numpyro.sample("centre", dist.Normal(0, 10))
+        numpyro.sample("reward", dist.StudentT(3, centre), obs=reward)
+
+    rng, method = np.random.default_rng(0), pb.tuning.DTTTS(model=scores, cap=6)
+    found = pb.tuning.maximize(
+        lambda config: config["x"] + rng.standard_t(3), {"x": range(6)}, budget=120, method=method, seed=0
+    )
+    assert found.best_config == {"x": 5} and found.configs["evaluations"].iloc[0] > 40

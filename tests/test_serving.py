@@ -244,6 +244,11 @@ def test_threads_lose_no_update():
         (lambda: clicks().summary(level=95), "level must be"),
         (lambda: linear().select_batch(np.ones((3, 2)), size=2), "each decision"),
         (lambda: linear().select_batch([[1, 1], [1, np.nan]]), "Row 1: context\\[1\\] = nan"),
+        (lambda: linear().select_batch({}), "lacks|no columns"),
+        (
+            lambda: clicks().update_batch(ARMS, pandas.Series([True, None, True], dtype="boolean")),
+            "Row 1: The reward nan is missing",
+        ),
         (lambda: linear().select(FRAME), "use select_batch"),
         (lambda: pb.Agent(pb.families.Bernoulli(), 10**12), "at most 100,000 arms"),
         (lambda: clicks().select_batch(size=10**12), "at most 25,000,000"),

@@ -60,7 +60,7 @@ class Arms:
         return int(self.indices([label])[0])
 
     def indices(self, labels: Any, in_rows: bool = False) -> np.ndarray:
-        if isinstance(labels, str) or not hasattr(labels, "shape"):
+        if not getattr(labels, "shape", ()):
             labels = as_list(labels)
         found = np.empty(len(labels), np.int32)
         # In pieces, since a million labels as Python objects would outweigh their rows.
@@ -125,7 +125,7 @@ class Arms:
 
 def as_list(labels: Any) -> list[Any]:
     """Labels as plain Python values, whether they come in a list, an array or a series."""
-    if isinstance(labels, str) or not isinstance(labels, Iterable):
+    if isinstance(labels, str) or not np.iterable(labels):
         raise TypeError(f"Expected a list of arms, not {labels!r}.")
     if hasattr(labels, "tolist"):
         return labels.tolist()

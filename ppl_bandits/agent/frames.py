@@ -32,7 +32,7 @@ def of_rows(name: str, value: Any) -> Any:
         names = list(value.columns)
         if len(set(names)) < len(names):
             raise ValueError(f"{name} has two columns of one name: {names!r:.200}.")
-        return {column: value[column].to_numpy() for column in names}
+        return {column: value[column] for column in names}
     if not isinstance(value, list | tuple) or not value:
         return value
     if not isinstance(_of_entry(name, value[0]), Mapping):
@@ -55,7 +55,7 @@ def of_one_row(name: str, value: Any) -> Any:
                 f"{name} must be one row, but the frame has {len(value)}. "
                 "For many, use select_batch or update_batch."
             )
-        return {key: column[0] for key, column in of_rows(name, value).items()}
+        return {key: np.asarray(column)[0] for key, column in of_rows(name, value).items()}
     return dict(value) if _text_index(value) else of_rows(name, value)
 
 

@@ -17,9 +17,13 @@ CONTEXTS = ("context", "arm_context")
 def as_arrays(name: str, value: Any) -> Tree:
     """A numeric array, or a dict of them."""
     if isinstance(value, Mapping):
+        if not value:
+            raise ValueError(f"{name} has no columns.")
         return {key: as_arrays(f"{name}[{key!r}]", entry) for key, entry in value.items()}
     try:
         array = np.asarray(value)
+        if array.dtype == object and hasattr(value, "isna"):
+            array = np.where(value.isna(), np.nan, array)
         if array.dtype == object and not any(isinstance(x, str) for x in array.flat):
             array = array.astype(float)
     except (TypeError, ValueError):

@@ -71,8 +71,8 @@ def _fill(filler: int, gaps: np.ndarray, column: np.ndarray) -> np.ndarray:
 def with_room(history: History, row: Tree, size: int) -> History:
     if size <= history.store.capacity:
         return history
-    limits.check_rows(size, row)
-    return history._replace(store=programs.resize(history.store, capacity_for(size, row)))
+    capacity = min(capacity_for(size, row), limits.check_rows(size, row))
+    return history._replace(store=programs.resize(history.store, capacity))
 
 
 def recorded(

@@ -49,12 +49,14 @@ def check_observations(total: int) -> None:
         raise ValueError(f"An agent holds at most {MAX_ROWS:,} observations, not {total:,}.")
 
 
-def check_rows(size: int, row: Tree) -> None:
+def check_rows(size: int, row: Tree) -> int:
+    """The most rows that fit."""
     if size > (most := MAX_ROW_BYTES // bytes_per_row(row)):
         raise ValueError(
             f"{size:,} rows would take over {MAX_ROW_BYTES // 2**30} GiB; {most:,} of this width "
             "would fit. Give identical rows once, with counts, or use fewer features."
         )
+    return most
 
 
 def check_draws(count: int, width: int, what: str = "draws") -> None:
