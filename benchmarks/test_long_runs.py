@@ -117,6 +117,10 @@ def test_tuning_with_a_numpyro_model_of_heavy_tailed_scores():
 
     rng, method = np.random.default_rng(0), pb.tuning.DTTTS(model=scores, cap=6)
     found = pb.tuning.maximize(
-        lambda config: config["x"] + rng.standard_t(3), {"x": range(6)}, budget=120, method=method, seed=0
+        lambda config: config["x"] + rng.standard_t(3),
+        {"x": range(6)},
+        budget=120,
+        method=method,
+        seed=0,
     )
     assert found.best_config == {"x": 5} and found.configs["evaluations"].iloc[0] > 40

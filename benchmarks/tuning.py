@@ -145,6 +145,7 @@ def _halving(task: Task, data: Any, seed: int) -> dict[str, Any]:
 
 SEARCHES = {
     "Default": partial(_ours, "d-ttts"),
+    "Unguided": partial(_ours, pb.tuning.DTTTS(guided=False)),
     "ISHA": partial(_ours, "isha"),
     "Random search": partial(_ours, "random"),
     "Halving search": _halving,

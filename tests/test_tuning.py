@@ -189,6 +189,22 @@ def test_the_default_repeats_under_noise_and_moves_on_without():
     assert len(maximize(noisy(0), LINE, budget=100, seed=0).configs) > 85
 
 
+def test_guidance_finds_a_corner_that_blind_draws_miss():
+    space = {"x": stats.uniform(), "y": stats.loguniform(1e-6, 1), "kind": list("abcd")}
+
+    def loss(config):
+        return config["x"] - np.log10(config["y"]) / 6 + (config["kind"] != "c")
+
+    guided, blind = (
+        [
+            minimize(loss, space, budget=60, method=DTTTS(guided=g), seed=s).best_score
+            for s in range(20)
+        ]
+        for g in (None, False)
+    )
+    assert stats.ttest_ind(guided, blind, alternative="less").pvalue < 0.001
+
+
 def test_a_model_of_the_scores_is_used():
     rng, method = np.random.default_rng(0), DTTTS(model=pb.families.Poisson(1, 0.01), cap=8)
     found = minimize(

@@ -100,7 +100,7 @@ def test_an_optuna_study_repeats_configurations_and_pools_them():
         assert found.best_score == pytest.approx(np.mean(own)) and len(found.history) == 100
         pooled.append(found.best_config["x"])
         luckiest.append(study.best_value)
-    # The best of about 15 uniform draws averages 1/16, and a lucky score is far below any mean.
+    # Even the best of 15 blind draws averages 1/16, and a lucky score is far below any mean.
     assert np.mean(pooled) < 1 / 16 + 4.4 * stats.sem(pooled) < 0.3
     assert max(luckiest) < 0
 

@@ -7,17 +7,20 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution
+from optuna.samplers import RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
 from ppl_bandits import _options
 from ppl_bandits.tuning import result
 from ppl_bandits.tuning.ledger import Ledger
-from ppl_bandits.tuning.search import generator
+from ppl_bandits.tuning.search import Next, generator
 from ppl_bandits.tuning.top_two import DTTTS
 
 
 class OptunaSampler(optuna.samplers.BaseSampler):
-    """Makes each trial repeat a promising configuration, or draw a new one at random.
+    """Makes each trial repeat a promising configuration, or try a new one.
+
+    Where `DTTTS` would guide a new configuration, Optuna's TPE does.
 
     Use `recommend(study)` for the answer: `study.best_trial` is only the luckiest evaluation.
 
@@ -44,6 +47,7 @@ class OptunaSampler(optuna.samplers.BaseSampler):
         self._study, self._lock = "", threading.Lock()
         self._search: Any = None
         self._learnt: set[int] = set()
+        self._guided: set[int] = set()
         self._repeating: dict[int, dict[str, Any]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -80,6 +84,8 @@ class OptunaSampler(optuna.samplers.BaseSampler):
         with self._lock:
             self._catch_up(study)
             proposal = self._search.propose(generator(self._seed, "ask", trial.number))
+            if proposal is Next.GUIDED:
+                self._guided.add(trial.number)
             if isinstance(proposal, int):
                 self._repeating[trial.number] = dict(self._search.ledger.points[proposal])
 
@@ -106,7 +112,8 @@ class OptunaSampler(optuna.samplers.BaseSampler):
             return repeated[param_name]
         # Seeded by the trial, so that a resumed study does not draw its first configurations again.
         seed = generator(self._seed, f"suggest {param_name}", trial.number).integers(2**32)
-        fresh = optuna.samplers.RandomSampler(int(seed))
+        is_guided = trial.number in self._guided
+        fresh = (TPESampler if is_guided else RandomSampler)(seed=int(seed))
         return fresh.sample_independent(study, trial, param_name, param_distribution)
 
     def recommend(self, study: optuna.Study) -> result.Result:

@@ -12,6 +12,7 @@ from ppl_bandits.tuning.ledger import Evaluation, Ledger
 
 class Next(enum.Enum):
     NEW = "a configuration from the reservoir"
+    GUIDED = "a new configuration like those that score well"
     WAIT = "nothing until more scores arrive"
     DONE = "nothing more"
 

@@ -127,6 +127,12 @@ class Space:
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def unordered(self) -> np.ndarray:
+        """Which coordinates of a point are choices from a list."""
+        options = (getattr(x, "options", None) for x in self._dimensions.values())
+        return np.array([isinstance(x, list) for x in options])
+
     def reservoir(self, rng: np.random.Generator) -> Iterator[Point]:
         for _ in count():
             yield from zip(*(x.sample(rng, _BLOCK) for x in self._dimensions.values()), strict=True)

@@ -16,6 +16,7 @@ from ppl_bandits.tuning.search import Method, Next, Proposal, Search, noise_of
 _REDRAWS = (4, 60)
 _SETTLED_REPEATS = 3
 _SETTLED_DOUBT = 0.05
+_BLIND_START, _BLIND_SHARE = 8, 0.2
 
 
 def top_two(rng: np.random.Generator, law: Law, beta: float) -> int:
@@ -63,11 +64,15 @@ class DTTTS(_TopTwo):
     cap
         The number of configurations after which the pseudo-arm is removed. "auto" takes it from the
         budget, and None is the rule as published.
+    guided
+        Whether most new configurations are chosen to be like those that score well, and not drawn
+        blindly. By default, only for "pooled".
     beta
         The leader's chance of being evaluated.
     """
 
     cap: int | Literal["auto"] | None = "auto"
+    guided: bool | None = None
     _extensible: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -81,7 +86,9 @@ class DTTTS(_TopTwo):
         else:
             cap = self.cap or budget
         belief = self._belief(ledger, min(cap, budget), seed)
-        return _Dynamic(belief, self.beta, cap, self.cap == "auto" and self.model == "pooled")
+        is_pooled = self.model == "pooled"
+        guided = is_pooled if self.guided is None else bool(self.guided)
+        return _Dynamic(belief, self.beta, cap, is_pooled and self.cap == "auto", guided)
 
 
 class _Believing(Search):
@@ -103,11 +110,18 @@ class _Believing(Search):
 
 
 class _Dynamic(_Believing):
-    def __init__(self, belief: Belief, beta: float, cap: int, moves_on: bool) -> None:
+    def __init__(self, belief: Belief, beta: float, cap: int, moves_on: bool, guided: bool) -> None:
         super().__init__(belief, beta)
-        self._cap, self._moves_on = cap, moves_on
+        self._cap, self._moves_on, self._guided = cap, moves_on, guided
 
     def propose(self, rng: np.random.Generator) -> Proposal:
+        proposal = self._repeat_or_new(rng)
+        may_guide = self._guided and len(self.ledger.contenders) >= _BLIND_START
+        if proposal is Next.NEW and may_guide and rng.random() >= _BLIND_SHARE:
+            return Next.GUIDED
+        return proposal
+
+    def _repeat_or_new(self, rng: np.random.Generator) -> Proposal:
         ledger, arms = self.ledger, self.ledger.contenders
         if self._moves_on and len(arms) and _is_settled(ledger, self._belief.best()):
             return Next.NEW

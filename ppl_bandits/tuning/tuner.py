@@ -14,7 +14,7 @@ import numpy as np
 
 from ppl_bandits import _options
 from ppl_bandits.families.base import Family
-from ppl_bandits.tuning import journal, result
+from ppl_bandits.tuning import guide, journal, result
 from ppl_bandits.tuning.gpo import GPO
 from ppl_bandits.tuning.halving import ISHA, Hyperband
 from ppl_bandits.tuning.ledger import Ledger
@@ -167,6 +167,14 @@ class Tuner:
             return self._space.at(proposal)
         if isinstance(proposal, int):
             return self._ledger.points[proposal]
+        if proposal is Next.GUIDED and not self._is_used_up:
+            self._drawn += guide.CANDIDATES
+            offered = [
+                x for x in islice(self._reservoir, guide.CANDIDATES) if x not in self._ledger
+            ]
+            if offered:
+                numbers = np.array(offered, float)
+                return offered[guide.most_promising(self._ledger, numbers, self._space.unordered)]
         for point in islice(self._reservoir, 1 if self._is_used_up else _TRIES_FOR_NEW):
             self._drawn += 1
             if point not in self._ledger:
