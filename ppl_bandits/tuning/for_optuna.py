@@ -5,13 +5,14 @@ import secrets
 import threading
 from typing import Any
 
+import numpy as np
 import optuna
-from optuna.distributions import BaseDistribution
-from optuna.samplers import RandomSampler, TPESampler
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.samplers import RandomSampler
 from optuna.trial import FrozenTrial, TrialState
 
 from ppl_bandits import _options
-from ppl_bandits.tuning import result
+from ppl_bandits.tuning import guide, result
 from ppl_bandits.tuning.ledger import Ledger
 from ppl_bandits.tuning.search import Next, generator
 from ppl_bandits.tuning.top_two import DTTTS
@@ -19,8 +20,6 @@ from ppl_bandits.tuning.top_two import DTTTS
 
 class OptunaSampler(optuna.samplers.BaseSampler):
     """Makes each trial repeat a promising configuration, or try a new one.
-
-    Where `DTTTS` would guide a new configuration, Optuna's TPE does.
 
     Use `recommend(study)` for the answer: `study.best_trial` is only the luckiest evaluation.
 
@@ -47,8 +46,8 @@ class OptunaSampler(optuna.samplers.BaseSampler):
         self._study, self._lock = "", threading.Lock()
         self._search: Any = None
         self._learnt: set[int] = set()
-        self._guided: set[int] = set()
-        self._repeating: dict[int, dict[str, Any]] = {}
+        self._spaces: dict[int, dict[str, BaseDistribution]] = {}
+        self._planned: dict[int, dict[str, Any]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         # All the rest is read back from the study.
@@ -71,8 +70,9 @@ class OptunaSampler(optuna.samplers.BaseSampler):
             if trial.number in self._learnt:
                 continue
             self._learnt.add(trial.number)
-            self._repeating.pop(trial.number, None)
+            self._planned.pop(trial.number, None)
             number = search.ledger.open(tuple(sorted(trial.params.items())))
+            self._spaces[search.ledger.evaluations[number].arm] = trial.distributions
             if trial.state != TrialState.COMPLETE:
                 search.ledger.close(number, math.nan, f"Optuna's state is {trial.state.name}.")
                 continue
@@ -83,11 +83,32 @@ class OptunaSampler(optuna.samplers.BaseSampler):
     def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
         with self._lock:
             self._catch_up(study)
-            proposal = self._search.propose(generator(self._seed, "ask", trial.number))
+            rng = generator(self._seed, "ask", trial.number)
+            proposal = self._search.propose(rng)
             if proposal is Next.GUIDED:
-                self._guided.add(trial.number)
-            if isinstance(proposal, int):
-                self._repeating[trial.number] = dict(self._search.ledger.points[proposal])
+                self._planned[trial.number] = self._guided(study, trial, int(rng.integers(2**32)))
+            elif isinstance(proposal, int):
+                self._planned[trial.number] = dict(self._search.ledger.points[proposal])
+
+    def _guided(self, study: optuna.Study, trial: FrozenTrial, seed: int) -> dict[str, Any]:
+        """A promising configuration with the same parameters as the best one so far."""
+        ledger, blind = self._search.ledger, RandomSampler(seed).sample_independent
+        space = self._spaces[ledger.best_mean(ledger.contenders)]
+
+        def row(point: Any) -> list[float] | None:
+            config = dict(point)
+            if all(name in config and _allows(x, config[name]) for name, x in space.items()):
+                return [x.to_internal_repr(config[name]) for name, x in space.items()]
+            return None
+
+        offered = [
+            {name: blind(study, trial, name, x) for name, x in space.items()}
+            for _ in range(guide.CANDIDATES)
+        ]
+        unordered = np.array([isinstance(x, CategoricalDistribution) for x in space.values()])
+        return offered[
+            guide.most_promising(ledger, np.array(list(map(row, offered))), unordered, row)
+        ]
 
     def infer_relative_search_space(
         self, study: optuna.Study, trial: FrozenTrial
@@ -107,14 +128,14 @@ class OptunaSampler(optuna.samplers.BaseSampler):
         param_distribution: BaseDistribution,
     ) -> Any:
         # By name and one at a time, so that a space may depend on earlier suggestions.
-        repeated = self._repeating.get(trial.number, {})
-        if param_name in repeated and _allows(param_distribution, repeated[param_name]):
-            return repeated[param_name]
+        planned = self._planned.get(trial.number, {})
+        if param_name in planned and _allows(param_distribution, planned[param_name]):
+            return planned[param_name]
         # Seeded by the trial, so that a resumed study does not draw its first configurations again.
         seed = generator(self._seed, f"suggest {param_name}", trial.number).integers(2**32)
-        is_guided = trial.number in self._guided
-        fresh = (TPESampler if is_guided else RandomSampler)(seed=int(seed))
-        return fresh.sample_independent(study, trial, param_name, param_distribution)
+        return RandomSampler(int(seed)).sample_independent(
+            study, trial, param_name, param_distribution
+        )
 
     def recommend(self, study: optuna.Study) -> result.Result:
         """The best configuration by its pooled scores. A pruned trial counts as failed."""
@@ -124,6 +145,6 @@ class OptunaSampler(optuna.samplers.BaseSampler):
 
 
 def _allows(distribution: Any, value: Any) -> bool:
-    if isinstance(distribution, optuna.distributions.CategoricalDistribution):
+    if isinstance(distribution, CategoricalDistribution):
         return value in distribution.choices
     return isinstance(value, int | float) and distribution.low <= value <= distribution.high

@@ -4,6 +4,9 @@ It is the density ratio of Bergstra et al. (2011), on pooled means. Numbers are 
 quantile among the draws, so that the prior sets each scale.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from ppl_bandits.tuning.ledger import Ledger
@@ -14,8 +17,13 @@ _BANDWIDTH = 0.2
 _SAME_CHOICE = 0.6
 
 
-def most_promising(ledger: Ledger, candidates: np.ndarray, unordered: np.ndarray) -> int:
-    """`candidates` has a row for each point, and `unordered` marks the columns that are choices."""
+def most_promising(
+    ledger: Ledger, candidates: np.ndarray, unordered: np.ndarray, row: Callable[[Any], Any] = tuple
+) -> int:
+    """`unordered` marks the columns of `candidates` that are choices.
+
+    `row` makes such a row from one of the ledger's points, or None if it has none.
+    """
     arms = ledger.contenders
     best = arms[np.argsort(-ledger.tallies["mean"][arms], kind="stable")]
     good = best[: int(np.clip(_GOOD_SHARE * len(arms), 2, _MOST_GOOD))]
@@ -23,12 +31,13 @@ def most_promising(ledger: Ledger, candidates: np.ndarray, unordered: np.ndarray
     others = np.setdiff1d(np.arange(len(ledger.points)), good)[-_MOST_OTHERS:]
 
     def density(arms: np.ndarray) -> np.ndarray:
-        points = np.array([ledger.points[arm] for arm in arms], float)
-        kernels = np.ones((len(candidates), len(arms)))
+        rows = [x for arm in arms.tolist() if (x := row(ledger.points[arm])) is not None]
+        points = np.array(rows, float).reshape(len(rows), len(unordered))
+        kernels = np.ones((len(candidates), len(rows)))
         for offered, seen, is_choice in zip(candidates.T, points.T, unordered, strict=True):
             kernels *= _kernel(offered, seen, is_choice)
         # The prior counts as one more point.
-        return (kernels.sum(axis=1) + 1) / (len(arms) + 1)
+        return (kernels.sum(axis=1) + 1) / (len(rows) + 1)
 
     return int(np.argmax(density(good) / density(others)))
 
