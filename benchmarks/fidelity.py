@@ -19,8 +19,7 @@ from benchmarks.report import counting_warnings, run_parts, table
 from models import hierarchical_clicks
 from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree, when
-from ppl_bandits.agent.core import Core
-from ppl_bandits.agent.setup import Bandit
+from ppl_bandits.agent.core import Bandit, Core
 
 DRAWS, SEEDS = 5000, 5
 
@@ -57,7 +56,7 @@ def streamed(agent: pb.Agent, arms: np.ndarray, rows: dict, sizes: list[int]) ->
     for start, stop in pairwise([0, *sizes]):
         chains, history = _one_at_a_time(core, targets, chains, history, data, start, stop)
         grown = copy.copy(agent)
-        grown._now = grown._now._replace(bandit=Bandit(core, targets, (chains, policy), history))
+        grown._now = grown._now._replace(held=Bandit(core, targets, (chains, policy), history))
         yield grown
 
 

@@ -22,6 +22,7 @@ from benchmarks.report import counting_warnings, mean_and_error, table
 from ppl_bandits._numerics import Tree
 from ppl_bandits.agent import learning
 from ppl_bandits.agent.arms import Arms
+from ppl_bandits.agent.live import Packed
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.cli import model_file
 from ppl_bandits.diagnostics import measures, nuts
@@ -64,8 +65,8 @@ class Example:
         agent = self.agent(sampler, seed)
         bandit = fit_together(agent, self.file.env)[1]
         # Room for the largest size from the start, so that each program compiles once.
-        history = learning.with_room(bandit.history, bandit.core.density.row, SIZES[-1])
-        agent._now = agent._now._replace(bandit=bandit._replace(history=history), size=1)
+        roomy = learning.with_room(Packed.of(bandit), SIZES[-1])
+        agent._now = agent._now._replace(held=roomy, size=1)
         labels = np.array(agent.arms)[arms]
         shown = None if now.arm_context is None else now.arm_context[np.arange(len(arms)), arms]
 

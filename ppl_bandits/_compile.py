@@ -26,19 +26,15 @@ def _options(runs_once: bool) -> dict[str, Any]:
     return options
 
 
-def compiled(
-    function: Callable[..., Any] | None = None, *, runs_once: bool = False, **settings: Any
-) -> Any:
-    """Compile an outermost function, whose first argument is static unless `settings` differ.
+@cache
+def jitted(function: Callable[..., Any], runs_once: bool = False, **settings: Any) -> Any:
+    """Ask only when about to call it, since finding the options starts JAX's backend."""
+    return jax.jit(function, compiler_options=_options(runs_once), **settings)
 
-    The options wait for the first call, since finding them starts JAX's backend.
-    """
+
+def compiled(function: Callable[..., Any] | None = None, **settings: Any) -> Any:
+    """Compile an outermost function, whose first argument is static unless `settings` differ."""
     if function is None:
-        return partial(compiled, runs_once=runs_once, **settings)
+        return partial(compiled, **settings)
     settings.setdefault("static_argnums", 0)
-
-    @cache
-    def jitted() -> Any:
-        return jax.jit(function, compiler_options=_options(runs_once), **settings)
-
-    return wraps(function)(lambda *args: jitted()(*args))
+    return wraps(function)(lambda *args: jitted(function, **settings)(*args))

@@ -10,7 +10,7 @@ import pandas
 import pytest
 
 import ppl_bandits as pb
-from ppl_bandits.agent import programs
+from ppl_bandits.agent.live import Packed
 
 ARMS = ["red", "green", "blue"]
 
@@ -104,7 +104,7 @@ def test_an_interrupted_update_leaves_the_agent_whole(monkeypatch):
 
     agent = linear()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(programs, "observe", interrupt)
+        patch.setattr(Packed, "learnt", interrupt)
         agent.update_batch(["blue"] * 3, [9, 9, 9], np.ones((3, 2)))
     assert future(agent, [1, 1]) == future(linear(), [1, 1])
 

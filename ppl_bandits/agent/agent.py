@@ -2,15 +2,12 @@
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from copy import copy
 from functools import partial, wraps
 from numbers import Real
-from operator import itemgetter
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, Self
 
-import jax
 import numpy as np
 
 from ppl_bandits import _options
@@ -19,17 +16,17 @@ from ppl_bandits.agent import (
     choosing,
     inputs,
     learning,
-    limits,
     looking,
-    programs,
+    plain_data,
     reading,
     roster,
     verdict,
 )
 from ppl_bandits.agent.arms import Arms, Label
+from ppl_bandits.agent.core import Bandit
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.saved import loading, saving
-from ppl_bandits.agent.setup import Bandit, Setup, configure
+from ppl_bandits.agent.setup import Setup, configure
 
 if TYPE_CHECKING:
     import pandas
@@ -97,9 +94,7 @@ class Agent:
     def __getstate__(self) -> Experiment:
         """What `copy` takes: nothing that a later call changes in place."""
         now = self._now
-        return now._replace(
-            bandit=now.bandit and roster.detached(now.bandit), looking=copy(now.looking)
-        )
+        return now._replace(held=now.bandit and now.bandit.detached(), looking=now.looking.copy())
 
     def __repr__(self) -> str:
         return f"<Agent with {len(self.arms)} arms and {self._now.total} observations>"
@@ -180,9 +175,17 @@ class Agent:
         self, arm: Label, reward: Any, context: Any = None, *, arm_context: Any = None
     ) -> None:
         """Learn from one outcome, however late it comes. `arm_context` is that of `arm` alone."""
-        index = self._now.setup.arms.indices([arm])
+        self._now = now = self._now.serving()
+        index = now.setup.arms.index(arm)
         given = {"reward": reward, "context": context, "arm_context": arm_context}
-        self._learn(*reading.one_row(self._now, **given), index, np.ones(1, np.int32))
+        if (row := plain_data.read(now, **given)) is None:
+            now, data = reading.one_row(now, **given)
+            row = learning.whole_row(now, data)
+        if row is None or (after := learning.one(now, index, row)) is None:
+            # A batch's checks say what is wrong, and can judge a missing outcome.
+            now, data = reading.one_row(now, **given)
+            after = learning.many(now, np.array([index], np.int32), data, np.ones(1, np.int32))
+        self._now = after
 
     @_locked
     def update_batch(
@@ -195,11 +198,12 @@ class Agent:
         counts: Any = None,
     ) -> None:
         """Learn from many outcomes, all or none. A row with a count stands for that many."""
+        self._now = self._now.serving()
         indices = self._now.setup.arms.indices(arms, in_rows=True)
         given = {"reward": rewards, "context": contexts, "arm_context": arm_context}
         now, data = reading.rows(self._now, len(indices), **given)
         if len(indices):
-            self._learn(now, data, indices, inputs.as_counts(counts, len(indices)))
+            self._now = learning.many(now, indices, data, inputs.as_counts(counts, len(indices)))
 
     @_locked
     def add_arm(self, label: Label, /, **params: Any) -> None:
@@ -375,33 +379,10 @@ class Agent:
     @_locked
     def _snapshot(self, seen: dict[str, Tree] | None = None) -> tuple[Setup, Bandit]:
         """The present arms' bandit, which later calls leave alone. `seen` may settle its shapes."""
-        if self._now.bandit is not None:
+        if self._now.held is not None:
             self._now = self._now.ready({})
         now = self._now if seen is None else self._now.ready(seen)
-        return roster.present_only(now.setup, roster.detached(now.running))
-
-    def _learn(
-        self, now: Experiment, data: dict[str, Tree], arms: np.ndarray, counts: np.ndarray
-    ) -> None:
-        total = now.total + int(counts.sum(dtype=np.int64))
-        limits.check_observations(total)
-        bandit, acting = now.running, copy(now.acting)
-        rows = learning.checked_rows(bandit, arms, data)
-        if not counts.all():
-            arms, rows, counts = jax.tree.map(itemgetter(counts > 0), (arms, rows, counts))
-
-        size = now.size + len(arms)
-        before = after = learning.with_room(bandit.history, bandit.core.density.row, size)
-        try:
-            for after in learning.recorded(bandit, before, arms, rows, counts):  # noqa: B007
-                pass
-            learnt = learning.observed(acting.take(), bandit, after)
-            self._now = now._replace(bandit=learnt, acting=acting, size=size, total=total)
-        except BaseException:
-            # Such as an interrupt while compiling. The rows went past the old end, so it is intact.
-            history = programs.with_buffers(before, programs.buffers_of(after))
-            self._now = now._replace(bandit=bandit._replace(history=history))
-            raise
+        return roster.present_only(now.setup, now.running.detached())
 
 
 def require_agent(agent: Any) -> None:

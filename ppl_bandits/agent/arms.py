@@ -57,6 +57,8 @@ class Arms:
         return chosen
 
     def index(self, label: Label) -> int:
+        if type(label) in (str, int) and label in self._indices:
+            return self._indices[label]
         return int(self.indices([label])[0])
 
     def indices(self, labels: Any, in_rows: bool = False) -> np.ndarray:

@@ -1,16 +1,15 @@
 """Decisions, one at a time or in a batch, and the chance that each arm has of being served."""
 
 from collections.abc import Iterator
-from copy import copy
 
 import jax
 import numpy as np
 
 from ppl_bandits._numerics import Tree
 from ppl_bandits.agent import health, limits, looking, programs
-from ppl_bandits.agent.core import FATAL, VALUE_NOT_FINITE
+from ppl_bandits.agent.core import FATAL, VALUE_NOT_FINITE, Bandit
 from ppl_bandits.agent.experiment import Experiment
-from ppl_bandits.agent.setup import Bandit
+from ppl_bandits.agent.live import Packed
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.policies.regret import Uniform
 
@@ -18,25 +17,24 @@ PROPENSITY_TRIALS = 1024
 _BLOCK = programs.DRAW_BLOCK
 
 
-def _acted(now: Experiment, bandit: Bandit, acting: Stream, faults: np.ndarray) -> Experiment:
-    if (news := faults & ~now.warned).any():
+def _acted(
+    now: Experiment, bandit: Bandit | Packed, acting: Stream, faults: np.ndarray
+) -> Experiment:
+    if np.count_nonzero(faults) and (news := faults & ~now.warned).any():
         health.report(news, now.setup.arms)
         now = now._replace(warned=now.warned | news & ~FATAL)
-    return now._replace(bandit=bandit, acting=acting)
+    return now._replace(held=bandit, acting=acting)
 
 
 def decide(now: Experiment, request: Tree, eligible: np.ndarray) -> tuple[Experiment, int]:
-    bandit, acting = now.running, Stream(*now.acting.position)
-    state, result = programs.decide(
-        bandit.core, acting.take(), bandit.state, bandit.targets, bandit.history, request, eligible
-    )
-    result = np.asarray(result)
-    return _acted(now, bandit._replace(state=state), acting, result[:-1]), int(result[-1])
+    acting = now.acting.copy()
+    bandit, arm, faults = now.packed.decided(acting.take(), request, eligible)
+    return _acted(now, bandit, acting, faults), arm
 
 
 def rank(now: Experiment, request: Tree, candidates: np.ndarray) -> tuple[Experiment, np.ndarray]:
     """The candidates in the order of one draw, with ties at random."""
-    acting = copy(now.acting)
+    acting = now.acting.copy()
     bandit, drawn = looking.moved_by_draws(now.running, acting, request, 1)
     shuffled = np.random.default_rng(acting.take()).permutation(candidates)
     order = shuffled[np.argsort(-drawn.values[0, shuffled], kind="stable")]
@@ -94,7 +92,7 @@ def serve(
                 propensities[row] = propensity(before, request, eligible, served[row])
         return now, served, propensities
 
-    acting, faults, bandit = copy(now.acting), np.zeros(len(eligible), np.int32), now.running
+    acting, faults, bandit = now.acting.copy(), np.zeros(len(eligible), np.int32), now.running
     for bandit, rows, z, of_draws in _draws_for_decisions(now.running, acting, requests, size):
         _, served[rows], of_choices = _choose(bandit, acting, z, requests, rows, eligible)
         faults |= of_draws | of_choices

@@ -55,6 +55,20 @@ class History(NamedTuple):
         sums = self.reward_sums
         return None if sums is None else sums.value / jnp.maximum(self.pulls, 1)
 
+    @property
+    def buffers(self) -> Tree:
+        """The arrays that grow with the rows."""
+        return self.store.data, self.store.counts, self.store.slots
+
+    @property
+    def ledger(self) -> "History":
+        """All but the buffers."""
+        return self.with_buffers((None, None, None))
+
+    def with_buffers(self, buffers: Tree) -> "History":
+        data, counts, slots = buffers
+        return self._replace(store=self.store._replace(data=data, counts=counts, slots=slots))
+
 
 class Draw(NamedTuple):
     """`z` and `info` have an entry for each posterior; `values` and `faults`, for each arm.
@@ -240,11 +254,40 @@ class Core:
         )
         return _put(chains, index, chain)
 
+    def observe_all(
+        self, key: jax.Array, chains: Tree, targets: Target, store: Store, before: Store
+    ) -> Tree:
+        """Update every posterior that has gained rows since `before`."""
+        sizes, totals = store.sizes - before.sizes, store.totals - before.totals
+        (changed,) = jnp.nonzero(sizes, size=self.n_posteriors)
+
+        def update(i: jax.Array, chains: Tree) -> Tree:
+            posterior = changed[i]
+            added = sizes[posterior], totals[posterior]
+            own_key = jax.random.fold_in(key, posterior)
+            return self.observe(own_key, chains, targets, store, posterior, added)
+
+        return jax.lax.fori_loop(0, jnp.count_nonzero(sizes), update, chains)
+
     def _target(self, targets: Target, posterior: jax.Array) -> Target:
         params, gamma = jax.tree.map(
             itemgetter(0 if self.joint else posterior), (targets.params, targets.gamma)
         )
         return replace(targets, params=params, gamma=gamma)
+
+
+class Bandit(NamedTuple):
+    """A bandit whose shapes are known. `state` is the chains and the policy's state."""
+
+    core: Core
+    targets: Target
+    state: tuple[Tree, Tree]
+    history: History
+
+    def detached(self) -> "Bandit":
+        """With rows of its own, since an update uses up the buffers that it writes to."""
+        buffers = jax.device_put(self.history.buffers, may_alias=False)
+        return self._replace(history=self.history.with_buffers(buffers))
 
 
 def value_faults(values: Any) -> jax.Array:

@@ -10,8 +10,9 @@ import numpy as np
 
 from ppl_bandits._numerics import Tree
 from ppl_bandits.agent import frames, inputs
-from ppl_bandits.agent.core import Core
-from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent.core import Bandit, Core
+from ppl_bandits.agent.live import Packed
+from ppl_bandits.agent.setup import Setup
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.errors import ModelError
 from ppl_bandits.model.contract import ShapeError
@@ -21,7 +22,7 @@ _PROBED_ROWS = 256
 
 
 class Experiment(NamedTuple):
-    """`bandit` is None until the data's shapes are known.
+    """`held` is the bandit in the form last needed, or None until the data's shapes are known.
 
     Its chains are None after a change that needs them started again on all rows. That waits for
     their next use, so that several changes pay for it once.
@@ -44,7 +45,7 @@ class Experiment(NamedTuple):
     acting: Stream
     looking: Stream
     warned: np.ndarray
-    bandit: Bandit | None = None
+    held: Bandit | Packed | None = None
     shown: Tree = None
     size: int = 0
     total: int = 0
@@ -63,13 +64,32 @@ class Experiment(NamedTuple):
         return now
 
     @property
+    def bandit(self) -> Bandit | None:
+        return self.held.bandit if isinstance(self.held, Packed) else self.held
+
+    @property
     def running(self) -> Bandit:
-        if self.bandit is None:
+        if (bandit := self.bandit) is None:
             raise ValueError(
                 "The model's shapes are not known yet. Call select or update first, "
                 "or give the agent an example."
             )
-        return self.bandit
+        return bandit
+
+    @property
+    def packed(self) -> Packed:
+        return self.held if isinstance(self.held, Packed) else Packed.of(self.running)
+
+    @property
+    def stored(self) -> Tree:
+        """The shapes and types of a row."""
+        return (self.held or self.running).core.density.row
+
+    def serving(self) -> "Experiment":
+        """The same experiment, packed if it can be. It stays whole when a successor writes rows."""
+        if isinstance(self.held, Bandit) and self.held.state[0] is not None:
+            return self._replace(held=self.packed)
+        return self
 
     def look(self, seed: int | None) -> Stream:
         return self.looking if seed is None else Stream.spawn(seed, 1)[0]
@@ -77,16 +97,24 @@ class Experiment(NamedTuple):
     def ready(self, seen: dict[str, Tree]) -> "Experiment":
         """With a bandit that can draw, which takes its shapes from `seen` if they are unsettled."""
         settled = self.size or "reward" in self.example or "reward" not in seen
-        now = self if self.bandit is not None and settled else self._bound(seen)
-        if now.running.state[0] is None:
-            return now._replace(bandit=now.setup.restart(now.acting.first_key, now.running))
+        now = self if self.held is not None and settled else self._bound(seen)
+        if isinstance(now.held, Bandit) and now.held.state[0] is None:
+            return now._replace(held=now._restarted(now.held))
         return now
+
+    def _restarted(self, bandit: Bandit) -> Packed:
+        """As `Setup.restart`, but by the program that updates will need anyway."""
+        key, (core, targets, (_, policy_state), history) = self.acting.first_key, bandit.detached()
+        fresh = self.setup.begin(key, core, targets)
+        bandit = Bandit(core, targets, (fresh.state[0], policy_state), history)
+        packed = Packed.of(bandit, told=fresh.history)
+        return packed.learnt(~key)[0] if self.size else packed
 
     def _bound(self, seen: dict[str, Tree]) -> "Experiment":
         seen, example = jax.tree.map(itemgetter(slice(_PROBED_ROWS)), seen), self.example
-        if self.bandit is not None:
+        if self.held is not None:
             # The first real rows probe the model again, and settle the reward's shape.
-            stored = self.bandit.core.density.row
+            stored = self.stored
             seen, example = (frames.as_stored(x, stored, self.columns) for x in (seen, example))
             inputs.check_contexts(seen, stored)
         if set(example) - set(seen) or "reward" in example:
@@ -96,9 +124,9 @@ class Experiment(NamedTuple):
         with np.errstate(all="ignore"):
             shown = jax.tree.map(lambda x, to: np.nan_to_num(x[:1]).astype(to.dtype), seen, stored)
         now = self._replace(shown=shown)
-        if self.bandit is not None and self.bandit.core == core:
+        if self.held is not None and self.held.core == core:
             return now
-        return now._replace(bandit=self.setup.begin(self.acting.first_key, core, targets))
+        return now._replace(held=self.setup.begin(self.acting.first_key, core, targets))
 
     def _first_layout_that_runs(self, seen: dict[str, Tree]) -> tuple[Tree, Core, Target]:
         errors = []

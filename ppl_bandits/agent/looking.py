@@ -13,8 +13,8 @@ from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree
 from ppl_bandits.agent import health, limits, programs
 from ppl_bandits.agent.arms import Arms
-from ppl_bandits.agent.core import VALUE_NOT_FINITE, Draw
-from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent.core import VALUE_NOT_FINITE, Bandit, Draw
+from ppl_bandits.agent.setup import Setup
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.model.analysis import as_rows, outputs_reading
 from ppl_bandits.model.sites import central_latents, log_terms

@@ -4,14 +4,13 @@ They take a key as its two raw words, which cost nothing to make on the host.
 """
 
 from functools import partial
-from operator import itemgetter
 
 import jax
 import jax.numpy as jnp
 
 from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree, zeros_like
-from ppl_bandits.agent.core import Core, Draw, History, value_faults
+from ppl_bandits.agent.core import Bandit, Core, Draw, History, value_faults
 from ppl_bandits.model.rows import Store
 from ppl_bandits.model.target import Target
 
@@ -34,21 +33,6 @@ def examine(core: Core, targets: Target, request: Tree) -> tuple[jax.Array, jax.
 def begin(core: Core, capacity: int, key: jax.Array, targets: Target) -> tuple[Tree, History]:
     policy_state = jax.tree.map(jnp.asarray, core.policy.init(core.n_arms))
     return (core.init(as_key(key), targets), policy_state), core.empty_history(capacity)
-
-
-@compiled
-def decide(
-    core: Core,
-    key: jax.Array,
-    state: Tree,
-    targets: Target,
-    history: History,
-    request: Tree,
-    eligible: jax.Array,
-) -> tuple[Tree, jax.Array]:
-    """The next state, and one array (to fetch once) of the faults followed by the arm."""
-    state, arm, faults = core.decide(as_key(key), state, targets, history, request, eligible)
-    return state, jnp.append(faults, arm)
 
 
 @compiled
@@ -111,56 +95,14 @@ def check(core: Core, targets: Target, arms: jax.Array, rows: Tree) -> jax.Array
     return jnp.stack(jax.vmap(partial(core.check, targets))(arms, rows))
 
 
-@partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _record(
-    core: Core, buffers: Tree, ledger: History, arms: jax.Array, rows: Tree, counts: jax.Array
-) -> History:
-    def record_one(i: jax.Array, history: History) -> History:
-        return core.record(history, arms[i], jax.tree.map(itemgetter(i), rows), counts[i])
-
-    history = with_buffers(ledger, buffers)
-    return jax.lax.fori_loop(0, jnp.count_nonzero(counts), record_one, history)
+_observe = compiled(Core.observe_all)
 
 
-def record(core: Core, history: History, arms: Tree, rows: Tree, counts: Tree) -> History:
-    """Append the rows that have a count, in place.
-
-    This uses up the buffers of `history`, but only writes past its end: given the result's
-    buffers, it is whole again.
-    """
-    ledger = with_buffers(history, (None, None, None))
-    return _record(core, buffers_of(history), ledger, arms, rows, counts)
-
-
-def buffers_of(history: History) -> Tree:
-    return history.store.data, history.store.counts, history.store.slots
-
-
-def with_buffers(history: History, buffers: Tree) -> History:
-    data, counts, slots = buffers
-    return history._replace(store=history.store._replace(data=data, counts=counts, slots=slots))
-
-
-@compiled
-def observe(
-    core: Core,
-    key: jax.Array,
-    chains: Tree,
-    targets: Target,
-    store: Store,
-    before: tuple[jax.Array, jax.Array],
-) -> Tree:
-    """Update every posterior whose sizes and totals have grown since `before`."""
-    sizes, totals = store.sizes - before[0], store.totals - before[1]
-    (changed,) = jnp.nonzero(sizes, size=core.n_posteriors)
-
-    def update(i: jax.Array, chains: Tree) -> Tree:
-        posterior = changed[i]
-        added = sizes[posterior], totals[posterior]
-        own_key = jax.random.fold_in(as_key(key), posterior)
-        return core.observe(own_key, chains, targets, store, posterior, added)
-
-    return jax.lax.fori_loop(0, jnp.count_nonzero(sizes), update, chains)
+def observed(key: Tree, bandit: Bandit, history: History) -> Bandit:
+    """The bandit once its samplers have seen the rows by which `history` exceeds its own."""
+    core, targets, (chains, policy_state), known = bandit
+    chains = _observe(core, as_key(key), chains, targets, history.store, known.ledger.store)
+    return bandit._replace(state=(chains, policy_state), history=history)
 
 
 resize = jax.jit(Store.resized, static_argnums=1)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ppl_bandits import _options
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent import frames, inputs, limits
+from ppl_bandits.agent import frames, inputs, limits, plain_data
 from ppl_bandits.agent.experiment import Experiment
 
 
@@ -23,7 +23,7 @@ def _arrays(now: Experiment, given: dict[str, Any]) -> tuple[Experiment, dict[st
 
 
 def _as_stored(now: Experiment, data: dict[str, Tree]) -> dict[str, Tree]:
-    return frames.as_stored(data, now.running.core.density.row, now.columns)
+    return frames.as_stored(data, now.stored, now.columns)
 
 
 def one_row(now: Experiment, **given: Any) -> tuple[Experiment, dict[str, Tree]]:
@@ -40,13 +40,15 @@ def rows(now: Experiment, size: int, **given: Any) -> tuple[Experiment, dict[str
     if not size:
         return now, data
     now = now.ready(data)
-    limits.check_rows(now.size + size, now.running.core.density.row)
+    limits.check_rows(now.size + size, now.stored)
     return now, _as_stored(now, data)
 
 
 def request(
     now: Experiment, context: Any, arm_context: Any, candidates: np.ndarray | None = None
 ) -> tuple[Experiment, Tree]:
+    if arm_context is None and (plain := plain_data.read(now, context=context)) is not None:
+        return now, plain
     candidates = now.setup.arms.present if candidates is None else candidates
     now, data = _requested(now, frames.of_one_row("context", context), arm_context, candidates)
     inputs.check_length("arm_context", data.get("arm_context"), len(candidates), "candidate")
@@ -89,7 +91,7 @@ def _requested(
 
 def _is_by_request(now: Experiment, given: Tree, size: int | None, candidates: np.ndarray) -> bool:
     """Whether `arm_context` has an axis of requests before that of the candidates."""
-    if now.bandit is not None and "arm_context" in (stored := now.bandit.core.density.row):
+    if now.held is not None and "arm_context" in (stored := now.stored):
         arranged = _as_stored(now, {"arm_context": given})["arm_context"]
         return (
             jax.tree.leaves(arranged)[0].ndim > jax.tree.leaves(stored["arm_context"])[0].ndim + 1
@@ -105,7 +107,7 @@ def _checked(
 ) -> tuple[Experiment, Tree]:
     first = {"context": itemgetter(slice(1)), "arm_context": itemgetter((slice(1), 0))}
     now = now.ready({name: jax.tree.map(first[name], value) for name, value in data.items()})
-    data, stored = _as_stored(now, data), now.running.core.density.row
+    data, stored = _as_stored(now, data), now.stored
     if "arm_context" not in data:
         return now, inputs.check_contexts(data, stored)
     flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), data["arm_context"])

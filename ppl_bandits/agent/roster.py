@@ -11,11 +11,11 @@ import numpy as np
 
 from ppl_bandits import _options
 from ppl_bandits._numerics import Tree, is_key, padded
-from ppl_bandits.agent import inputs, limits, programs
+from ppl_bandits.agent import inputs, limits
 from ppl_bandits.agent.arms import Arms, Label, as_list
-from ppl_bandits.agent.core import Core, History
+from ppl_bandits.agent.core import Bandit, Core, History
 from ppl_bandits.agent.experiment import Experiment
-from ppl_bandits.agent.setup import Bandit, Setup, has_gamma_by_arm
+from ppl_bandits.agent.setup import Setup, has_gamma_by_arm
 from ppl_bandits.errors import ModelError
 
 
@@ -34,7 +34,7 @@ def _with_removed(now: Experiment, removed: frozenset[int]) -> Experiment:
     if bandit is not None:
         bandit = bandit._replace(state=(bandit.state[0], fresh_policy_state(bandit.core)))
     arms = Arms(setup.arms.labels, removed, setup.arms.spare)
-    return now._replace(setup=replace(setup, arms=arms), bandit=bandit)
+    return now._replace(setup=replace(setup, arms=arms), held=bandit)
 
 
 def fresh_policy_state(core: Core) -> Tree:
@@ -62,7 +62,7 @@ def add(now: Experiment, label: Label, params: Mapping[str, Any]) -> Experiment:
         fresh = setup.begin(now.acting.first_key, core, targets).state[0]
         chains = jax.device_put(jax.tree.map(partial(_spliced, index), chains, fresh))
     history = _regrouped(before.history, partial(padded, size=core.n_arms), core.joint)
-    return now._replace(bandit=Bandit(core, targets, (chains, fresh_policy_state(core)), history))
+    return now._replace(held=Bandit(core, targets, (chains, fresh_policy_state(core)), history))
 
 
 def _bring_back(now: Experiment, label: Label, params: Mapping[str, Any]) -> Experiment:
@@ -184,9 +184,3 @@ def present_only(setup: Setup, bandit: Bandit) -> tuple[Setup, Bandit]:
     core, history = setup.core(bandit.core.density), _regrouped(bandit.history, pick, joint)
     state = jax.device_put(chains), fresh_policy_state(core)
     return setup, Bandit(core, setup.targets(core.density), state, history)
-
-
-def detached(bandit: Bandit) -> Bandit:
-    """With rows of its own, since an update uses up the buffers that it writes to."""
-    buffers = jax.device_put(programs.buffers_of(bandit.history), may_alias=False)
-    return bandit._replace(history=programs.with_buffers(bandit.history, buffers))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ from ppl_bandits import _options
 from ppl_bandits._numerics import Tree
 from ppl_bandits.agent import inputs, limits, programs
 from ppl_bandits.agent.arms import Arms
-from ppl_bandits.agent.core import Core, History, Static
+from ppl_bandits.agent.core import Bandit, Core, Static
 from ppl_bandits.errors import ModelError
 from ppl_bandits.families.base import Family
 from ppl_bandits.model import contract
@@ -23,15 +23,6 @@ from ppl_bandits.policies import registry as policy_registry
 from ppl_bandits.policies.protocol import Policy
 from ppl_bandits.samplers import registry as sampler_registry
 from ppl_bandits.samplers.protocol import Sampler
-
-
-class Bandit(NamedTuple):
-    """A bandit whose shapes are known. `state` is the chains and the policy's state."""
-
-    core: Core
-    targets: Target
-    state: tuple[Tree, Tree]
-    history: History
 
 
 @dataclass(frozen=True)
@@ -90,12 +81,11 @@ class Setup:
     def restart(self, key: np.ndarray, bandit: Bandit) -> Bandit:
         """These settings' sampler, started afresh on the rows of `bandit`, which it shares."""
         core = replace(bandit.core, static_sampler=Static(self.sampler))
-        targets = replace(bandit.targets, gamma=jax.device_put(self.gamma))
-        chains, store = self.begin(key, core, targets).state[0], bandit.history.store
-        if store.rows_used:
-            nothing = np.zeros(core.n_posteriors, np.int32)
-            chains = programs.observe(core, ~key, chains, targets, store, (nothing, nothing))
-        return Bandit(core, targets, (chains, bandit.state[1]), bandit.history)
+        fresh = self.begin(key, core, replace(bandit.targets, gamma=jax.device_put(self.gamma)))
+        fresh = fresh._replace(state=(fresh.state[0], bandit.state[1]))
+        if not bandit.history.store.rows_used:
+            return fresh._replace(history=bandit.history)
+        return programs.observed(~key, fresh, bandit.history)
 
     def describe(self, seen: dict[str, Tree]) -> tuple[Core, Target]:
         """Check the model on the rows `seen`, which need include no reward."""

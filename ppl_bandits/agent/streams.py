@@ -16,6 +16,9 @@ class Stream:
         """The arguments for a stream that carries on from here."""
         return self._origin, self._used
 
+    def copy(self) -> "Stream":
+        return Stream(self._origin, self._used)
+
     @classmethod
     def spawn(cls, seed: int | None, count: int) -> list["Stream"]:
         if seed is not None:

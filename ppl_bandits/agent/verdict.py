@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl_bandits._compile import compiled
 from ppl_bandits.agent.arms import Label
-from ppl_bandits.agent.setup import Bandit
+from ppl_bandits.agent.core import Bandit
 from ppl_bandits.policies.beliefs import from_draws
 from ppl_bandits.policies.closed_form import ClosedForm
 from ppl_bandits.policies.stopping import DRAWS, Judgement, Stopping

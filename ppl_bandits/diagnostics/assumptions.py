@@ -17,8 +17,8 @@ from ppl_bandits._numerics import Tree
 from ppl_bandits._view import View, cells
 from ppl_bandits.agent import inputs, programs
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.agent.core import Core, Static
-from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent.core import Bandit, Core, Static
+from ppl_bandits.agent.setup import Setup
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.diagnostics.report import Report
 from ppl_bandits.diagnostics.table import SHARED

@@ -15,9 +15,10 @@ from ppl_bandits._numerics import Tree
 from ppl_bandits._view import View, cells
 from ppl_bandits.agent import looking, reading
 from ppl_bandits.agent.agent import Agent, require_agent
+from ppl_bandits.agent.core import Bandit
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.inputs import CONTEXTS
-from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent.setup import Setup
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.diagnostics import plots, table, verdict
 from ppl_bandits.diagnostics.reference import (

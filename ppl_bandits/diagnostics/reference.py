@@ -11,8 +11,8 @@ import xarray
 from ppl_bandits._numerics import Tree
 from ppl_bandits.agent import looking, programs
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.agent.core import Draw
-from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent.core import Bandit, Draw
+from ppl_bandits.agent.setup import Setup
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.diagnostics import measures, nuts
 from ppl_bandits.families.base import Family

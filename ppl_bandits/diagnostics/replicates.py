@@ -10,9 +10,9 @@ import numpy as np
 
 from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent import health, learning, looking, programs
-from ppl_bandits.agent.core import FATAL, Core, Draw, History, Static
-from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent import health, looking, programs
+from ppl_bandits.agent.core import FATAL, Bandit, Core, Draw, History, Static
+from ppl_bandits.agent.setup import Setup
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.diagnostics import measures, nuts, reference
 from ppl_bandits.langevin import potential
@@ -88,7 +88,7 @@ class Replicate:
         return self.history._replace(store=store)
 
     def _grown(self, bandit: Bandit, size: int) -> Bandit:
-        return learning.observed(self.stream.take(), bandit, self._first(size))
+        return programs.observed(self.stream.take(), bandit, self._first(size))
 
     def _draw(self, bandit: Bandit, size: int) -> Draw:
         drawn = looking.successive_draws(bandit, self.stream, self.request, size)

@@ -9,8 +9,9 @@ import numpy as np
 
 from ppl_bandits._numerics import Tree
 from ppl_bandits.agent.agent import Agent, require_agent
+from ppl_bandits.agent.core import Bandit
 from ppl_bandits.agent.inputs import CONTEXTS
-from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent.setup import Setup
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.envs.from_model import FromModel
 from ppl_bandits.envs.protocol import Environment

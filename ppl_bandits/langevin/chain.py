@@ -16,11 +16,13 @@ from ppl_bandits._numerics import all_finite, select, when
 from ppl_bandits.langevin.dynamics import Move, trajectory
 from ppl_bandits.langevin.newton import fit_laplace
 from ppl_bandits.langevin.potential import (
+    Energy,
     Frame,
     Potential,
     probe_points,
     roughness,
     value_and_gradient,
+    worst_coordinate,
 )
 from ppl_bandits.model.target import Target
 
@@ -36,6 +38,7 @@ _EFFORT_THRESHOLDS = (0.05, 0.3, 0.8, 1.3)
 _TRAJECTORIES = (1, 2, 4, 8, 12)
 _ROUGH = 3.0
 _SHOCK = 3.0
+_LONGEST_NUDGE = 0.5
 
 # Windows double in length, and a warm-up is the five up to the longest.
 _FIRST_WINDOW = 32
@@ -130,6 +133,24 @@ def notice(chain: Chain, profile: jax.Array) -> tuple[Chain, jax.Array]:
     return chain._replace(unseen=jnp.where(chain.learning & ~shocked, unseen, 0)), shocked
 
 
+def _level(rough: jax.Array) -> jax.Array:
+    return jnp.sum(rough > jnp.array(_EFFORT_THRESHOLDS), dtype=jnp.int32)
+
+
+def nudge(chain: Chain, energy: Energy) -> tuple[Chain, jax.Array]:
+    """Follow a changed posterior by one Newton step with the old curvature, and say if it suffices.
+
+    It does if the step is short, and the frame still fits well enough for the chain's effort.
+    """
+    frame, probes = chain.frame, probe_points(len(chain.u))
+    points = jnp.vstack([jnp.zeros_like(chain.u), probes])
+    gradients = jax.vmap(jax.grad(lambda u: energy(frame.at(u))))(points)
+    step, rough = -gradients[0], worst_coordinate(gradients[1:] - gradients[0] - probes)
+    fits = (_level(rough) <= _level(chain.roughness)) & (rough < _EFFORT_THRESHOLDS[-1])
+    suffices = fits & (jnp.linalg.norm(step) < _LONGEST_NUDGE) & ~chain.learning
+    return chain._replace(frame=frame._replace(centre=frame.at(step))), suffices
+
+
 def refit(
     chain: Chain,
     target: Target,
@@ -149,7 +170,7 @@ def refit(
     frame, rough, failed = when(due, search, (start, chain.roughness, jnp.array(False)))
     chain = chain._replace(roughness=rough, fitted_at=jnp.where(due, total, chain.fitted_at))
 
-    level = jnp.sum(rough > jnp.array(_EFFORT_THRESHOLDS), dtype=jnp.int32)
+    level = _level(rough)
     kicks = 1 + level * round(len(chain.u) ** 0.25)
     smooth = chain._replace(
         frame=frame,

@@ -11,7 +11,7 @@ from ppl_bandits._numerics import all_finite, when
 from ppl_bandits.errors import ModelError
 from ppl_bandits.langevin import dynamics, potential, summary
 from ppl_bandits.langevin.batch import Batch, profiles
-from ppl_bandits.langevin.chain import Chain, Transition, advance, notice, refit
+from ppl_bandits.langevin.chain import Chain, Transition, advance, notice, nudge, refit
 from ppl_bandits.langevin.newton import fit_laplace
 from ppl_bandits.langevin.potential import Frame, Potential
 from ppl_bandits.langevin.summary import Summary
@@ -104,8 +104,20 @@ def init(key: jax.Array, target: Target, batch_size: int | None) -> State:
     return State(chain, held and Summary.empty(held.batch, chain.frame, jnp.int32(0)))
 
 
-def observe(key: jax.Array, state: State, target: Target, rows: Rows, new: Rows | None) -> State:
-    """Take in `new`, the last of `rows`. If it is None, any of the rows may have changed."""
+def observe(
+    key: jax.Array, state: State, target: Target, rows: Rows, new: Rows, settings: Settings
+) -> State:
+    """Take in `new`, the last of `rows`. A few rows that change little wait to be summarised."""
+    held = state.summary
+    if held is None or settings.takes_plain_steps or not (room := summary.room_to_wait(held)):
+        return refresh(key, state, target, rows, new)
+    chain, suffices = nudge(state.chain, summary.energy_of(held, target, rows))
+    may_wait = suffices & (rows.size - held.anchor.rows_summed <= room)
+    return when(~may_wait, lambda _: refresh(key, state, target, rows, new), State(chain, held))
+
+
+def refresh(key: jax.Array, state: State, target: Target, rows: Rows, new: Rows | None) -> State:
+    """Summarise all rows and fit the frame again. With no `new`, any of them may have changed."""
     before, shocked = state.chain, jnp.array(True)
     if new is not None:
         before, shocked = notice(before, _profile(target, before.frame, new))
@@ -158,7 +170,7 @@ def draw(
     energy: Potential = (
         potential.posterior_of(target, rows)
         if state.summary is None
-        else potential.single(summary.energy_of(state.summary, target))
+        else potential.single(summary.energy_of(state.summary, target, rows))
     )
     chain, transition = advance(key, state.chain, energy, settings.max_gradients)
     return state._replace(chain=chain), chain.z, transition

@@ -121,7 +121,7 @@ class ULA(MCMCKernel):
     ) -> LangevinState:
         key, observe_key, draw_key = jax.random.split(state.rng_key, 3)
         changed = state.fingerprint != fingerprint
-        observe = partial(engine.observe, observe_key, target=target, rows=rows, new=None)
+        observe = partial(engine.refresh, observe_key, target=target, rows=rows, new=None)
         inner = when(changed, observe, state.adapt_state)
         inner, z, done = engine.draw(draw_key, inner, target, rows, self._settings)
         found = problems.pack(engine.problems(inner, done, self._settings))

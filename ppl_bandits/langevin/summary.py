@@ -19,6 +19,7 @@ from ppl_bandits.model.rows import Rows, between, minibatch
 from ppl_bandits.model.target import Target
 
 _HESSIAN_ULPS = 1000
+_WAITING = 16
 
 
 class Expansion(NamedTuple):
@@ -112,16 +113,25 @@ def catch_up(
     anchor, next_anchor = (jax.tree.map(itemgetter(i), both) for i in range(2))
     anchor = select(instalment == rows.size, next_anchor, anchor)
 
-    weights, correction, error = _weigh(batch, target, anchor, tolerance)
+    best = _weigh(batch, target, anchor, tolerance)
     whitener = jnp.linalg.inv(anchor.frame.scale)
-    return Summary(batch, weights, anchor, next_anchor, correction, error, whitener)
+    return Summary(
+        batch, best.weights, anchor, next_anchor, best.correction, best.uncalibrated_error, whitener
+    )
 
 
-def _weigh(
-    batch: Batch, target: Target, anchor: Anchor, tolerance: jax.Array
-) -> tuple[jax.Array, Expansion, jax.Array]:
-    """Weights, calibrated if that is needed and better; their correction; and the error without."""
-    type Trial = tuple[jax.Array, jax.Array, jax.Array, Expansion, jax.Array]
+class _Weighing(NamedTuple):
+    """The best of the trials so far."""
+
+    trials: jax.Array
+    error: jax.Array
+    weights: jax.Array
+    correction: Expansion
+    uncalibrated_error: jax.Array
+
+
+def _weigh(batch: Batch, target: Target, anchor: Anchor, tolerance: jax.Array) -> _Weighing:
+    """The batch's weights, calibrated if that is needed and better."""
     exact, counts = anchor.sums.value, batch.weights.astype(anchor.frame.centre.dtype)
     trials = 2 if calibration.is_possible(len(counts), target.dim) else 1
 
@@ -130,21 +140,23 @@ def _weigh(
         return calibration.calibrated(target, anchor.frame, batch.data, counts, *sums)
 
     # A loop, so that the model's Hessian is compiled once for both trials.
-    def try_weights(best: Trial) -> Trial:
-        trial, least_error, *_ = best
-        weights = when(trial > 0, calibrate, counts) if trials > 1 else counts
+    def try_weights(best: _Weighing) -> _Weighing:
+        first = best.trials == 0
+        weights = when(~first, calibrate, counts) if trials > 1 else counts
         in_batch = Expansion.of(potential.data_energy(target, batch.data, weights), anchor.frame)
         correction = select(batch.complete, zeros_like(exact), exact.less(in_batch))
         error = correction.misfit()
-        better = (trial == 0) | (error < least_error)
-        kept = select(better, (error, weights, correction), best[1:4])
-        return trial + 1, *kept, jnp.where(trial == 0, error, best[4])
+        tried = best._replace(error=error, weights=weights, correction=correction)
+        return select(first | (error < best.error), tried, best)._replace(
+            trials=best.trials + 1,
+            uncalibrated_error=jnp.where(first, error, best.uncalibrated_error),
+        )
 
     unknown = jnp.full((), jnp.inf, counts.dtype)
-    start = jnp.int32(0), unknown, counts, exact, unknown
+    start = _Weighing(jnp.int32(0), unknown, counts, exact, unknown)
     return jax.lax.while_loop(
-        lambda best: (best[0] < trials) & (best[1] > tolerance), try_weights, start
-    )[2:]
+        lambda best: (best.trials < trials) & (best.error > tolerance), try_weights, start
+    )
 
 
 def plan_next_anchor(summary: Summary, frame: Frame, rows: Rows) -> Summary:
@@ -154,10 +166,21 @@ def plan_next_anchor(summary: Summary, frame: Frame, rows: Rows) -> Summary:
     return summary._replace(next_anchor=following)
 
 
-def energy_of(summary: Summary, target: Target) -> Energy:
-    """The posterior's energy, exact where the batch is complete and approximate otherwise."""
-    prior = potential.prior_energy(target)
-    in_batch = potential.data_energy(target, summary.batch.data, summary.weights)
+def room_to_wait(summary: Summary) -> int:
+    """How many rows may wait outside the summary. A small one is as cheap to update at once."""
+    return _WAITING if len(summary.weights) >= 8 * _WAITING else 0
+
+
+def energy_of(summary: Summary, target: Target, rows: Rows | None = None) -> Energy:
+    """The posterior's energy, exact where the batch is complete and approximate otherwise.
+
+    Given `rows`, it adds the exact energy of those that are waiting.
+    """
+    prior, held = potential.prior_energy(target), (summary.batch.data, summary.weights)
+    if rows is not None and (room := room_to_wait(summary)):
+        waiting = rows.take(summary.anchor.rows_summed + jnp.arange(room, dtype=jnp.int32))
+        held = jax.tree.map(lambda *parts: jnp.concatenate(parts), held, waiting)
+    in_batch = potential.data_energy(target, *held)
     return lambda z: prior(z) + in_batch(z) + summary.correction.at(summary.from_anchor(z))
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -33,7 +33,7 @@ class Density:
     def dim(self) -> int:
         return sum(math.prod(shape) for _, shape in self.latent_shapes)
 
-    @property
+    @cached_property
     def row(self) -> Tree:
         """The shapes and types of one row."""
         return jax.tree.unflatten(self.row_structure, self.row_leaves)

@@ -47,7 +47,7 @@ class ULA(engine.Settings):
     def observe(
         self, key: jax.Array, state: engine.State, target: Target, rows: Rows, new: Rows
     ) -> engine.State:
-        return engine.observe(key, state, chain_target(target, self.output_noise), rows, new)
+        return engine.observe(key, state, chain_target(target, self.output_noise), rows, new, self)
 
     def draw(
         self, key: jax.Array, state: engine.State, target: Target, rows: Rows

@@ -10,8 +10,7 @@ import xarray
 from ppl_bandits import _options
 from ppl_bandits.agent import verdict
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.agent.core import Static
-from ppl_bandits.agent.setup import Bandit
+from ppl_bandits.agent.core import Bandit, Static
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.model.rows import MAX_ROWS

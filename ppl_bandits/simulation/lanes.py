@@ -9,7 +9,6 @@ import jax.numpy as jnp
 
 from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree, select
-from ppl_bandits.agent import programs
 from ppl_bandits.agent.core import Core, History
 from ppl_bandits.model.rows import Store
 from ppl_bandits.model.target import Target
@@ -54,7 +53,7 @@ def begin(width: int, capacity: int, env: Tree, plan: Plan, start: Start) -> Lan
 
 
 def _with_buffers(lane: Lane, buffers: Tree) -> Lane:
-    history = programs.with_buffers(lane.run.history, buffers)
+    history = lane.run.history.with_buffers(buffers)
     return lane._replace(run=lane.run._replace(history=history))
 
 
@@ -76,7 +75,7 @@ def advance(
         # A run only writes past the rows that it began with, so the buffers serve the next as is.
         fresh = _with_buffers(_fresh(env, plan, start, index), nothing)
         chosen = select(index == KEEP, _with_buffers(lane, nothing), fresh)
-        return _with_buffers(chosen, programs.buffers_of(lane.run.history))
+        return _with_buffers(chosen, lane.run.history.buffers)
 
     def step(lane: Lane) -> Lane:
         before, ended = lane.run, lane.outcome.ended

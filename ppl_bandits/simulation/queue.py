@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl_bandits._numerics import Tree, bytes_of
 from ppl_bandits.agent.arms import Arms
-from ppl_bandits.agent.setup import Bandit
+from ppl_bandits.agent.core import Bandit
 from ppl_bandits.simulation import lanes, loop
 from ppl_bandits.simulation.looks import Lane, Outcome, Plan
 from ppl_bandits.simulation.simulate import MAX_BYTES, stop_on_fault

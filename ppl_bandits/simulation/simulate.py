@@ -16,8 +16,8 @@ from ppl_bandits._numerics import Tree
 from ppl_bandits.agent import health, inputs
 from ppl_bandits.agent.agent import Agent, require_agent
 from ppl_bandits.agent.arms import Arms
-from ppl_bandits.agent.core import FATAL
-from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent.core import FATAL, Bandit
+from ppl_bandits.agent.setup import Setup
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.model import support

@@ -1,7 +1,6 @@
 """From a saved document back to an experiment. The rows are checked and stored again."""
 
 import warnings
-from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -125,9 +124,9 @@ def _with_rows(now: Experiment, data: Document) -> Experiment:
     if size := len(counts):
         arms = np.zeros(size, np.int32) if arms is None else arms
         given = frames.as_stored(archive.nested(data["rows"]), core.density.row, now.columns)
-        history = learning.with_room(history, core.density.row, size)
-        rows = learning.checked_rows(bandit, arms, given)
-        (history,) = deque(learning.recorded(bandit, history, arms, rows, counts), maxlen=1)
+        packed = learning.with_room(now.packed, size)
+        rows = learning.checked_rows(packed, arms, given)
+        history = learning.recorded(packed, arms, rows, counts).bandit.history
     if data["arms"] is None:
         sums = data["reward_sums"] and RunningSum(*data["reward_sums"])
         pulls, sums = jax.tree.map(
@@ -135,7 +134,7 @@ def _with_rows(now: Experiment, data: Document) -> Experiment:
         )
         history = history._replace(pulls=pulls, reward_sums=sums)
     total = int(counts.sum(dtype=np.int64))
-    return now._replace(bandit=bandit._replace(history=history), size=size, total=total)
+    return now._replace(held=bandit._replace(history=history), size=size, total=total)
 
 
 def _with_state(now: Experiment, saved: Document, refit: bool) -> Experiment:
@@ -156,4 +155,4 @@ def _with_state(now: Experiment, saved: Document, refit: bool) -> Experiment:
     same_policy = parts.describe(setup.policy, policies) == saved["policy"]
     if is_current and same_policy and (found := state.restored(kept["policy"], policy_state)):
         (policy_state,) = found
-    return now._replace(bandit=now.running._replace(state=(chains, policy_state)))
+    return now._replace(held=now.running._replace(state=(chains, policy_state)))
