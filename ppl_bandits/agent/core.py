@@ -216,7 +216,11 @@ class Core:
             chains, drawn = self.draw(key, chains, targets, history.store, request)
             return chains, (drawn.values, drawn.faults)
 
-        chains, (draws, faults) = jax.lax.scan(draw, chains, keys[1:])
+        if self.policy.n_draws == 1:
+            chains, drawn = draw(chains, keys[1])
+            draws, faults = jax.tree.map(itemgetter(None), drawn)
+        else:
+            chains, (draws, faults) = jax.lax.scan(draw, chains, keys[1:])
         faults = jnp.where(eligible, jnp.bitwise_or.reduce(faults, initial=0), 0)
         policy_state, arm, fault = self.choose(keys[0], policy_state, history, draws, eligible)
         return (chains, policy_state), self.floored(keys[0], arm, eligible), faults | fault

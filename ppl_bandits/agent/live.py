@@ -1,7 +1,7 @@
 """A bandit packed for serving, so that a decision or an update is one cheap compiled call."""
 
-from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from itertools import starmap
 from operator import itemgetter
 from typing import Any
@@ -12,11 +12,32 @@ import numpy as np
 
 from ppl_bandits._compile import jitted
 from ppl_bandits._numerics import Tree, select
-from ppl_bandits.agent.core import Bandit, Core, History
-from ppl_bandits.agent.packing import Layout
+from ppl_bandits.agent.core import Bandit, Core, History, Static
+from ppl_bandits.agent.inputs import CONTEXTS
+from ppl_bandits.agent.packing import Layout, Parcels
 from ppl_bandits.agent.programs import as_key
 from ppl_bandits.model import support
 from ppl_bandits.model.target import Target
+
+
+@dataclass(frozen=True)
+class _OnWords:
+    """A sampler whose state is packed, so that an update unpacks only the arm that it is for."""
+
+    core: Core
+    layout: Parcels
+
+    def observe(self, key: jax.Array, words: Tree, *arguments: Any) -> Tree:
+        before = self.layout.unpack(words)
+        after = self.core.sampler.observe(key, before, *arguments)
+        # As storing it among the other arms' states would.
+        after = jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), before, after)
+        return self.layout.repack(words, before, after)
+
+    def draw(self, key: jax.Array, words: Tree, *arguments: Any) -> Tree:
+        before = self.layout.unpack(words)
+        after, z, info = self.core.sampler.draw(key, before, *arguments)
+        return self.layout.repack(words, before, jax.tree.map(jnp.asarray, after)), z, info
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +45,27 @@ class _Form:
     """What is static. Equal forms are one object, so finding their compiled code hashes nothing."""
 
     core: Core
-    state: Layout
+    chain: Parcels
     ledger: Layout
+
+    @property
+    def on_words(self) -> Core:
+        return replace(self.core, static_sampler=Static(_OnWords(self.core, self.chain)))
+
+    @cached_property
+    def deciding(self) -> Layout:
+        """A key, the eligible arms and a request."""
+        row, arms = self.placeholder, self.core.n_arms
+        request = {name: row[name] for name in CONTEXTS if name in row}
+        if "arm_context" in row:
+            for_each = lambda x: np.broadcast_to(x, (arms, *x.shape))  # noqa: E731
+            request["arm_context"] = jax.tree.map(for_each, row["arm_context"])
+        return Layout.of((np.ones(2, np.uint32), np.ones(arms, bool), request))
+
+    @cached_property
+    def learning(self) -> Layout:
+        """A key, an arm with its count, and a row."""
+        return Layout.of((np.ones(2, np.uint32), np.ones(2, np.int32), self.placeholder))
 
     @cached_property
     def placeholder(self) -> Tree:
@@ -33,14 +73,6 @@ class _Form:
 
     def history(self, ledger: jax.Array, buffers: Tree) -> History:
         return self.ledger.unpack(ledger).with_buffers(buffers)
-
-    def packed_state(self, state: Tree) -> jax.Array:
-        if Layout.of(state) != self.state:
-            raise TypeError(
-                "A sampler's or a policy's state must keep the shapes and types that init gave "
-                f"it, but became {jax.tree.map(jax.typeof, state)!s:.500}."
-            )
-        return self.state.pack(state)
 
 
 _form = lru_cache(4096)(_Form)
@@ -66,13 +98,16 @@ class _Shelf(list):
         return rest
 
 
-@dataclass(frozen=True)
+@dataclass
 class Packed:
-    """`ledger` is the history but for its buffers, and `told` the ledger that the chains know."""
+    """`ledger` is the history but for its buffers, and `told` the ledger that the chains know.
+
+    `state` is the chains, as parcels with a row for each posterior, and the policy's state.
+    """
 
     form: _Form
     targets: Target
-    state: jax.Array
+    state: tuple[list[jax.Array], Tree]
     ledger: jax.Array
     told: jax.Array
     shelf: _Shelf
@@ -80,11 +115,13 @@ class Packed:
     @classmethod
     def of(cls, bandit: Bandit, told: History | None = None) -> "Packed":
         """It takes over the bandit's buffers."""
-        core, targets, state, history = bandit
-        form = _form(core, Layout.of(state), Layout.of(history.ledger))
+        core, targets, (chains, policy_state), history = bandit
+        form = _form(core, Parcels.of(chains), Layout.of(history.ledger))
+        words = form.chain.pack(chains, core.n_posteriors)
         ledger, known = (form.ledger.pack(x.ledger, np) for x in (history, told or history))
-        words, ledger, known = jax.device_put((form.state.pack(state, np), ledger, known))
-        return cls(form, targets, words, ledger, known, _Shelf([(history.buffers,)]))
+        words, ledger, known = jax.device_put((words, ledger, known))
+        shelf = _Shelf([(history.buffers,)])
+        return cls(form, targets, (words, policy_state), ledger, known, shelf)
 
     @property
     def core(self) -> Core:
@@ -96,14 +133,15 @@ class Packed:
 
     @cached_property
     def _unpacked(self) -> tuple[Tree, History]:
-        return self.form.state.unpack(self.state, np), self.form.ledger.unpack(self.ledger, np)
+        return self.form.chain.unpack(self.state[0], np), self.form.ledger.unpack(self.ledger, np)
 
     @property
     def bandit(self) -> Bandit:
-        state, ledger = self._unpacked
-        return Bandit(self.core, self.targets, state, ledger.with_buffers(self.shelf.buffers))
+        chains, ledger = self._unpacked
+        history = ledger.with_buffers(self.shelf.buffers)
+        return Bandit(self.core, self.targets, (chains, self.state[1]), history)
 
-    def _with(self, state: jax.Array, ledger: jax.Array, told: jax.Array) -> "Packed":
+    def _with(self, state: Tree, ledger: jax.Array, told: jax.Array) -> "Packed":
         return Packed(self.form, self.targets, state, ledger, told, self.shelf)
 
     def decided(
@@ -111,7 +149,10 @@ class Packed:
     ) -> tuple["Packed", int, np.ndarray]:
         """The bandit after a decision, the arm, and each arm's faults."""
         known = self.shelf.buffers, self.ledger, self.state, self.targets.params, self.targets.gamma
-        state, result = jitted(_decide, static_argnums=0)(self.form, *known, key, request, eligible)
+        given = self.form.deciding.pack_numbers((key, eligible, request))
+        call = jitted(_decide, static_argnums=0)
+        changed, policy_state, result = call(self.form, *known, given)
+        state = [changed.get(i, words) for i, words in enumerate(self.state[0])], policy_state
         result = np.asarray(result)
         return self._with(state, self.ledger, self.told), int(result[-1]), result[:-1]
 
@@ -125,28 +166,29 @@ class Packed:
     ) -> tuple["Packed", int]:
         """With chains that know all rows, and `row` too unless the fault returned rules it out."""
         row = self.form.placeholder if row is None else row
-        known = self.ledger, self.told, self.state, self.targets.params, self.targets.gamma
-        numbers = np.array([*key.tolist(), arm, count], np.uint32)
-        ledger, state, fault = self.shelf.write(_learn, self.form, *known, numbers, row)
-        return self._with(state, ledger, ledger), int(np.asarray(fault))
+        known = self.ledger, self.told, self.state[0], self.targets.params, self.targets.gamma
+        given = self.form.learning.pack_numbers((key, (arm, count), row))
+        ledger, words, fault = self.shelf.write(_learn, self.form, *known, given)
+        return self._with((words, self.state[1]), ledger, ledger), int(np.asarray(fault))
 
 
 def _decide(
     form: _Form,
     buffers: Tree,
     ledger: jax.Array,
-    words: jax.Array,
+    state: Tree,
     params: Tree,
     gamma: jax.Array,
-    key: jax.Array,
-    request: Tree,
-    eligible: jax.Array,
-) -> tuple[jax.Array, jax.Array]:
+    given: jax.Array,
+) -> tuple[dict[int, jax.Array], Tree, jax.Array]:
+    """The parcels that changed, the policy's state, and the arms' faults followed by the choice."""
     targets, history = Target(form.core.density, params, gamma), form.history(ledger, buffers)
-    state, arm, faults = form.core.decide(
-        as_key(key), form.state.unpack(words), targets, history, request, eligible
+    key, eligible, request = form.deciding.unpack(given)
+    after, arm, faults = form.on_words.decide(
+        as_key(key), state, targets, history, request, eligible
     )
-    return form.packed_state(state), jnp.append(faults, arm)
+    changed = {i: words for i, words in enumerate(after[0]) if words is not state[0][i]}
+    return changed, after[1], jnp.append(faults, arm)
 
 
 def _record(
@@ -165,20 +207,17 @@ def _learn(
     buffers: Tree,
     ledger: jax.Array,
     told: jax.Array,
-    words: jax.Array,
+    words: Tree,
     params: Tree,
     gamma: jax.Array,
-    numbers: jax.Array,
-    row: Tree,
-) -> tuple[Tree, jax.Array, jax.Array, jax.Array]:
+    given: jax.Array,
+) -> tuple[Tree, jax.Array, Tree, jax.Array]:
     """Single rows and batches share this program, since compiling `observe` takes seconds."""
-    core, key, (arm, count) = form.core, as_key(numbers[:2]), numbers[2:].astype(jnp.int32)
+    core, (key, (arm, count), row) = form.on_words, form.learning.unpack(given)
     targets, before = Target(core.density, params, gamma), form.history(ledger, buffers)
     fault, _ = core.check(targets, arm, row)
     written = core.record(before, arm, row, count)
     kept = select((fault == support.VALID) & (count > 0), written.ledger, before.ledger)
-    chains, policy_state = form.state.unpack(words)
-    observe = partial(core.observe_all, key, chains, targets)
-    chains = observe(kept.with_buffers(written.buffers).store, form.ledger.unpack(told).store)
-    state = form.packed_state((chains, policy_state))
-    return written.buffers, form.ledger.pack(kept), state, fault
+    after = kept.with_buffers(written.buffers).store
+    words = core.observe_all(as_key(key), words, targets, after, form.ledger.unpack(told).store)
+    return written.buffers, form.ledger.pack(kept), words, fault

@@ -1,5 +1,7 @@
 """The concentration bounds of Mazumdar et al. (2020). docs/studies.md has the formulas."""
 
+import math
+
 import numpy as np
 import xarray
 
@@ -21,9 +23,9 @@ def of_paper(
     spread = 8 * dim * kappa**2
     sigma = 16 + spread / 2
     squares = {
-        "theorem_1": 2 * np.e * (log_b + dim / gamma + (32 / gamma + spread) * confidence),
+        "theorem_1": 2 * math.e * (log_b + dim / gamma + (32 / gamma + spread) * confidence),
         "lemma_3": 36
-        * np.e
+        * math.e
         * (log_b + dim + 2 * (sigma + dim / (18 * kappa * gamma)) * confidence),
         "theorem_3": 8 * (log_b + dim + (32 + spread) * 2),
     }

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from ppl_bandits._numerics import Tree
 from ppl_bandits._options import finite, positive
 from ppl_bandits.families.base import Family, Posterior
+from ppl_bandits.families.gamma import log_gamma
 
 type Array = jax.Array
 
@@ -74,7 +75,7 @@ class Bernoulli(Family):
             return logs[:1] - logs[1:]
 
         return Posterior(
-            lambda key: logit(jax.random.loggamma(key, hyper)),
+            lambda key: logit(log_gamma(key, hyper)),
             logit(jnp.log(hyper)),
             jnp.sqrt(jnp.sum(1 / hyper, keepdims=True)),
         )
@@ -102,7 +103,7 @@ class Poisson(Family):
     def posterior(hyper: Tree) -> Posterior:
         shape, rate = hyper
         return Posterior(
-            lambda key: jax.random.loggamma(key, shape) - jnp.log(rate),
+            lambda key: log_gamma(key, shape) - jnp.log(rate),
             jnp.log(shape / rate),
             jax.lax.rsqrt(shape),
         )
@@ -163,7 +164,7 @@ class NormalInverseGamma(Family):
 
         def sample(key: Array) -> Array:
             variance_key, mean_key = jax.random.split(key)
-            log_variance = jnp.log(scale) - jax.random.loggamma(variance_key, shape)
+            log_variance = jnp.log(scale) - log_gamma(variance_key, shape)
             sd = jnp.exp(log_variance / 2) / jnp.sqrt(weight)
             z = jnp.stack([mean + sd * jax.random.normal(mean_key), log_variance])
             # A small gamma can leave no proper distribution to draw from.

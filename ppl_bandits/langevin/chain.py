@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import ndtr
 
 from ppl_bandits._numerics import all_finite, select, when
 from ppl_bandits.langevin.dynamics import Move, trajectory
@@ -61,6 +60,10 @@ class _Window(NamedTuple):
     def empty(cls, length: jax.Array | int, u: jax.Array) -> "_Window":
         zero, count = jnp.zeros_like(u), jnp.int32(0)
         return cls(jnp.int32(length), count, zero, jnp.outer(zero, zero), zero, zero.sum(), count)
+
+    @property
+    def full(self) -> jax.Array:
+        return self.size >= self.length
 
     def add(self, start: jax.Array, move: Move) -> "_Window":
         return _Window(
@@ -219,12 +222,11 @@ def advance(
 
     def run(carry: Carry) -> Carry:
         chain, done, attempt = carry
-        noise = jax.random.normal(jax.random.fold_in(key, attempt), (len(chain.u) + 2,))
-        coin, jitter = ndtr(noise[:2])
+        momentum, coin, jitter = _luck(jax.random.fold_in(key, attempt), chain.u)
         kicks = _kicks(chain, max_gradients)
         step = jnp.minimum(_QUARTER_TURN / kicks, chain.step) * (0.8 + 0.4 * jitter)
         gradient = lambda u: value_and_gradient(potential, chain.frame, u)  # noqa: E731
-        move = trajectory(gradient, chain.u, noise[2:], coin, step, kicks)
+        move = trajectory(gradient, chain.u, momentum, coin, step, kicks)
         counted = chain.warmup_left == 0
         done = Transition(
             energy=move.energy,
@@ -233,29 +235,44 @@ def advance(
             gradients=done.gradients + counted * (kicks + 1),
             trajectories=done.trajectories + counted,
         )
-        return _adapt(chain, move, max_gradients), done, attempt + 1
+        return _adapt(chain, move), done, attempt + 1
+
+    # With no factorisation in it, XLA compiles the inner loop to a single kernel.
+    def to_window_end(carry: Carry) -> Carry:
+        chain, *rest = jax.lax.while_loop(lambda c: unfinished(c) & ~c[0].window.full, run, carry)
+        return _close_window(chain, max_gradients), *rest  # type: ignore[return-value]
 
     zero, count = jnp.zeros_like(chain.step), jnp.int32(0)
     nothing = Transition(zero, zero, jnp.array(False), count, count)
-    chain, done, _ = jax.lax.while_loop(unfinished, run, (chain, nothing, count))
+    chain, done, _ = jax.lax.while_loop(unfinished, to_window_end, (chain, nothing, count))
     chain = chain._replace(unseen=jnp.zeros_like(chain.unseen))
     return chain, done._replace(accept_prob=done.accept_prob / done.trajectories)
 
 
-def _adapt(chain: Chain, move: Move, max_gradients: int) -> Chain:
+def _luck(key: jax.Array, u: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """A standard normal like `u` and two uniforms, from one call to the generator."""
+    inside = jnp.finfo(u.dtype).epsneg - 1
+    flat = jax.random.uniform(key, (len(u) + 2,), u.dtype, inside, 1)
+    return math.sqrt(2) * jax.lax.erf_inv(flat[2:]), (flat[0] + 1) / 2, (flat[1] + 1) / 2
+
+
+def _adapt(chain: Chain, move: Move) -> Chain:
     window = chain.window.add(chain.u, move)
     rate = jnp.where(chain.warmup_left > 0, 2 / jnp.sqrt(window.size + 3.0), 0.02)
     step = chain.step * jnp.exp(chain.learning * rate * (move.accept_prob - _TARGET_ACCEPTANCE))
-    chain = chain._replace(
+    return chain._replace(
         u=move.u,
         step=jnp.clip(step, 1e-12, _QUARTER_TURN / (1 + chain.learning)),
         warmup_left=jnp.maximum(chain.warmup_left - 1, 0),
         window=window,
     )
+
+
+def _close_window(chain: Chain, max_gradients: int) -> Chain:
+    window = chain.window
     # A Gaussian posterior has nothing to learn, and skipping it keeps simulations fast.
-    full = window.size >= window.length
     watched = chain.learning | (chain.trajectories > 1) | (window.accept_prob < 0.9 * window.size)
-    chain = when(full & watched, lambda chain: _review(chain, max_gradients), chain)
+    chain = when(window.full & watched, lambda chain: _review(chain, max_gradients), chain)
     length = jnp.minimum(2 * window.length, _LONGEST_WINDOW)
     restart = chain.window.size >= window.length
     return chain._replace(window=select(restart, _Window.empty(length, chain.u), chain.window))

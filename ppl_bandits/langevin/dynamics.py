@@ -54,13 +54,13 @@ def trajectory(
     kicks: jax.Array,
 ) -> Move:
     """Rotate exactly under the frame's Gaussian, kick by the remainder, and accept or reject."""
+    turn = jnp.cos(step), jnp.sin(step)
 
     def advance(path: _Path) -> _Path:
         # The first pass only evaluates the start, so nothing cached can be stale.
         first, last = path.kick == 0, path.kick == kicks
-        angle = jnp.where(first, 0, step)
-        u = jnp.cos(angle) * path.u + jnp.sin(angle) * path.momentum
-        momentum = jnp.cos(angle) * path.momentum - jnp.sin(angle) * path.u
+        cos, sin = jnp.where(first, 1, turn[0]), jnp.where(first, 0, turn[1])
+        u, momentum = cos * path.u + sin * path.momentum, cos * path.momentum - sin * path.u
         energy, gradient = value_and_gradient(u)
         force = u - gradient
         return _Path(

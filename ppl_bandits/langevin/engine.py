@@ -108,12 +108,12 @@ def observe(
     key: jax.Array, state: State, target: Target, rows: Rows, new: Rows, settings: Settings
 ) -> State:
     """Take in `new`, the last of `rows`. A few rows that change little wait to be summarised."""
-    held = state.summary
-    if held is None or settings.takes_plain_steps or not (room := summary.room_to_wait(held)):
+    if state.summary is None or state.summary.columns is None or settings.takes_plain_steps:
         return refresh(key, state, target, rows, new)
-    chain, suffices = nudge(state.chain, summary.energy_of(held, target, rows))
-    may_wait = suffices & (rows.size - held.anchor.rows_summed <= room)
-    return when(~may_wait, lambda _: refresh(key, state, target, rows, new), State(chain, held))
+    held, fit = summary.with_waiting(state.summary, rows)
+    chain, suffices = nudge(state.chain, summary.energy_of(held, target))
+    afresh = lambda _: refresh(key, state, target, rows, new)  # noqa: E731
+    return when(~(fit & suffices), afresh, State(chain, held))
 
 
 def refresh(key: jax.Array, state: State, target: Target, rows: Rows, new: Rows | None) -> State:
@@ -170,7 +170,7 @@ def draw(
     energy: Potential = (
         potential.posterior_of(target, rows)
         if state.summary is None
-        else potential.single(summary.energy_of(state.summary, target, rows))
+        else potential.single(summary.energy_of(state.summary, target))
     )
     chain, transition = advance(key, state.chain, energy, settings.max_gradients)
     return state._replace(chain=chain), chain.z, transition
@@ -217,6 +217,5 @@ def problems(state: State, transition: Transition, settings: Settings) -> dict[s
         return found | {"not_gaussian": (bias > MAX_UNCORRECTED_ROUGHNESS) & settings.precondition}
     found["slow_mixing"] = chain.slow_mixing
     if state.summary is not None:
-        error = summary.audited_error(state.summary, chain.frame)
-        found["inexact_batch"] = error > _error_limit(chain)
+        found["inexact_batch"] = summary.is_inexact(state.summary, chain.frame, _error_limit(chain))
     return found

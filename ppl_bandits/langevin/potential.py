@@ -49,13 +49,14 @@ def prior_energy(target: Target) -> Energy:
     return lambda z: -target.gamma * target.log_prior(z)
 
 
-def data_energy(target: Target, data: Tree, weights: jax.Array) -> Energy:
+def data_energy(target: Target, data: Tree, weights: jax.Array, axis: int = 0) -> Energy:
+    """The rows lie along `axis` of each array."""
     present = weights > 0
 
     def energy(z: jax.Array) -> jax.Array:
         # With no real row the data are placeholders, whose gradient may be NaN.
         z = jnp.where(present.any(), z, jax.lax.stop_gradient(z))
-        terms = jnp.where(present, target.log_likelihood(z, data), 0)
+        terms = jnp.where(present, target._along(axis, z, data), 0)
         return -target.gamma * jnp.sum(weights * terms)
 
     return energy

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ppl_bandits._numerics import RunningSum, Tree, all_finite, select, spacing, when, zeros_like
 from ppl_bandits.langevin import calibration, potential
@@ -66,22 +67,31 @@ class Anchor(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """`correction` is the anchor's expansion of all rows, less that of the batch at `weights`."""
+    """`correction` is the anchor's expansion of all rows, less that of the batch at `weights`.
+
+    `error` is that of the whitened gradient of `energy_of`, measured against all rows.
+
+    A large batch is costly to update, so new rows may wait. `columns` then holds the batch and
+    those rows, with their weights, along the last axis, where gradients are over twice as fast.
+    """
 
     batch: Batch
     weights: jax.Array
     anchor: Anchor
     next_anchor: Anchor
     correction: Expansion
+    error: jax.Array
     uncalibrated_error: jax.Array
     whitener: jax.Array
+    columns: tuple[Tree, jax.Array] | None
 
     @classmethod
     def empty(cls, batch: Batch, frame: Frame, total: jax.Array) -> "Summary":
         anchor = Anchor.at(frame, total)
         weights = batch.weights.astype(frame.centre.dtype)
         nothing = anchor.sums.value
-        return cls(batch, weights, anchor, anchor, nothing, nothing.value, nothing.hessian)
+        zero, columns = nothing.value, _columns(batch, weights)
+        return cls(batch, weights, anchor, anchor, nothing, zero, zero, nothing.hessian, columns)
 
     def from_anchor(self, z: jax.Array) -> jax.Array:
         return self.whitener @ (z - self.anchor.frame.centre)
@@ -116,7 +126,15 @@ def catch_up(
     best = _weigh(batch, target, anchor, tolerance)
     whitener = jnp.linalg.inv(anchor.frame.scale)
     return Summary(
-        batch, best.weights, anchor, next_anchor, best.correction, best.uncalibrated_error, whitener
+        batch=batch,
+        weights=best.weights,
+        anchor=anchor,
+        next_anchor=next_anchor,
+        correction=best.correction,
+        error=best.error,
+        uncalibrated_error=best.uncalibrated_error,
+        whitener=whitener,
+        columns=_columns(batch, best.weights),
     )
 
 
@@ -166,21 +184,35 @@ def plan_next_anchor(summary: Summary, frame: Frame, rows: Rows) -> Summary:
     return summary._replace(next_anchor=following)
 
 
-def room_to_wait(summary: Summary) -> int:
-    """How many rows may wait outside the summary. A small one is as cheap to update at once."""
-    return _WAITING if len(summary.weights) >= 8 * _WAITING else 0
+def _columns(batch: Batch, weights: jax.Array) -> tuple[Tree, jax.Array] | None:
+    if len(weights) < 8 * _WAITING:
+        return None
+    # Empty places repeat a real row, since a made-up one could have a NaN gradient.
+    places = np.append(np.arange(len(weights)), np.zeros(_WAITING, int))
+    data = jax.tree.map(lambda x: jnp.moveaxis(x[places], 0, -1), batch.data)
+    return data, jnp.pad(weights, (0, _WAITING))
 
 
-def energy_of(summary: Summary, target: Target, rows: Rows | None = None) -> Energy:
-    """The posterior's energy, exact where the batch is complete and approximate otherwise.
+def with_waiting(summary: Summary, rows: Rows) -> tuple[Summary, jax.Array]:
+    """With the rows that are not yet summarised in its `columns`, and whether all of them fit."""
 
-    Given `rows`, it adds the exact energy of those that are waiting.
-    """
-    prior, held = potential.prior_energy(target), (summary.batch.data, summary.weights)
-    if rows is not None and (room := room_to_wait(summary)):
-        waiting = rows.take(summary.anchor.rows_summed + jnp.arange(room, dtype=jnp.int32))
-        held = jax.tree.map(lambda *parts: jnp.concatenate(parts), held, waiting)
-    in_batch = potential.data_energy(target, *held)
+    def put(column: jax.Array, waiting: jax.Array) -> jax.Array:
+        return column.at[..., -_WAITING:].set(jnp.moveaxis(waiting, 0, -1).astype(column.dtype))
+
+    summed = summary.anchor.rows_summed
+    waiting = rows.take(summed + jnp.arange(_WAITING, dtype=jnp.int32))
+    # An empty batch holds made-up rows, which must not stand beside real ones.
+    fit = (rows.size - summed <= _WAITING) & (summed > 0)
+    return summary._replace(columns=jax.tree.map(put, summary.columns, waiting)), fit
+
+
+def energy_of(summary: Summary, target: Target) -> Energy:
+    """The posterior's energy, exact where the batch is complete and approximate otherwise."""
+    prior = potential.prior_energy(target)
+    if summary.columns is None:
+        in_batch = potential.data_energy(target, summary.batch.data, summary.weights)
+    else:
+        in_batch = potential.data_energy(target, *summary.columns, axis=-1)
     return lambda z: prior(z) + in_batch(z) + summary.correction.at(summary.from_anchor(z))
 
 
@@ -207,25 +239,23 @@ def fresh_estimate(key: jax.Array, summary: Summary, target: Target, rows: Rows)
     return energy
 
 
-def gradient_error(summary: Summary) -> jax.Array:
-    """The error in the whitened gradient of `energy_of`, measured against all rows."""
-    return summary.correction.misfit()
-
-
-def audited_error(summary: Summary, frame: Frame) -> jax.Array:
-    """`gradient_error`, with no credit for calibration if the probes miss the posterior `frame`.
+def is_inexact(summary: Summary, frame: Frame, limit: jax.Array) -> jax.Array:
+    """Whether the error is over `limit`. Calibration earns nothing if the probes miss `frame`.
 
     Far out on either side of a kink, any weights with the right total have the right gradient.
     """
-    narrowest = jnp.linalg.norm(summary.whitener @ frame.scale, axis=1).min()
-    return jnp.where(narrowest < 0.2, summary.uncalibrated_error, gradient_error(summary))
+
+    def or_missed(inexact: jax.Array) -> jax.Array:
+        return inexact | (jnp.linalg.norm(summary.whitener @ frame.scale, axis=1).min() < 0.2)
+
+    return when(summary.uncalibrated_error > limit, or_missed, summary.error > limit)
 
 
 def is_outdated(summary: Summary, frame: Frame, rows: Rows) -> jax.Array:
     """Whether the posterior, now at `frame`, has outrun the anchor."""
     drift = jnp.sqrt(jnp.mean(summary.from_anchor(frame.centre) ** 2)) / potential.PROBE_RMS
     # The error is the remainder's gradient, which grows as the square of the distance.
-    moved = (drift > 20) | ((drift > 2) & (gradient_error(summary) * drift**2 > 0.2))
+    moved = (drift > 20) | ((drift > 2) & (summary.error * drift**2 > 0.2))
     return moved | _is_outgrown(summary.anchor, rows) | ~all_finite(summary.correction)
 
 

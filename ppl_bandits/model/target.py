@@ -98,7 +98,10 @@ class Target:
 
     def log_likelihood(self, z: jax.Array, data: Tree) -> jax.Array:
         """One log likelihood for each row of `data`, which comes from `Rows`."""
-        return jax.vmap(partial(_log_density, self._density, True, self.params, z))(data)
+        return self._along(0, z, data)
+
+    def _along(self, axis: int, z: jax.Array, data: Tree) -> jax.Array:
+        return jax.vmap(partial(_log_density, self._density, True, self.params, z), axis)(data)
 
     def constrain(self, z: jax.Array) -> sites.Latents:
         """The model's latent sites, by name and in their own supports."""

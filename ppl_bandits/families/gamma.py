@@ -1,0 +1,38 @@
+"""Gamma draws in logs. JAX's own take a loop and several keys for each number."""
+
+import jax
+import jax.numpy as jnp
+
+# Each is accepted with a chance of over 95%, so the loop almost never runs twice.
+_CANDIDATES = 3
+
+
+def log_gamma(key: jax.Array, shape: jax.Array) -> jax.Array:
+    """The logs of Gamma(`shape`, 1) draws, by the method of Marsaglia and Tsang (2000)."""
+    small = shape < 1
+    d = jnp.where(small, shape + 1, shape) - 1 / 3
+
+    def attempt(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        number, waiting, found = carry
+        own_key, size = jax.random.fold_in(key, number), (2 * _CANDIDATES + 1, *d.shape)
+        flat = jax.random.uniform(own_key, size, d.dtype, jnp.finfo(d.dtype).epsneg - 1, 1)
+        x, logs = 2**0.5 * jax.lax.erf_inv(flat[:_CANDIDATES]), jnp.log((1 - flat) / 2)
+        t = x / jnp.sqrt(9 * d)
+        # A test for refusal, so that a shape that is NaN ends the loop.
+        refused = (t <= -1) | (logs[_CANDIDATES:-1] > 3 * d * _series_tail(t))
+        # A small shape's draw is a larger one's, times a power of a uniform.
+        draws = jnp.log(d) + 3 * jnp.log1p(t) + jnp.where(small, logs[-1] / shape, 0)
+        for candidate in range(_CANDIDATES):
+            found = jnp.where(waiting, draws[candidate], found)
+            waiting &= refused[candidate]
+        return number + 1, waiting, found
+
+    start = jnp.int32(0), jnp.ones(d.shape, bool), jnp.zeros_like(d)
+    return jax.lax.while_loop(lambda carry: carry[1].any(), attempt, start)[2]
+
+
+def _series_tail(t: jax.Array) -> jax.Array:
+    """log(1 + t) less its first three terms, which would cancel to mere rounding for small t."""
+    direct = jnp.log1p(t) - t * (1 - t * (1 / 2 - t / 3))
+    series = -(t**4) * jnp.polyval(jnp.array([(-1) ** k / k for k in range(20, 3, -1)]), t)
+    return jnp.where(jnp.abs(t) < 0.1, series, direct)
