@@ -5,6 +5,10 @@ from functools import cache, partial, wraps
 from typing import Any
 
 import jax
+from jax.experimental.xla_metadata import xla_metadata_call
+
+# Up to this many parameters, plain loops beat the libraries of linear algebra.
+SMALL = 32
 
 
 @cache
@@ -38,3 +42,14 @@ def compiled(function: Callable[..., Any] | None = None, **settings: Any) -> Any
         return partial(compiled, **settings)
     settings.setdefault("static_argnums", 0)
     return wraps(function)(lambda *args: jitted(function, **settings)(*args))
+
+
+def one_kernel[F: Callable[..., Any]](function: F, dim: int) -> F:
+    """Ask XLA to compile all of a small model's `function` to one loop nest on a CPU.
+
+    Each kernel costs about a microsecond to start, and a round has hundreds. XLA ignores the
+    request where it cannot meet it, as when the function multiplies matrices or calls LAPACK.
+    """
+    if dim > SMALL or jax.default_backend() != "cpu":
+        return function
+    return xla_metadata_call(function, xla_cpu_small_call="true", inlineable="false")

@@ -1,7 +1,8 @@
 """A bandit packed for serving, so that a decision or an update is one cheap compiled call."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial, wraps
 from itertools import starmap
 from operator import itemgetter
 from typing import Any
@@ -10,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._compile import jitted
+from ppl_bandits._compile import jitted, one_kernel
 from ppl_bandits._numerics import Tree, select
 from ppl_bandits.agent.core import Bandit, Core, History, Static
 from ppl_bandits.agent.inputs import CONTEXTS
@@ -18,6 +19,7 @@ from ppl_bandits.agent.packing import Layout, Parcels
 from ppl_bandits.agent.programs import as_key
 from ppl_bandits.model import support
 from ppl_bandits.model.target import Target
+from ppl_bandits.samplers import SGLD
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,19 @@ class _OnWords:
         return self.layout.repack(words, before, jax.tree.map(jnp.asarray, after)), z, info
 
 
+@dataclass(frozen=True)
+class _Deferring(_OnWords):
+    """Lets a row wait. A flag beside the words says that it may try, and then that it did."""
+
+    def observe(self, key: jax.Array, state: Tree, *arguments: Any) -> Tree:
+        (words, wanted), (target, rows, _), sampler = state, arguments, self.core.sampler
+        before = self.layout.unpack(words)
+        if type(sampler) is not SGLD or (quick := sampler._defer(before, target, rows)) is None:
+            return words, False
+        waits = wanted & quick[1]
+        return select(waits, self.layout.repack(words, before, quick[0]), words), waits
+
+
 @dataclass(frozen=True, eq=False)
 class _Form:
     """What is static. Equal forms are one object, so finding their compiled code hashes nothing."""
@@ -48,9 +63,8 @@ class _Form:
     chain: Parcels
     ledger: Layout
 
-    @property
-    def on_words(self) -> Core:
-        return replace(self.core, static_sampler=Static(_OnWords(self.core, self.chain)))
+    def core_with(self, sampler: type[_OnWords]) -> Core:
+        return replace(self.core, static_sampler=Static(sampler(self.core, self.chain)))
 
     @cached_property
     def deciding(self) -> Layout:
@@ -128,6 +142,11 @@ class Packed:
         return self.form.core
 
     @property
+    def _constants(self) -> Tree:
+        # As a `Target`, they would have their density compared at every call.
+        return self.targets.params, self.targets.gamma
+
+    @property
     def capacity(self) -> int:
         return self.shelf.buffers[1].shape[0]
 
@@ -148,7 +167,7 @@ class Packed:
         self, key: np.ndarray, request: Tree, eligible: np.ndarray
     ) -> tuple["Packed", int, np.ndarray]:
         """The bandit after a decision, the arm, and each arm's faults."""
-        known = self.shelf.buffers, self.ledger, self.state, self.targets.params, self.targets.gamma
+        known = self.shelf.buffers, self.ledger, self.state, self._constants
         given = self.form.deciding.pack_numbers((key, eligible, request))
         call = jitted(_decide, static_argnums=0)
         changed, policy_state, result = call(self.form, *known, given)
@@ -166,27 +185,28 @@ class Packed:
     ) -> tuple["Packed", int]:
         """With chains that know all rows, and `row` too unless the fault returned rules it out."""
         row = self.form.placeholder if row is None else row
-        known = self.ledger, self.told, self.state[0], self.targets.params, self.targets.gamma
+        known = (self.ledger, self.told), self.state[0], self._constants
         given = self.form.learning.pack_numbers((key, (arm, count), row))
         ledger, words, fault = self.shelf.write(_learn, self.form, *known, given)
         return self._with((words, self.state[1]), ledger, ledger), int(np.asarray(fault))
 
 
+def _in_one_kernel(program: Callable[..., Tree]) -> Callable[..., Tree]:
+    @wraps(program)
+    def wrapped(form: _Form, *arguments: Any) -> Tree:
+        return one_kernel(partial(program, form), form.core.density.dim)(*arguments)
+
+    return wrapped
+
+
+@_in_one_kernel
 def _decide(
-    form: _Form,
-    buffers: Tree,
-    ledger: jax.Array,
-    state: Tree,
-    params: Tree,
-    gamma: jax.Array,
-    given: jax.Array,
+    form: _Form, buffers: Tree, ledger: jax.Array, state: Tree, constants: Tree, given: jax.Array
 ) -> tuple[dict[int, jax.Array], Tree, jax.Array]:
     """The parcels that changed, the policy's state, and the arms' faults followed by the choice."""
-    targets, history = Target(form.core.density, params, gamma), form.history(ledger, buffers)
-    key, eligible, request = form.deciding.unpack(given)
-    after, arm, faults = form.on_words.decide(
-        as_key(key), state, targets, history, request, eligible
-    )
+    core, (key, eligible, request) = form.core_with(_OnWords), form.deciding.unpack(given)
+    targets, history = Target(core.density, *constants), form.history(ledger, buffers)
+    after, arm, faults = core.decide(as_key(key), state, targets, history, request, eligible)
     changed = {i: words for i, words in enumerate(after[0]) if words is not state[0][i]}
     return changed, after[1], jnp.append(faults, arm)
 
@@ -202,22 +222,32 @@ def _record(
     return after.buffers, form.ledger.pack(after.ledger)
 
 
+@_in_one_kernel
 def _learn(
-    form: _Form,
-    buffers: Tree,
-    ledger: jax.Array,
-    told: jax.Array,
-    words: Tree,
-    params: Tree,
-    gamma: jax.Array,
-    given: jax.Array,
+    form: _Form, buffers: Tree, ledgers: Tree, words: Tree, constants: Tree, given: jax.Array
 ) -> tuple[Tree, jax.Array, Tree, jax.Array]:
     """Single rows and batches share this program, since compiling `observe` takes seconds."""
-    core, (key, (arm, count), row) = form.on_words, form.learning.unpack(given)
-    targets, before = Target(core.density, params, gamma), form.history(ledger, buffers)
+    (ledger, told), core = ledgers, form.core_with(_OnWords)
+    buffers, ledger, words, fault, done = _take(form, buffers, ledger, words, constants, given)
+
+    def observe(words: Tree) -> Tree:
+        key, targets = as_key(form.learning.unpack(given)[0]), Target(core.density, *constants)
+        stores = form.history(ledger, buffers).store, form.ledger.unpack(told).store
+        return core.observe_all(key, words, targets, *stores)
+
+    return buffers, ledger, jax.lax.cond(done, lambda words: words, observe, words), fault
+
+
+@_in_one_kernel
+def _take(
+    form: _Form, buffers: Tree, ledger: jax.Array, words: Tree, constants: Tree, given: jax.Array
+) -> tuple[Tree, jax.Array, Tree, jax.Array, jax.Array]:
+    """Check and record a row. The last result says whether it waits, so that no more is needed."""
+    core, (key, (arm, count), row) = form.core_with(_Deferring), form.learning.unpack(given)
+    targets, before = Target(core.density, *constants), form.history(ledger, buffers)
     fault, _ = core.check(targets, arm, row)
-    written = core.record(before, arm, row, count)
-    kept = select((fault == support.VALID) & (count > 0), written.ledger, before.ledger)
-    after = kept.with_buffers(written.buffers).store
-    words = core.observe_all(as_key(key), words, targets, after, form.ledger.unpack(told).store)
-    return written.buffers, form.ledger.pack(kept), words, fault
+    written, real = core.record(before, arm, row, count), (fault == support.VALID) & (count > 0)
+    ledger = jnp.where(real, form.ledger.pack(written.ledger), ledger)
+    state, posterior = (words, jnp.full(core.n_posteriors, real)), core.posterior_of(arm)
+    words, waits = core.observe(key, state, targets, written.store, posterior, (count, count))
+    return written.buffers, ledger, words, fault, waits[posterior]

@@ -1,5 +1,7 @@
 """Gamma draws in logs. JAX's own take a loop and several keys for each number."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -12,7 +14,7 @@ def log_gamma(key: jax.Array, shape: jax.Array) -> jax.Array:
     small = shape < 1
     d = jnp.where(small, shape + 1, shape) - 1 / 3
 
-    def attempt(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def attempt(carry: Any) -> Any:
         number, waiting, found = carry
         own_key, size = jax.random.fold_in(key, number), (2 * _CANDIDATES + 1, *d.shape)
         flat = jax.random.uniform(own_key, size, d.dtype, jnp.finfo(d.dtype).epsneg - 1, 1)

@@ -11,7 +11,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ppl_bandits._compile import SMALL
 from ppl_bandits._numerics import all_finite, select, when
+from ppl_bandits.langevin import algebra
 from ppl_bandits.langevin.dynamics import Move, trajectory
 from ppl_bandits.langevin.newton import fit_laplace
 from ppl_bandits.langevin.potential import (
@@ -147,7 +149,9 @@ def nudge(chain: Chain, energy: Energy) -> tuple[Chain, jax.Array]:
     """
     frame, probes = chain.frame, probe_points(len(chain.u))
     points = jnp.vstack([jnp.zeros_like(chain.u), probes])
-    gradients = jax.vmap(jax.grad(lambda u: energy(frame.at(u))))(points)
+    gradient = jax.grad(lambda u: energy(frame.at(u)))
+    # One at a time there is no product of matrices, which `one_kernel` could not take.
+    gradients = jax.lax.map(gradient, points, batch_size=0 if len(chain.u) > SMALL else None)
     step, rough = -gradients[0], worst_coordinate(gradients[1:] - gradients[0] - probes)
     fits = (_level(rough) <= _level(chain.roughness)) & (rough < _EFFORT_THRESHOLDS[-1])
     suffices = fits & (jnp.linalg.norm(step) < _LONGEST_NUDGE) & ~chain.learning
@@ -237,7 +241,7 @@ def advance(
         )
         return _adapt(chain, move), done, attempt + 1
 
-    # With no factorisation in it, XLA compiles the inner loop to a single kernel.
+    # Two loops, so that the frame is not carried from one trajectory to the next.
     def to_window_end(carry: Carry) -> Carry:
         chain, *rest = jax.lax.while_loop(lambda c: unfinished(c) & ~c[0].window.full, run, carry)
         return _close_window(chain, max_gradients), *rest  # type: ignore[return-value]
@@ -290,11 +294,12 @@ def _review(chain: Chain, max_gradients: int) -> Chain:
 
     # Shrunk towards the present frame, the more so once that frame has been learnt.
     kept = dim + jnp.where(chain.warmup_left > 0, 5.0, 64.0)
-    root = jnp.linalg.cholesky((count * covariance + kept * jnp.eye(dim)) / (count + kept))
+    shrunk = (count * covariance + kept * jnp.eye(dim)) / (count + kept)
+    root, u = algebra.whitened(shrunk, chain.u - mean)
     needed = jnp.ceil(math.log(_TARGET_CORRELATION) / jnp.log(correlation)) + 1
     learnt = chain._replace(
-        frame=Frame(chain.frame.at(mean), chain.frame.scale @ root),
-        u=jax.scipy.linalg.solve_triangular(root, chain.u - mean, lower=True),
+        frame=Frame(chain.frame.at(mean), algebra.product(chain.frame.scale, root)),
+        u=u,
         trajectories=jnp.minimum(needed, _MAX_TRAJECTORIES).astype(jnp.int32),
     )
     learnt = select(all_finite(learnt.frame), learnt, chain)

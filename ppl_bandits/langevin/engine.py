@@ -108,12 +108,20 @@ def observe(
     key: jax.Array, state: State, target: Target, rows: Rows, new: Rows, settings: Settings
 ) -> State:
     """Take in `new`, the last of `rows`. A few rows that change little wait to be summarised."""
-    if state.summary is None or state.summary.columns is None or settings.takes_plain_steps:
+    if (quick := defer(state, target, rows, settings)) is None:
         return refresh(key, state, target, rows, new)
+    return when(~quick[1], lambda _: refresh(key, state, target, rows, new), quick[0])
+
+
+def defer(
+    state: State, target: Target, rows: Rows, settings: Settings
+) -> tuple[State, jax.Array] | None:
+    """The state with new rows left waiting, and whether that will do. None if rows never wait."""
+    if state.summary is None or state.summary.columns is None or settings.takes_plain_steps:
+        return None
     held, fit = summary.with_waiting(state.summary, rows)
     chain, suffices = nudge(state.chain, summary.energy_of(held, target))
-    afresh = lambda _: refresh(key, state, target, rows, new)  # noqa: E731
-    return when(~(fit & suffices), afresh, State(chain, held))
+    return State(chain, held), fit & suffices
 
 
 def refresh(key: jax.Array, state: State, target: Target, rows: Rows, new: Rows | None) -> State:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from ppl_bandits._numerics import all_finite, select, spacing
+from ppl_bandits.langevin import algebra
 from ppl_bandits.langevin.potential import (
     Frame,
     Potential,
@@ -63,7 +64,7 @@ def _prior_is_resolved(target: Target, z: jax.Array) -> jax.Array:
 def _inverse_root(hessian: jax.Array) -> tuple[jax.Array, jax.Array]:
     """R with R R' the inverse of the Hessian, and whether its eigenvalues needed no repair."""
     rescale = jax.lax.rsqrt(jnp.maximum(jnp.abs(jnp.diag(hessian)), _SMALLEST_CURVATURE))
-    values, vectors = jnp.linalg.eigh(rescale[:, None] * hessian * rescale)
+    values, vectors = algebra.eigh(rescale[:, None] * hessian * rescale)
     repaired = jnp.maximum(jnp.abs(values), _SMALLEST_CURVATURE)
     # The symmetric root changes smoothly with the Hessian, so a chain keeps its place in it.
     root = rescale[:, None] * ((vectors * jax.lax.rsqrt(repaired)) @ vectors.T)

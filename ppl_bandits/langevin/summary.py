@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl_bandits._numerics import RunningSum, Tree, all_finite, select, spacing, when, zeros_like
-from ppl_bandits.langevin import calibration, potential
+from ppl_bandits.langevin import algebra, calibration, potential
 from ppl_bandits.langevin.batch import Batch, absorb
 from ppl_bandits.langevin.potential import Energy, Frame
 from ppl_bandits.model.rows import Rows, between, minibatch
@@ -124,7 +124,7 @@ def catch_up(
     anchor = select(instalment == rows.size, next_anchor, anchor)
 
     best = _weigh(batch, target, anchor, tolerance)
-    whitener = jnp.linalg.inv(anchor.frame.scale)
+    whitener = algebra.inverse(anchor.frame.scale)
     return Summary(
         batch=batch,
         weights=best.weights,
@@ -246,7 +246,8 @@ def is_inexact(summary: Summary, frame: Frame, limit: jax.Array) -> jax.Array:
     """
 
     def or_missed(inexact: jax.Array) -> jax.Array:
-        return inexact | (jnp.linalg.norm(summary.whitener @ frame.scale, axis=1).min() < 0.2)
+        widths = jnp.linalg.norm(algebra.product(summary.whitener, frame.scale), axis=1)
+        return inexact | (widths.min() < 0.2)
 
     return when(summary.uncalibrated_error > limit, or_missed, summary.error > limit)
 

@@ -87,3 +87,9 @@ class SGLD(ULA):
 
     def _batch_size(self, dim: int) -> int:
         return engine.choose_batch_size(self.batch_size, dim)
+
+    def _defer(
+        self, state: engine.State, target: Target, rows: Rows
+    ) -> tuple[engine.State, jax.Array] | None:
+        """The first part of `observe`, which is usually all of it."""
+        return engine.defer(state, chain_target(target, self.output_noise), rows, self)
