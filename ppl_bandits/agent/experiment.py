@@ -108,7 +108,7 @@ class Experiment(NamedTuple):
         fresh = self.setup.begin(key, core, targets)
         bandit = Bandit(core, targets, (fresh.state[0], policy_state), history)
         packed = Packed.of(bandit, told=fresh.history)
-        return packed.learnt(~key)[0] if self.size else packed
+        return packed.learnt(~key) if self.size else packed
 
     def _bound(self, seen: dict[str, Tree]) -> "Experiment":
         seen, example = jax.tree.map(itemgetter(slice(_PROBED_ROWS)), seen), self.example

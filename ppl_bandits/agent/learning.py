@@ -18,15 +18,14 @@ _BLOCK = 2048
 
 
 def one(now: Experiment, arm: int, row: Tree) -> Experiment | None:
-    """Learn a row in the stored types with a single compiled call. None if the model refuses it."""
+    """Learn a row that is in the stored types. None if the model refuses it."""
     limits.check_observations(now.total + 1)
     bandit, acting = with_room(now.packed, now.size + 1), now.acting.copy()
     if "arm" in (stored := bandit.core.density.row):
         row = row | {"arm": np.asarray(arm, stored["arm"].dtype)}
-    bandit, fault = bandit.learnt(acting.take(), arm, row, 1)
-    if fault != support.VALID:
+    if (after := bandit.taken(acting, arm, row, now.setup.arms.is_present)) is None:
         return None
-    return now._replace(held=bandit, acting=acting, size=now.size + 1, total=now.total + 1)
+    return now._replace(held=after, acting=acting, size=now.size + 1, total=now.total + 1)
 
 
 def many(
@@ -39,7 +38,7 @@ def many(
     if not counts.all():
         arms, rows, counts = jax.tree.map(itemgetter(counts > 0), (arms, rows, counts))
     size = now.size + len(arms)
-    bandit, _ = recorded(with_room(bandit, size), arms, rows, counts).learnt(acting.take())
+    bandit = recorded(with_room(bandit, size), arms, rows, counts).learnt(acting.take())
     return now._replace(held=bandit, acting=acting, size=size, total=total)
 
 
