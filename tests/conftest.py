@@ -15,6 +15,7 @@ settings.load_profile("seeded")
 # XLA's idle threads spin on cores that other workers need.
 jax.config.update("jax_disable_most_optimizations", True)
 os.environ["XLA_FLAGS"] = "--xla_cpu_parallel_codegen_split_count=1"
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
 gc.set_threshold(100_000, 50, 100)
 if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
     cores = sorted(os.sched_getaffinity(0))
@@ -47,6 +48,7 @@ def compilations():
 def run(monkeypatch, capsys):
     def command(*arguments):
         monkeypatch.setattr(sys, "argv", ["ppl-bandits", *map(str, arguments)])
+        monkeypatch.setattr(os, "environ", dict(os.environ))
         monkeypatch.setattr(sys, "path", list(sys.path))
         with pytest.raises(SystemExit) as stop:
             main()

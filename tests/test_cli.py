@@ -1,8 +1,10 @@
 """The `ppl-bandits` command."""
 
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas
@@ -107,3 +109,15 @@ def test_a_bad_model_file_gets_one_line_that_names_the_cause(run, tmp_path, sour
 def test_the_command_starts_without_jax():
     script = "import sys, ppl_bandits.cli; assert 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_second_run_reuses_compiled_code(tmp_path):
+    model = tmp_path / "coins.py"
+    model.write_text("import ppl_bandits as pb\nmodel, arms = pb.families.Bernoulli(), 2")
+    command = [Path(sys.executable).with_name("ppl-bandits"), "simulate", model, "--sampler=exact"]
+    env = os.environ | {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+    env |= {"JAX_ENABLE_COMPILATION_CACHE": "true", "JAX_LOG_COMPILES": "1"}
+    first, second = (subprocess.run(command, env=env, capture_output=True, text=True) for _ in "12")
+    hit = "cache hit for 'jit_advance'"
+    assert hit not in first.stderr and hit in second.stderr
+    assert first.returncode == 0 and first.stdout == second.stdout

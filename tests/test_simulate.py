@@ -103,7 +103,10 @@ def test_ucb_tries_each_arm_and_then_follows_its_formula():
         (E.Bernoulli([0.5, 0.5]), {}, "3 arms, but the environment's means have shape \\(2,\\)"),
         ([0.2, 0.5, 0.8], {}, "methods init, round and reward"),
         (COINS, {"horizon": 0}, "horizon must be"),
-        (COINS, {"horizon": 10**7, "runs": 1000}, "limit is 8 GiB. At this horizon 53 runs fit"),
+        (COINS, {"horizon": 10**8, "runs": 10**4}, "At this horizon 1,000 runs fit"),
+        (COINS, {"horizon": 10**9}, "One run could hold .* the limit is 8 GiB. Lower horizon"),
+        (COINS, {"horizon": 1000, "runs": 10**7}, "results would take .* runs fit in one call"),
+        (COINS, {"executor": 2}, "executor must be a concurrent.futures.Executor"),
     ],
 )
 def test_refusals(env, options, cause):

@@ -41,6 +41,10 @@ class Static:
     def __hash__(self) -> int:
         return self._hash
 
+    def __reduce__(self) -> tuple[type, tuple[Any]]:
+        # Hashes and ids mean nothing in another process.
+        return Static, (self.value,)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Static) and self._key == other._key
 

@@ -1,11 +1,13 @@
 """The `ppl-bandits` command. Each subcommand imports JAX only when it runs."""
 
 import io
+import os
 import sys
 import warnings
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import platformdirs
 import typer
 
 from ppl_bandits.errors import SamplerError
@@ -193,7 +195,17 @@ def _show_warning(message: Warning | str, *where: Any, **unused: Any) -> None:
     print(f"Warning: {message}", file=sys.stderr)
 
 
+def _keep_compiled_code() -> None:
+    """JAX reads these when it is imported. A user's own values win."""
+    folder = platformdirs.user_cache_path("ppl-bandits")
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+    if os.environ["JAX_COMPILATION_CACHE_DIR"] == str(folder):
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**30))
+
+
 def main() -> None:
+    _keep_compiled_code()
     warnings.showwarning = _show_warning
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A label need not fit the terminal's encoding.

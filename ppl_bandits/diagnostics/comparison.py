@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -51,6 +52,7 @@ def compare(
     runs: int,
     seed: int | None = 0,
     progress: bool | None = None,
+    executor: Executor | None = None,
 ) -> Report:
     """Simulate the agent under each sampler, on common random numbers, and diagnose each.
 
@@ -61,6 +63,8 @@ def compare(
     ----------
     samplers
         A list of whatever `Agent` takes as its `sampler`, or a dict of them by name.
+    seed, progress, executor
+        As for `simulate`. The diagnoses are made in this process.
     """
     horizon = _options.whole_number("horizon", horizon)
     runs = _options.whole_number("runs", runs, 2)
@@ -76,7 +80,14 @@ def compare(
     for name, start in starts.items():
         try:
             played = play(
-                setups[name], start, env, horizon=horizon, runs=runs, seed=seed, progress=progress
+                setups[name],
+                start,
+                env,
+                horizon=horizon,
+                runs=runs,
+                seed=seed,
+                progress=progress,
+                executor=executor,
             )
             trials[name] = _assess(played, env, Stream.spawn(seed, 2)[1])
         except SamplerError as error:
@@ -119,7 +130,7 @@ def _assess(played: Played, env: Environment, stream: Stream) -> _Trial:
         "fidelity": judged.status,
         "seconds_per_decision": played.playing / played.result.pulls.sum().item(),
         "seconds_compiling": played.compiling,
-        "runs_warned": np.count_nonzero(np.any(played.runs.faults, axis=1)),
+        "runs_warned": np.count_nonzero(np.any(played.faults, axis=1)),
     }
     return _Trial(played.result, judged, figures)
 

@@ -64,7 +64,9 @@ def calibration(
     runs = _options.whole_number("runs", runs, 20)
     _, stream = Stream.spawn(seed, 2)
     setup, bandit, world = own_world(agent, env, None, stream)
-    played = play(setup, bandit, world, horizon=horizon, runs=runs, seed=seed, progress=progress)
+    played = play(
+        setup, bandit, world, horizon=horizon, runs=runs, seed=seed, progress=progress, keep=runs
+    )
     ranks = _ranks(played, world, stream)
 
     table = pandas.DataFrame(map(_tests, ranks.values()), pandas.Index(ranks, name="quantity"))
@@ -103,7 +105,8 @@ def calibration(
 def _ranks(played: Played, world: Environment, stream: Stream) -> dict[str, np.ndarray]:
     """Each quantity's ranks, spread at random within their steps to be uniform on (0, 1)."""
     core, counted = played.bandit.core, []
-    for run, truth in enumerate(np.asarray(played.runs.world)):
+    for run in range(played.result.sizes["run"]):
+        truth = np.asarray(played.final(run).world)
         bandit, request = played.ending(run), played.next_request(world, run)
         drawn = looking.successive_draws(bandit, stream, request, _DRAWS)
         z = np.concatenate([truth[None], drawn.z])

@@ -18,6 +18,7 @@ from ppl_bandits.agent.arms import Arms, Label
 from ppl_bandits.agent.setup import configure
 from ppl_bandits.envs.protocol import Round
 from ppl_bandits.errors import ModelError
+from ppl_bandits.model.sites import HANDLERS
 from ppl_bandits.model.target import Target
 
 _ONLY_OBSERVED = (
@@ -70,7 +71,7 @@ class FromModel:
         def check(params: Tree, z: jax.Array) -> None:
             run = density.on_row(params, density.placeholder())
             given = Target(density, params, z[0]).constrain(z)
-            for name, site in handlers.trace(handlers.substitute(run, given)).get_trace().items():
+            for name, site in _trace(handlers.substitute(run, given)).items():
                 is_factor = site["type"] == "sample" and site["is_observed"]
                 if name in density.likelihood_sites:
                     if site["infer"].get("is_auxiliary"):
@@ -130,7 +131,7 @@ class FromModel:
         waiting = list(range(len(outcomes)))
         for site_key in jax.random.split(key, len(outcomes)):
             data["reward"] = jax.tree.unflatten(structure, outcomes)
-            sites = handlers.trace(model).get_trace(target.params, data).values()
+            sites = _trace(model, target.params, data).values()
             observed = [
                 (i, site["fn"])
                 for site in sites
@@ -161,3 +162,8 @@ def _as_source(name: str, source: Any) -> Callable[[jax.Array], Tree]:
         return jax.tree.map(lambda column: jnp.asarray(column)[row], rows)
 
     return draw
+
+
+def _trace(model: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+    with HANDLERS:
+        return handlers.trace(model).get_trace(*arguments)

@@ -1,6 +1,7 @@
 """Runs of a NumPyro model under handlers, giving its latents and its log-density terms."""
 
 import inspect
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,9 @@ type Run = Callable[[], Any]
 type Site = dict[str, Any]
 type Latents = dict[str, jax.Array]
 
+# NumPyro has one stack of handlers for all threads.
+HANDLERS = threading.RLock()
+
 _WRAPPERS = (dist.ExpandedDistribution, dist.Independent, dist.MaskedDistribution)
 
 
@@ -30,7 +34,7 @@ def signature(model: Callable[..., Any]) -> inspect.Signature:
 def log_terms(run: Run, latents: Latents) -> tuple[dict[str, jax.Array], dict[str, Site]]:
     """Each site's summed log density at unconstrained `latents`, Jacobians included."""
     # Blocked, since a caller's handlers, such as an adapted kernel's, must not reach these sites.
-    with numpyro.handlers.block():
+    with HANDLERS, numpyro.handlers.block():
         # potential_energy applies the very transforms that NUTS would; its total is not needed.
         return compute_log_probs(lambda: potential_energy(run, (), {}, latents), (), {}, {})
 
@@ -79,7 +83,7 @@ def _choose_latents(run: Run, choose: Callable[[Site], Any]) -> Latents:
         latents[site["name"]] = jnp.where(jnp.isfinite(free), free, 0.0)
         return transform(latents[site["name"]])
 
-    with numpyro.handlers.block():
+    with HANDLERS, numpyro.handlers.block():
         numpyro.handlers.substitute(run, substitute_fn=substitute)()
     return latents
 

@@ -1,9 +1,11 @@
 """Runs an agent until it can name the best arm."""
 
 import warnings
+from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import xarray
 
@@ -17,10 +19,12 @@ from ppl_bandits.model.rows import MAX_ROWS
 from ppl_bandits.policies.exploring import Suited
 from ppl_bandits.policies.stopping import Stopping
 from ppl_bandits.simulation import loop
+from ppl_bandits.simulation.faults import warn_of
 from ppl_bandits.simulation.looks import Plan
 from ppl_bandits.simulation.progress import progress_bar
-from ppl_bandits.simulation.queue import Queue, Results
-from ppl_bandits.simulation.simulate import fit_together, warn_of
+from ppl_bandits.simulation.queue import Queues, Results
+from ppl_bandits.simulation.simulate import fit_together
+from ppl_bandits.simulation.spread import spread
 from ppl_bandits.theory.thresholds import DEFAULT_DELTA
 
 DEFAULT_MAX_ROUNDS = 100_000
@@ -43,6 +47,7 @@ def identify(
     runs: int = 1,
     seed: int | None = 0,
     progress: bool | None = None,
+    executor: Executor | None = None,
 ) -> xarray.Dataset:
     """Play `runs` experiments, each from a copy of the agent, until they name the best arm.
 
@@ -58,7 +63,7 @@ def identify(
     look_every
         Rounds between looks at the evidence. By default 1, or for a model with no closed form 25,
         and later about 8% of the rounds so far.
-    seed, progress
+    seed, progress, executor
         As for `simulate`.
 
     Returns
@@ -69,7 +74,9 @@ def identify(
         Where contexts vary, the question is which arm is best in the context of the first round.
     """
     goal = Goal(delta, budget, epsilon, max_rounds, look_every, threshold, rule, norm_bound)
-    result = run(agent, env, goal, runs=runs, seed=seed, progress=progress).result
+    result = run(
+        agent, env, goal, runs=runs, seed=seed, progress=progress, executor=executor
+    ).result
     if max_rounds is None and (unfinished := int((~result.stopped).sum())):
         warnings.warn(
             f"{unfinished:,} of {runs:,} runs had not stopped after {DEFAULT_MAX_ROUNDS:,} rounds. "
@@ -109,6 +116,7 @@ def run(
     runs: int,
     seed: int | None,
     progress: bool | None = None,
+    executor: Executor | None = None,
 ) -> Identified:
     runs, key = _options.whole_number("runs", runs), Stream.spawn(seed, 1)[0].key
     setup, bandit = fit_together(agent, env)
@@ -120,9 +128,10 @@ def run(
         policy = policy.given(bandit.core.n_arms, **goal._asdict())
         bandit = bandit._replace(core=replace(bandit.core, static_policy=Static(policy)))
 
-    queue = Queue(bandit, setup.arms, loop.as_argument(env), plan, key, runs)
+    job = Queues(bandit, setup.arms, loop.as_argument(env), plan, key, runs)
     with progress_bar(f"Identifying in {runs:,} runs", runs, progress) as tick:
-        results = queue.drain(tick)
+        found, compiling, playing = zip(*spread(job, job.chunks, executor, tick), strict=True)
+    results = jax.tree.map(lambda *parts: np.concatenate(parts), *found)
     warn_of(results.faults, setup.arms)
     luck = np.random.default_rng(key).random(results.truth.shape)
     result = _dataset(results, bandit, setup.arms.coordinate(), plan.stopping.epsilon, luck)
@@ -130,7 +139,7 @@ def run(
         delta = DEFAULT_DELTA if goal.delta is None else float(goal.delta)
         result.attrs = {"delta": delta, "guarantee": plan.stopping.threshold.guarantee}
     result.attrs["epsilon"] = plan.stopping.epsilon
-    return Identified(result, queue.compiling, queue.playing)
+    return Identified(result, max(compiling), sum(playing))
 
 
 def _agreed(goal: Goal, rule: Any) -> Goal:

@@ -47,9 +47,10 @@ def _fresh(env: Tree, plan: Plan, start: Start, index: Array) -> Lane:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def begin(width: int, capacity: int, env: Tree, plan: Plan, start: Start) -> Lane:
+def begin(width: int, capacity: int, first: int, env: Tree, plan: Plan, start: Start) -> Lane:
     history = start.history._replace(store=start.history.store.resized(capacity))
-    return jax.vmap(partial(_fresh, env, plan, start._replace(history=history)))(jnp.arange(width))
+    fresh = partial(_fresh, env, plan, start._replace(history=history))
+    return jax.vmap(fresh)(first + jnp.arange(width))
 
 
 def _with_buffers(lane: Lane, buffers: Tree) -> Lane:

@@ -53,10 +53,18 @@ def trial_round(argument: Tree) -> tuple[Round, Tree]:
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def begin(
-    runs: int, records: int, capacity: int, env: Tree, key: jax.Array, state: Tree, history: History
+    runs: int,
+    records: int,
+    capacity: int,
+    first: int,
+    env: Tree,
+    key: jax.Array,
+    state: Tree,
+    history: History,
 ) -> Run:
     history = history._replace(store=history.store.resized(capacity))
-    return jax.vmap(partial(fresh_run, records, env, key, state, history))(jnp.arange(runs))
+    fresh = partial(fresh_run, records, env, key, state, history)
+    return jax.vmap(fresh)(first + jnp.arange(runs))
 
 
 def fresh_run(

@@ -10,7 +10,7 @@ from rich.progress import Progress
 
 
 @contextmanager
-def progress_bar(title: str, total: int, wanted: bool | None) -> Iterator[Callable[[int], None]]:
+def progress_bar(title: str, total: int, wanted: bool | None) -> Iterator[Callable[[float], None]]:
     """A function that advances the bar. If `wanted` is None, it shows in a terminal or notebook."""
     console = Console(stderr=True)
     shown = (console.is_terminal or console.is_jupyter) if wanted is None else wanted

@@ -6,9 +6,11 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExec
 from dataclasses import replace
 from os import PathLike
 from typing import Any, TypedDict, Unpack
+from uuid import uuid4
 
 from ppl_bandits import _options
 from ppl_bandits.simulation.progress import progress_bar
+from ppl_bandits.simulation.spread import check_executor
 from ppl_bandits.tuning.result import Result
 from ppl_bandits.tuning.tuner import Trial, Tuner
 
@@ -41,7 +43,7 @@ def maximize(
     workers
         The number of evaluations in flight, in threads unless there is an `executor`.
     executor
-        A `concurrent.futures` executor to run them on.
+        A `concurrent.futures` executor to run them on. Set `workers` to the number that it has.
     progress
         Whether to show a progress bar. By default there is one in a terminal or a notebook.
     """
@@ -65,6 +67,11 @@ class _InPlace(Executor):
         return future
 
 
+def _evaluate(objective: Objective, config: dict[str, Any], unique: object) -> float:
+    """Without an argument of its own, Dask would give a repeat the last evaluation's score."""
+    return objective(config)
+
+
 def _optimize(
     objective: Objective,
     space: Mapping[str, Any],
@@ -78,6 +85,7 @@ def _optimize(
 ) -> Result:
     if not callable(objective):
         raise TypeError(f"objective must be a function of a dict, not {objective!r}.")
+    check_executor(executor)
     workers = _options.whole_number("workers", workers)
     tuner = Tuner(space, budget=budget, direction=direction, **settings)
     pool = executor or (ThreadPoolExecutor(workers) if workers > 1 else _InPlace())
@@ -105,7 +113,7 @@ def _optimize(
             tick(tuner._told)
             while True:
                 while len(running) < workers and (trial := tuner.ask()):
-                    running[pool.submit(objective, trial.config)] = trial
+                    running[pool.submit(_evaluate, objective, trial.config, uuid4())] = trial
                 if not running:
                     break
                 for future in wait(running, return_when=FIRST_COMPLETED).done:

@@ -1,0 +1,36 @@
+"""Turns what went wrong in compiled runs into errors and warnings."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ppl_bandits.agent import health
+from ppl_bandits.agent.arms import Arms
+from ppl_bandits.agent.core import FATAL, Bandit
+from ppl_bandits.model import support
+from ppl_bandits.simulation import loop
+
+
+def stop_on_fault(
+    row_faults: np.ndarray,
+    faults: np.ndarray,
+    bandit: Bandit,
+    arms: Arms,
+    where: Callable[[int], tuple[int, int]],
+) -> None:
+    """`where` turns a place in the arrays into that run's number and the rounds it has played."""
+    for place in np.flatnonzero(row_faults != loop.NO_FAULT)[:1]:
+        fault, (run, played) = int(row_faults[place]), where(place)
+        cause = (
+            "a value that is not finite, or not a whole number where the model needs one"
+            if fault == loop.NOT_STORABLE
+            else f"a reward that {support.describe_fault(bandit.targets, fault)}"
+        )
+        raise ValueError(f"In run {run}, by round {played}, the environment gave {cause}.")
+    for place in np.flatnonzero((faults & FATAL).any(axis=1))[:1]:
+        health.report(faults[place], arms, ", in run {} by round {}".format(*where(place)))
+
+
+def warn_of(faults: np.ndarray, arms: Arms) -> None:
+    where = f", in {np.count_nonzero(faults.any(axis=1))} of {len(faults)} runs"
+    health.report(np.bitwise_or.reduce(faults), arms, where)

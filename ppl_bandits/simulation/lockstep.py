@@ -1,0 +1,79 @@
+"""Plays a chunk of runs that all have the same length."""
+
+import math
+import time
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ppl_bandits._numerics import Tree, bytes_of
+from ppl_bandits.agent.arms import Arms
+from ppl_bandits.agent.core import Bandit
+from ppl_bandits.simulation import loop, memory
+from ppl_bandits.simulation.faults import stop_on_fault
+from ppl_bandits.simulation.spread import Tick, chunks_of
+
+_SECONDS_A_CALL = 0.25
+
+
+class Part(NamedTuple):
+    """`records` are each run's regret, pulls and faults. The last two are in seconds."""
+
+    records: tuple[np.ndarray, np.ndarray, np.ndarray]
+    ending: loop.Run | None
+    compiling: float
+    playing: float
+
+
+class Lockstep(NamedTuple):
+    """Every chunk plays `width` runs, wanted or not, so that one program serves them all."""
+
+    bandit: Bandit
+    arms: Arms
+    world: Tree
+    key: np.ndarray
+    horizon: int
+    stride: int
+    keep: int
+    width: int = 1
+
+    def _begin(self, first: int, world: Tree, state: Tree, history: Tree) -> loop.Run:
+        capacity = int(self.bandit.history.store.rows_used) + self.horizon
+        sizes = self.width, math.ceil(self.horizon / self.stride), capacity
+        return loop.begin(*sizes, first, world, self.key, state, history)
+
+    def chunks(self, runs: int) -> list[range]:
+        core, _, state, history = self.bandit
+        one = jax.eval_shape(partial(self._replace(width=1)._begin, 0), self.world, state, history)
+        # The regret ends up in float64, beside the chunks that it is joined from.
+        result = 4 * bytes_of(one.recorded_regret) + 2 * bytes_of((history.pulls, one.faults))
+        memory.check(bytes_of(one), result + bytes_of(one) * self.keep // runs, runs, "horizon")
+        most = 1 if loop.effort_is_uneven(core) else memory.side_by_side(bytes_of(one), 128)
+        return chunks_of(runs, most)
+
+    def __call__(self, chunk: range, device: Any, tick: Tick) -> Part:
+        core, real = self.bandit.core, len(chunk)
+        world, targets, *start = jax.device_put((self.world, *self.bandit[1:]), device)
+
+        def advance(runs: loop.Run, first: int, stop: int) -> tuple[loop.Run, float]:
+            began = time.perf_counter()
+            runs = loop.advance(core, world, runs, targets, first, stop, self.stride)
+            of_rows, faults = (x[:real] for x in jax.device_get((runs.row_fault, runs.faults)))
+            stop_on_fault(of_rows, faults, self.bandit, self.arms, lambda i: (chunk[i], stop))
+            return runs, time.perf_counter() - began
+
+        runs, compiling = advance(self._begin(chunk.start, world, *start), 0, 0)
+        played, stretch, playing = 0, 1, 0.0
+        while played < self.horizon:
+            length = min(stretch, self.horizon - played)
+            runs, seconds = advance(runs, played, played + length)
+            played, playing = played + length, playing + seconds
+            tick(real * length / self.horizon)
+            stretch *= int(np.clip(_SECONDS_A_CALL / seconds, 1, 8))
+
+        records = runs.recorded_regret, runs.history.pulls, runs.faults
+        regret, pulls, faults = (np.array(x[:real]) for x in jax.device_get(records))
+        ending = jax.device_get(runs) if chunk.start < self.keep else None
+        return Part((regret, pulls, faults), ending, compiling, playing)
