@@ -7,7 +7,7 @@ PYTHON ?= $(or $(shell for p in python3 python3.12 python3.13 \
 	$$p -c 'import sys; assert sys.version_info >= (3, 12); print(sys.executable)' 2>/dev/null \
 	&& break; done),3.12)
 
-.PHONY: install demo test test-long lint check-install benchmark lock
+.PHONY: install demo test test-long lint site check-install benchmark lock
 
 install: $(UV)
 	$(UV) sync --locked --quiet --inexact --compile-bytecode --python $(PYTHON)
@@ -27,12 +27,16 @@ lint: install
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+site: install
+	.venv/bin/mkdocs build
+
 check-install: install
 	UV=$(UV) PYTHON=$(CURDIR)/.venv/bin/python bash .ci/check-install
 
 benchmark: $(UV)
 	$(UV) sync --locked --quiet --group benchmark --python $(PYTHON)
-	for name in speed fidelity regret verdicts gallery; do .venv/bin/python -m benchmarks.$$name || exit; done
+	for name in speed scale identify_speed fidelity regret verdicts gallery best_arm tuning; do \
+		.venv/bin/python -m benchmarks.$$name || exit; done
 
 lock: $(UV)
 	$(UV) lock --python $(PYTHON)

@@ -6,13 +6,12 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-import jax
 import numpy as np
 
 import ppl_bandits as pb
 
 
-def run_parts(*parts: Callable[[], None]) -> None:
+def run_parts(*parts: Callable[[], object]) -> None:
     """Run the parts named on the command line, or all."""
     by_name = {part.__name__: part for part in parts}
     if unknown := set(sys.argv[1:]) - set(by_name):
@@ -30,6 +29,9 @@ def counting_warnings(tally: list[str]) -> Iterator[None]:
 
 
 def timed(function: Callable[[], object]) -> tuple[float, object]:
+    # Here, so that a peer's process does not pay for it.
+    import jax
+
     began = time.perf_counter()
     result = jax.block_until_ready(function())
     return time.perf_counter() - began, result
@@ -45,6 +47,8 @@ def _cell(value: object) -> str:
     return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
 
 
-def table(header: list[str], rows: Iterable[Iterable[object]]) -> None:
+def table(header: list[str], rows: Iterable[Iterable[object]]) -> str:
+    """Prints it too."""
     lines = [header, ["---"] * len(header), *([_cell(value) for value in row] for row in rows)]
-    print("\n".join(f"| {' | '.join(line)} |" for line in lines), end="\n\n", flush=True)
+    print(text := "\n".join(f"| {' | '.join(line)} |" for line in lines), end="\n\n", flush=True)
+    return text

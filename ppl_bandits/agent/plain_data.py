@@ -58,7 +58,7 @@ def _array(value: Any, stored: Any) -> np.ndarray:
     array = np.asarray(value)
     if array.shape != stored.shape or array.dtype.kind not in "biuf":
         raise _NotPlain
-    if not (abs(array).max() if array.ndim else abs(array.item())) <= _LARGEST:
+    if not abs(abs(array).max().item() if array.ndim else array.item()) <= _LARGEST:
         raise _NotPlain
     converted = array.astype(stored.dtype)
     if stored.dtype.kind != "f" and np.count_nonzero(converted != array):

@@ -1,0 +1,1 @@
+"""Timings beside the peers, which write themselves into docs/speed.md."""
