@@ -14,7 +14,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {page.name: re.findall(r"```python\n(.*?)```", page.read_text(), re.S) for page in PAGES}
 
 
-@pytest.mark.parametrize("page", [page for page, blocks in EXAMPLES.items() if blocks])
+# The next test runs experiment.md.
+@pytest.mark.parametrize("page", [x for x in EXAMPLES if EXAMPLES[x] and x != "experiment.md"])
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": __name__}
@@ -22,9 +23,10 @@ def test_examples_run(page, tmp_path, monkeypatch):
         exec(compile(block, page, "exec"), names)
 
 
-def test_the_experiments_command_reports_what_its_agent_learnt(run, tmp_path, monkeypatch):
+def test_the_experiments_command_reports_what_its_agent_learnt(run, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(EXAMPLES["experiment.md"]), names := {})
+    capsys.readouterr()
     (command,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/experiment.md").read_text(), re.S)
     status, out, _ = run(*command.replace("\\\n", "").split()[1:], "--json")
     best = json.loads(out)["arms"][0]
