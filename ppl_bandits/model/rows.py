@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.random import threefry_2x32
 
 from ppl_bandits._numerics import RunningSum, Tree, bytes_of
 
@@ -105,9 +106,9 @@ def stretch(data: Tree, counts: jax.Array, start: int, size: int, total: int) ->
 
 def minibatch(key: jax.Array, rows: Rows, size: int) -> tuple[Tree, jax.Array]:
     """`size` rows drawn uniformly, or all if that is no more, weighted to stand for the whole."""
-    # Half the random bits of randint, at a bias of at most rows / 2^32.
-    drawn = jax.lax.mulhi(jax.random.bits(key, (size,), jnp.uint32), rows.size.astype(jnp.uint32))
-    drawn = drawn.astype(jnp.int32)
+    # A quarter of randint's calls to the generator, at a bias of at most rows / 2^32.
+    bits = threefry_2x32(jax.random.key_data(key)[-2:], jnp.arange(size, dtype=jnp.uint32))
+    drawn = jax.lax.mulhi(bits, rows.size.astype(jnp.uint32)).astype(jnp.int32)
     data, counts = rows.take(jnp.where(rows.size > size, drawn, jnp.arange(size)))
     return data, counts * jnp.maximum(rows.size / size, 1.0)
 
