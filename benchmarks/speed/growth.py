@@ -3,6 +3,8 @@
 import copy
 import time
 from collections.abc import Callable
+from functools import partial
+from timeit import timeit
 from typing import Any
 
 import numpy as np
@@ -76,21 +78,23 @@ def nuts() -> None:
         _, y, x = _data(1, each)
         (agent, play), peer = _player(5, 5 * each), Peer(x, y)
         # Copies, so that the rows stay near their stated number.
-        rounds, ours, theirs = min(each // 2, 200), [], []
+        rounds, ours, selects, theirs = min(each // 2, 200), [], [], []
         for _ in range(10):
-            ours += play(copy.copy(agent), 1 + rounds)[1:]
+            ours += play(played := copy.copy(agent), 1 + rounds)[1:]
+            selects += [timeit(partial(played.select, x[i]), number=1) for i in range(30)]
             theirs += [peer.decide() for _ in range(10)]
-        means.append(1e6 * np.array([np.mean(ours), np.mean(theirs)]))
-        ratio = f"{means[-1][1] / means[-1][0]:.1f}"
-        found.append([each, *map(round, means[-1]), ratio, f"{peer.starting:.0f}"])
-    header = ["Rows an arm", "Ours, µs", "NUTS, µs", "Speed-up", "NUTS's compiling and warm-up, s"]
-    gains = np.diff(np.log(means)).ravel()
+        means.append([1e6 * np.mean(seconds) for seconds in (ours, selects, theirs)])
+        ratios = (f"{means[-1][2] / own:.1f}" for own in means[-1][:2])
+        found.append([each, *map(round, means[-1]), *ratios, f"{peer.starting:.0f}"])
+    gains = np.log([theirs / ours for ours, _, theirs in means])
     even = np.exp(np.interp(0, np.maximum.accumulate(gains), np.log(sizes)))
-    page.publish("nuts", header, [*found, [f"About {round(even, -1):,.0f}", "", "", "1", ""]])
+    found.append([f"About {round(even, -2):,.0f}", "", "", "", "1", "", ""])
+    header = ["Rows an arm", "Our round, µs", "Our `select`, µs", "NUTS, µs", "Round's speed-up"]
+    page.publish("nuts", [*header, "`select`'s speed-up", "NUTS's start, s"], found)
 
     figure = Figure(figsize=(5.5, 3.3), layout="constrained")
     axes = figure.subplots()
-    axes.loglog(sizes, means, "o-", label=["Ours: select and update", "NUTS: the draws alone"])
+    axes.loglog(sizes, means, "o-", label=["Our select and update", "Our select", "NUTS's draws"])
     axes.set(xlabel="Rows an arm", ylabel="µs a decision")
     axes.legend()
     page.save(figure, "rows")

@@ -167,8 +167,6 @@ def learn(
     constants: Tree,
     key: jax.Array,
 ) -> Tree:
-    core, stores = (
-        form.core_with(_OnWords),
-        (form.history(x, buffers).store for x in (ledger, told)),
-    )
-    return core.observe_all(as_key(key), words, Target(core.density, *constants), *stores)
+    core, targets = form.core_with(_OnWords), Target(form.core.density, *constants)
+    store, before = (form.history(x, buffers).store for x in (ledger, told))
+    return core.observe_all(as_key(key), words, targets, store, before)
