@@ -16,9 +16,10 @@ demo: install
 	.venv/bin/ppl-bandits simulate models/clicks.py --out results/clicks
 
 test: install
-	.venv/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	.venv/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not long"
 
 test-long: install
+	.venv/bin/pytest -n 2 -m long
 	.venv/bin/pytest -n 2 benchmarks
 
 lint: install

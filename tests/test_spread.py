@@ -66,9 +66,9 @@ def test_dask_simulates_a_model_that_no_worker_can_import(client):
 
 def test_dask_identifies_and_compares(client):
     executor, explorer = client.get_executor(), agent(policy="eb-tci")
-    here = pb.identify(explorer, COINS, runs=700)
-    assert pb.identify(explorer, COINS, runs=700, executor=executor).identical(here)
-    assert len(np.unique(here.pulls, axis=0)) > 690
+    here = pb.identify(explorer, COINS, runs=2100)
+    assert pb.identify(explorer, COINS, runs=2100, executor=executor).identical(here)
+    assert len(np.unique(here.pulls, axis=0)) > 1500
 
     options = {"samplers": ["exact"], "horizon": 200, "runs": 301}
     there = pb.compare(agent(), COINS, **options, executor=executor)
@@ -129,7 +129,7 @@ for module, place in ((loop, 2), (lanes, 1)):
 coins = pb.envs.Bernoulli([0.3, 0.5, 0.6])
 agent = pb.Agent(pb.families.Bernoulli(), 3, sampler="exact", policy="eb-tci")
 def play():
-    return pb.simulate(agent, coins, horizon=50, runs=301), pb.identify(agent, coins, runs=700)
+    return pb.simulate(agent, coins, horizon=50, runs=301), pb.identify(agent, coins, runs=2100)
 with jax.default_device(jax.devices()[0]):
     on_one = play()
 assert len(used) == 2, used

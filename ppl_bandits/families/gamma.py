@@ -36,5 +36,7 @@ def log_gamma(key: jax.Array, shape: jax.Array) -> jax.Array:
 def _series_tail(t: jax.Array) -> jax.Array:
     """log(1 + t) less its first three terms, which would cancel to mere rounding for small t."""
     direct = jnp.log1p(t) - t * (1 - t * (1 / 2 - t / 3))
-    series = -(t**4) * jnp.polyval(jnp.array([(-1) ** k / k for k in range(20, 3, -1)]), t)
-    return jnp.where(jnp.abs(t) < 0.1, series, direct)
+    series = jnp.zeros_like(t)
+    for power in range(4 + jnp.finfo(t.dtype).precision, 3, -1):
+        series = 1 / power - t * series
+    return jnp.where(jnp.abs(t) < 0.1, -(t**4) * series, direct)

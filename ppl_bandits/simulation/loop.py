@@ -111,7 +111,7 @@ def advance(
     def step(t: jax.Array, run: Run) -> Run:
         return play(core, env, targets, t, t // stride, run)
 
-    if len(runs.key) == 1 or effort_is_uneven(core):
+    if len(runs.key) == 1:
         return jax.lax.map(partial(jax.lax.fori_loop, start, stop, step), runs)
     return jax.lax.fori_loop(start, stop, jax.vmap(step, (None, 0)), runs)
 

@@ -19,18 +19,21 @@ from ppl_bandits.simulation.spread import Tick, chunks_of
 
 
 class _Pace(NamedTuple):
-    """The lanes; and the cost of a lone run's round and of compiling, both in a lane's rounds."""
+    """The lanes; and the cost of a lone run's round and of compiling, both in a lane's rounds.
+
+    Lanes stand idle at the end of each chunk, so each is given at least `fewest` runs.
+    """
 
     width: int
     alone: int
     compiling: int
+    fewest: int
 
 
-_EXACT, _CHAINS = _Pace(64, 2, 2_000_000), _Pace(32, 4, 200_000)
+_EXACT, _CHAINS = _Pace(64, 2, 2_000_000, 32), _Pace(32, 4, 200_000, 4)
 _ROUNDS = 64
 _ROUNDS_ALONE = 1024
-# Lanes stand idle at the end of each chunk, so chunks are few and long.
-_CHUNKS, _RUNS_A_LANE = 8, (4, 64)
+_CHUNKS, _MOST_A_LANE = 8, 64
 
 
 class Results(NamedTuple):
@@ -68,8 +71,8 @@ class Queues:
         self.width = min(runs, memory.side_by_side(bytes_of(one), self.pace.width))
         if keeps_rows and loop.effort_is_uneven(core):
             self.width = 1
-        most = np.clip(math.ceil(runs / _CHUNKS), *np.multiply(_RUNS_A_LANE, self.width))
-        self.chunks = chunks_of(runs, int(most))
+        each = np.clip(math.ceil(runs / _CHUNKS / self.width), self.pace.fewest, _MOST_A_LANE)
+        self.chunks = chunks_of(runs, int(each) * self.width)
 
     def __call__(self, chunk: range, device: Any, tick: Tick) -> Drained:
         return _Queue(self, chunk, device).drain(tick)
@@ -126,7 +129,9 @@ class _Queue:
         first_look = int(self._plan.look_after(0))
         while (busy := held >= 0).any():
             few = np.count_nonzero(busy) * job.pace.alone <= width
-            if few and idle > job.pace.compiling and (fresh == lanes.KEEP).all():
+            # One compilation serves every chunk.
+            wasteful = idle * len(job.chunks) > job.pace.compiling
+            if few and wasteful and (fresh == lanes.KEEP).all():
                 break
             rounds = _ROUNDS if width > 1 else _ROUNDS_ALONE
             if self._plan.stopping.model is None:
