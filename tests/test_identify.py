@@ -84,10 +84,10 @@ def test_a_run_depends_on_its_seed_alone_and_long_runs_finish_by_themselves(monk
     together = pb.identify(trained, env, runs=100)
     assert (together.pulls.sel(arm="c") < 10).all()
 
-    widths, advance = [], queue.Queue._advance
+    widths, advance = [], queue._Queue._advance
     monkeypatch.setattr(queue, "_EXACT", queue._EXACT._replace(compiling=0))
     monkeypatch.setattr(
-        queue.Queue, "_advance", lambda *given: widths.append(len(given[2])) or advance(*given)
+        queue._Queue, "_advance", lambda *given: widths.append(len(given[2])) or advance(*given)
     )
     apart = pb.identify(trained, env, runs=80)
     assert set(widths) == {1, queue._EXACT.width}
