@@ -35,8 +35,8 @@ def read(path: Path) -> tuple[Entry, list[Entry]] | None:
         raise ValueError(f"{path} is not a saved search.")
     if entries[0].get("version") != VERSION:
         raise ValueError(
-            f"{path} is in format {entries[0].get('version')}, and this release reads format "
-            f"{VERSION}. Upgrade ppl_bandits."
+            f"{path} is in format {entries[0].get('version')!r}, and this release reads "
+            f"format {VERSION}. Upgrade ppl_bandits."
         )
     return entries[0], entries[1:]
 
