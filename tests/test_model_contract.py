@@ -241,6 +241,7 @@ def test_case_3_with_no_rows_an_invalid_placeholder_has_no_effect():
     np.testing.assert_array_equal(gradient(jnp.zeros(4)), 0)
 
 
+@pytest.mark.long
 def test_several_outcomes_with_a_masked_amount():
     agent = pb.Agent(revenue.model, revenue.arms, arm_params=revenue.arm_params, seed=0)
     bought = RNG.random(300) < 0.2

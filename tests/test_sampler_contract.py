@@ -64,7 +64,11 @@ SIZE = 2000
 REWARDS = np.random.default_rng(0).normal(size=600)
 
 
-@pytest.fixture(params=SAMPLERS)
+# These two share most of their code with "sgld" and "sgld-paper".
+LONG = {"plain": pytest.mark.long, "ula-paper": pytest.mark.long}
+
+
+@pytest.fixture(params=[pytest.param(name, marks=LONG.get(name, ())) for name in SAMPLERS])
 def name(request):
     return request.param
 
