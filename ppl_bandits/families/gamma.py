@@ -16,8 +16,10 @@ def log_gamma(key: jax.Array, shape: jax.Array) -> jax.Array:
 
     def attempt(carry: Any) -> Any:
         number, waiting, found = carry
-        own_key, size = jax.random.fold_in(key, number), (2 * _CANDIDATES + 1, *d.shape)
-        flat = jax.random.uniform(own_key, size, d.dtype, jnp.finfo(d.dtype).epsneg - 1, 1)
+        own_key, size = jax.random.fold_in(key, number), (2 * _CANDIDATES + 1) * d.size
+        # On one axis, since the generator's loops vectorise only along the last.
+        flat = jax.random.uniform(own_key, (size,), d.dtype, jnp.finfo(d.dtype).epsneg - 1, 1)
+        flat = flat.reshape(-1, *d.shape)
         x, logs = 2**0.5 * jax.lax.erf_inv(flat[:_CANDIDATES]), jnp.log((1 - flat) / 2)
         t = x / jnp.sqrt(9 * d)
         # A test for refusal, so that a shape that is NaN ends the loop.
