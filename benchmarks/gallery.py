@@ -20,13 +20,13 @@ import ppl_bandits as pb
 from benchmarks import truth
 from benchmarks.report import counting_warnings, mean_and_error, table
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent import learning
+from ppl_bandits.agent import learning, programs
 from ppl_bandits.agent.arms import Arms
 from ppl_bandits.agent.live import Packed
 from ppl_bandits.agent.streams import Stream
 from ppl_bandits.cli import model_file
 from ppl_bandits.diagnostics import measures, nuts
-from ppl_bandits.diagnostics.reference import posteriors, values_of
+from ppl_bandits.diagnostics.reference import posteriors
 from ppl_bandits.simulation.simulate import fit_together
 
 ROOT = Path(__file__).parents[1]
@@ -97,7 +97,7 @@ class Example:
             z.append(found.z.reshape(DRAWS, -1))
             for doubt in found.doubts():
                 print(f"NUTS on {self.name}, {size} rows, seed {seed}: {doubt}", file=sys.stderr)
-        return values_of(core, targets, np.stack(z, axis=1)[None], request)[0]
+        return programs.values_of(core, targets, np.stack(z, axis=1)[None], request)[0]
 
     def regret(self, sampler: str) -> np.ndarray:
         result = pb.simulate(self.agent(sampler, 0), self.file.env, horizon=HORIZON, runs=RUNS)
