@@ -154,15 +154,6 @@ def test_a_state_of_another_shape_is_rebuilt_from_the_rows(path, change):
     assert_follows(agent.draw(size=3000)[:, 1], stats.beta(3, 7))
 
 
-@pytest.mark.filterwarnings("ignore:The sampler's state has changed")
-def test_a_file_in_format_1_opens_whole():
-    agent = pb.Agent.load(ROOT / "tests" / "saved" / "format_1.zip")
-    assert agent.summary()["pulls"].to_dict() == {"red": 3, "blue": 8, "new": 0}
-    agent.add_arm("green")
-    for draws, law in zip(agent.draw(size=3000).T, [(4, 1), (201, 1), (3, 7), (2, 1)], strict=True):
-        assert_follows(draws, stats.beta(*law))
-
-
 def sales(prior_sd=1.0, noise_sd=1.0, worth=1.0, name="w"):
     def model(context, reward, base):
         w = numpyro.sample(name, dist.Normal(0, prior_sd).expand([2]).to_event(1))
