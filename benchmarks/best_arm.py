@@ -13,7 +13,7 @@ import ppl_bandits as pb
 from benchmarks import instances
 from benchmarks.report import counting_warnings, mean_and_error, run_parts, table
 from ppl_bandits.cli import model_file
-from ppl_bandits.cli.best_arm_figure import named_policy
+from ppl_bandits.cli.papers.best_arm import named_policy
 
 MODELS = Path(__file__).parents[1] / "models"
 # Pull by pull, 10,000 runs of these would take hours, so a round is the mean of this many pulls.

@@ -11,6 +11,7 @@ from itertools import pairwise, product
 
 import jax
 import numpy as np
+from ppl_bandits.agent.core import Bandit, Core
 from scipy.special import expit
 
 import ppl_bandits as pb
@@ -19,7 +20,6 @@ from benchmarks.report import counting_warnings, run_parts, table
 from models import hierarchical_clicks
 from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree, when
-from ppl_bandits.agent.core import Bandit, Core
 
 DRAWS, SEEDS = 5000, 5
 

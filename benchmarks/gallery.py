@@ -14,19 +14,19 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from ppl_bandits.agent.live import Packed
 from scipy import stats
 
 import ppl_bandits as pb
 from benchmarks import truth
 from benchmarks.report import counting_warnings, mean_and_error, table
 from ppl_bandits._numerics import Tree
+from ppl_bandits._streams import Stream
 from ppl_bandits.agent import learning, programs
-from ppl_bandits.agent.arms import Arms
-from ppl_bandits.agent.live import Packed
-from ppl_bandits.agent.streams import Stream
 from ppl_bandits.cli import model_file
 from ppl_bandits.diagnostics import measures, nuts
 from ppl_bandits.diagnostics.reference import posteriors
+from ppl_bandits.inputs.arms import Arms
 from ppl_bandits.simulation.simulate import fit_together
 
 ROOT = Path(__file__).parents[1]

@@ -7,7 +7,7 @@ import sys
 
 import ppl_bandits as pb
 from benchmarks.report import mean_and_error, run_parts, table
-from ppl_bandits.cli.langevin_figure import experiment
+from ppl_bandits.cli.papers.langevin import experiment
 
 
 def priors() -> None:

@@ -20,8 +20,8 @@ from sklearn.model_selection import HalvingRandomSearchCV, KFold
 
 import ppl_bandits as pb
 from benchmarks.report import run_parts, table
-from ppl_bandits.cli import tuning_tasks
-from ppl_bandits.cli.tuning_figure import METHODS
+from ppl_bandits.cli.papers import tuning_tasks
+from ppl_bandits.cli.papers.tuning import METHODS
 
 SEEDS, BUDGET, FRESH = 30, 80, 20
 

@@ -17,7 +17,7 @@ import pandas
 import ppl_bandits as pb
 from benchmarks.report import counting_warnings, table
 from models import hierarchical_clicks
-from ppl_bandits.agent.logs import read_log
+from ppl_bandits.logs.tables import read_log
 
 TESTS, BATCHES, HEADLINES = 300, 10, (4, 5, 6)
 # The archive advises against the tests between these dates.

@@ -5,10 +5,6 @@ from functools import cache, partial, wraps
 from typing import Any
 
 import jax
-from jax.experimental.xla_metadata import xla_metadata_call
-
-# Up to this many parameters, plain loops beat the libraries of linear algebra.
-SMALL = 32
 
 
 @cache
@@ -18,7 +14,7 @@ def _options(runs_once: bool) -> dict[str, Any]:
     options = {
         # XLA's library reductions are many times slower than its own on small batched arrays.
         "xla_cpu_experimental_ynn_fusion_type": "",
-        # Levels above 1 take half as long again to compile, and run no faster.
+        # Level 0 compiles in half the time. Levels above 1 run no faster.
         "xla_backend_optimization_level": 0 if runs_once else 1,
     }
     if jax.config.read("jax_disable_most_optimizations"):
@@ -44,12 +40,23 @@ def compiled(function: Callable[..., Any] | None = None, **settings: Any) -> Any
     return wraps(function)(lambda *args: jitted(function, **settings)(*args))
 
 
-def one_kernel[F: Callable[..., Any]](function: F, dim: int) -> F:
-    """Ask XLA to compile all of a small model's `function` to one loop nest on a CPU.
+@jax.tree_util.register_static
+class Static:
+    """Makes a user's object a key for compiled code: by value if it is hashable, else by id."""
 
-    Each kernel costs about a microsecond to start, and a round has hundreds. XLA ignores the
-    request where it cannot meet it, as when the function multiplies matrices or calls LAPACK.
-    """
-    if dim > SMALL or jax.default_backend() != "cpu":
-        return function
-    return xla_metadata_call(function, xla_cpu_small_call="true", inlineable="false")
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        try:
+            self._key, self._hash = (type(value), value), hash(value)
+        except TypeError:
+            self._key, self._hash = (type(value), id(value)), id(value)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[type, tuple[Any]]:
+        # Hashes and ids mean nothing in another process.
+        return Static, (self.value,)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and self._key == other._key

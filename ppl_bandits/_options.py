@@ -12,6 +12,19 @@ def whole_number(name: str, value: Any, minimum: int = 1) -> int:
     return int(value)
 
 
+def ability(part: Any, name: str, *protocol: str) -> Any:
+    """A sampler's or policy's optional attribute, or None.
+
+    It stands in for the methods in `protocol`, so it does not pass to a subclass that changes them.
+    """
+    for cls in type(part).__mro__:
+        if name in vars(cls):
+            return getattr(part, name)
+        if vars(cls).keys() & protocol:
+            break
+    return None
+
+
 def finite(name: str, value: Any) -> np.ndarray:
     try:
         array = np.asarray(value, dtype=float)

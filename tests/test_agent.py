@@ -8,9 +8,9 @@ import jax
 import numpy as np
 import pandas
 import pytest
+from ppl_bandits.agent.live import Packed
 
 import ppl_bandits as pb
-from ppl_bandits.agent.live import Packed
 
 ARMS = ["red", "green", "blue"]
 

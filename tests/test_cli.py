@@ -12,7 +12,8 @@ import pytest
 import xarray
 from matplotlib.image import imread
 
-from ppl_bandits.cli import approximation_figure, langevin_figure
+from ppl_bandits.cli.papers import approximation as approximation_figure
+from ppl_bandits.cli.papers import langevin as langevin_figure
 
 
 def test_reproduce_langevin_writes_a_picture_a_table_and_the_runs(run, tmp_path, monkeypatch):

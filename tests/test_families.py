@@ -4,11 +4,11 @@ import jax
 import numpy as np
 import pytest
 from numpyro.infer.util import potential_energy
+from ppl_bandits.agent.looking import successive_draws
 from scipy import stats
 from scipy.special import softmax
 
 import ppl_bandits as pb
-from ppl_bandits.agent.looking import successive_draws
 from tests.checks import SIGMAS, assert_follows
 
 F = pb.families

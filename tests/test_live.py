@@ -7,12 +7,12 @@ import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from ppl_bandits.agent.live import Packed
+from ppl_bandits.agent.packing import Parcels
 from scipy import special, stats
 
 import ppl_bandits as pb
 from ppl_bandits.agent import plain_data
-from ppl_bandits.agent.live import Packed
-from ppl_bandits.agent.packing import Parcels
 from ppl_bandits.families.gamma import log_gamma
 from ppl_bandits.langevin import algebra
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ppl_bandits.agent import log_files
-from ppl_bandits.agent.logs import read_log
+from ppl_bandits.logs import files as log_files
+from ppl_bandits.logs.tables import read_log
 
 CLEAN = "arm,reward\n007,1.5\nNA,0\n007,-2\n"
 SEMICOLONS = "arm;reward\n007;1,5\nNA;0\n007;-2\n"

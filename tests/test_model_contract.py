@@ -12,9 +12,9 @@ from scipy import stats
 
 import ppl_bandits as pb
 from models import hierarchical_clicks, revenue
-from ppl_bandits.agent.arms import Arms
 from ppl_bandits.agent.setup import configure
-from ppl_bandits.langevin import potential
+from ppl_bandits.inputs.arms import Arms
+from ppl_bandits.model import potential
 from ppl_bandits.model.rows import Store, rows_of
 from tests.checks import assert_follows
 

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from ppl_bandits.langevin.batch import Batch, absorb
+from ppl_bandits.langevin.potential import Frame
 
 import ppl_bandits as pb
 from ppl_bandits._numerics import RunningSum, when
-from ppl_bandits.agent.arms import Arms
 from ppl_bandits.agent.setup import configure
-from ppl_bandits.langevin.batch import Batch, absorb
-from ppl_bandits.langevin.potential import Frame
+from ppl_bandits.inputs.arms import Arms
 from ppl_bandits.model.rows import Store, capacity_for, rows_of
 from tests.checks import SIGMAS
 

@@ -11,8 +11,8 @@ from scipy import stats
 
 import ppl_bandits as pb
 from ppl_bandits.agent import programs
-from ppl_bandits.agent.arms import Arms
 from ppl_bandits.agent.setup import configure
+from ppl_bandits.inputs.arms import Arms
 from tests.checks import assert_follows
 
 

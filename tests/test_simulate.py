@@ -12,7 +12,7 @@ from scipy import stats
 
 import ppl_bandits as pb
 from models import revenue
-from ppl_bandits.cli.langevin_figure import experiment
+from ppl_bandits.cli.papers.langevin import experiment
 from tests.checks import SIGMAS, assert_follows
 
 E = pb.envs

@@ -14,7 +14,8 @@ from matplotlib import pyplot
 from scipy import integrate, stats
 
 import ppl_bandits as pb
-from ppl_bandits.cli import tuning_figure, tuning_tasks
+from ppl_bandits.cli.papers import tuning as tuning_figure
+from ppl_bandits.cli.papers import tuning_tasks
 from ppl_bandits.tuning import DTTTS, GPO, Rounded, Tuner, beliefs, halving, maximize, minimize
 from ppl_bandits.tuning.gpo import Tree
 from ppl_bandits.tuning.ledger import Ledger

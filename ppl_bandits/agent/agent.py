@@ -2,31 +2,35 @@
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial, wraps
+from functools import partial
 from numbers import Real
+from operator import itemgetter
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from ppl_bandits import _options
-from ppl_bandits._numerics import Tree
+from ppl_bandits._numerics import Tree, each
+from ppl_bandits._streams import Stream
 from ppl_bandits.agent import (
-    choosing,
-    inputs,
-    learning,
-    looking,
-    plain_data,
+    arm_changes,
+    best_arm,
+    decisions,
+    posterior,
+    propensities,
     reading,
-    roster,
-    verdict,
+    updates,
+    warming,
 )
-from ppl_bandits.agent.arms import Arms, Label
-from ppl_bandits.agent.core import Bandit
+from ppl_bandits.agent.best_arm import Verdict
+from ppl_bandits.agent.decisions import Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.saved import loading, saving
-from ppl_bandits.agent.setup import Setup, configure
+from ppl_bandits.agent.setup import Bandit, Setup, configure
+from ppl_bandits.inputs import arrays
+from ppl_bandits.inputs.arms import Arms, Label
 
 if TYPE_CHECKING:
     import pandas
@@ -35,21 +39,14 @@ if TYPE_CHECKING:
 
 DRAWS = 4096
 LEVEL = 0.95
-
-
-def _locked[**P, R](
-    method: Callable[Concatenate["Agent", P], R],
-) -> Callable[Concatenate["Agent", P], R]:
-    @wraps(method)
-    def one_at_a_time(self: "Agent", /, *args: P.args, **kwargs: P.kwargs) -> R:
-        with self._lock:
-            return method(self, *args, **kwargs)
-
-    return one_at_a_time
+_ONCE = np.ones(1, np.int64)
 
 
 class Agent:
     """A bandit built from a NumPyro model of the reward. Threads may share one.
+
+    A decision reads the latest finished update, and never waits for another thread's update,
+    read-only method or save.
 
     Parameters
     ----------
@@ -88,16 +85,20 @@ class Agent:
         self.__setstate__(Experiment.start(setup, example or {}, seed))
 
     def __setstate__(self, now: Experiment) -> None:
-        self._now, self._lock = now, threading.RLock()
+        # Decisions take turns under the first lock, and changes under the second. A change takes
+        # the first too, but only to put its finished result in place.
+        self._now, self._acting, self._learning = now, threading.RLock(), threading.RLock()
 
-    @_locked
     def __getstate__(self) -> Experiment:
         """What `copy` takes: nothing that a later call changes in place."""
-        now = self._now
-        return now._replace(held=now.bandit and now.bandit.detached(), looking=now.looking.copy())
+        now = self._frozen()
+        return now.with_bandit(
+            now.bandit and now.bandit._replace(history=now.bandit.history.copy())
+        )  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
-        return f"<Agent with {len(self.arms)} arms and {self._now.total} observations>"
+        total = self._now.bandit.history.total if self._now.bandit else 0
+        return f"<Agent with {len(self.arms)} arms and {total} observations>"
 
     @property
     def arms(self) -> list[Label]:
@@ -105,7 +106,6 @@ class Agent:
         arms = self._now.setup.arms
         return arms.at(arms.present)
 
-    @_locked
     def select(
         self,
         context: Any = None,
@@ -118,18 +118,17 @@ class Agent:
 
         `arm_context` has one entry for each candidate: each of `among`, or else each arm.
         """
-        arms = self._now.setup.arms
-        candidates = arms.candidates(among)
-        now, request = reading.request(self._now, context, arm_context, candidates)
-        eligible = arms.mask(candidates)
-        after, arm = choosing.decide(now, request, eligible)
-        result: Any = arms.labels[arm]
-        if return_probability:
-            result = result, choosing.propensity(now, request, eligible, arm)
-        self._now = after
+        with self._acting:
+            arms = self._now.setup.arms
+            candidates = arms.candidates(among)
+            now, request = reading.request(self._now, context, arm_context, candidates)
+            decided = decisions.decide(now, Requests(request, {}, 1), candidates)
+            result: Any = arms.labels[decided.arms.item()]
+            if return_probability:
+                result = result, propensities.of_served(decided, candidates)[0]
+            self._now = decided.after
         return result
 
-    @_locked
     def select_batch(
         self,
         contexts: Any = None,
@@ -144,17 +143,22 @@ class Agent:
         `arm_context` is as for `select`, or has one such entry for each decision. With
         `return_probability`, the result is (labels, an array of their propensities).
         """
-        arms = self._now.setup.arms
-        candidates = arms.candidates(among)
-        now, requests, size = reading.requests(self._now, contexts, arm_context, size, candidates)
-        served, propensities = np.zeros(0, int), np.zeros(0)
-        if size:
-            self._now, served, propensities = choosing.serve(
-                now, requests, size, arms.mask(candidates), return_probability
-            )
-        return (arms.at(served), propensities) if return_probability else arms.at(served)
+        served: list[Label] = []
+        chances: list[float] = []
+        with self._acting:
+            arms = self._now.setup.arms
+            candidates = arms.candidates(among)
+            now, requests = reading.requests(self._now, contexts, arm_context, size, candidates)
+            if requests.size:
+                for block in decisions.blocks(now, requests):
+                    decided = decisions.decide(now, block, candidates)
+                    now = decided.after
+                    served += arms.at(decided.arms)
+                    if return_probability:
+                        chances += propensities.of_served(decided, candidates)
+                self._now = now
+        return (served, np.array(chances)) if return_probability else served
 
-    @_locked
     def rank(
         self,
         context: Any = None,
@@ -165,29 +169,27 @@ class Agent:
     ) -> list[Label]:
         """The candidates, or the top `k`, best first in one draw. Policy and floor play no part."""
         k = k if k is None else _options.whole_number("k", k)
-        candidates = self._now.setup.arms.candidates(among)
-        now, request = reading.request(self._now, context, arm_context, candidates)
-        self._now, order = choosing.rank(now, request, candidates)
+        with self._acting:
+            candidates = self._now.setup.arms.candidates(among)
+            now, request = reading.request(self._now, context, arm_context, candidates)
+            self._now, order = decisions.rank(now, request, candidates)
         return now.setup.arms.at(order[:k])
 
-    @_locked
     def update(
         self, arm: Label, reward: Any, context: Any = None, *, arm_context: Any = None
     ) -> None:
         """Learn from one outcome, however late it comes. `arm_context` is that of `arm` alone."""
-        self._now = now = self._now.serving()
-        index = now.setup.arms.index(arm)
         given = {"reward": reward, "context": context, "arm_context": arm_context}
-        if (row := plain_data.read(now, **given)) is None:
-            now, data = reading.one_row(now, **given)
-            row = learning.whole_row(now, data)
-        if row is None or (after := learning.one(now, index, row)) is None:
-            # A batch's checks say what is wrong, and can judge a missing outcome.
-            now, data = reading.one_row(now, **given)
-            after = learning.many(now, np.array([index], np.int32), data, np.ones(1, np.int32))
-        self._now = after
+        with self._learning:
+            now = before = self._now
+            index = now.setup.arms.index(arm)
+            arms, rows = np.array([index]), reading.as_plain(now, given)
+            if not (rows := rows and updates.plain_row(now.running.evaluator, index, rows)):
+                # The general reader says what is wrong, and can judge a missing outcome.
+                now, data = reading.one_row(now, **given)
+                rows = updates.checked_rows(now.running.evaluator, arms, data)
+            self._commit(before, updates.learn(now, arms, rows, _ONCE))
 
-    @_locked
     def update_batch(
         self,
         arms: Iterable[Label],
@@ -198,24 +200,83 @@ class Agent:
         counts: Any = None,
     ) -> None:
         """Learn from many outcomes, all or none. A row with a count stands for that many."""
-        self._now = self._now.serving()
-        indices = self._now.setup.arms.indices(arms, in_rows=True)
         given = {"reward": rewards, "context": contexts, "arm_context": arm_context}
-        now, data = reading.rows(self._now, len(indices), **given)
-        if len(indices):
-            self._now = learning.many(now, indices, data, inputs.as_counts(counts, len(indices)))
+        with self._learning:
+            before = self._now
+            indices = before.setup.arms.indices(arms, in_rows=True)
+            now, data = reading.rows(before, len(indices), **given)
+            if len(indices):
+                counts = arrays.as_counts(counts, len(indices))
+                rows = updates.checked_rows(now.running.evaluator, indices, data)
+                if counts.any():
+                    now = updates.learn(now, *updates.counted(indices, rows, counts))
+                self._commit(before, now)
 
-    @_locked
+    def _commit(self, before: Experiment, after: Experiment) -> None:
+        with self._acting:
+            self._now = after if self._now is before else after.merged(before, self._now)
+
     def add_arm(self, label: Label, /, **params: Any) -> None:
         """Add an arm, with its entries of `arm_params`, or bring back one that was removed."""
-        self._now = roster.add(self._now, label, params)
+        self._change(partial(arm_changes.add, label=label, params=params))
 
-    @_locked
     def remove_arm(self, label: Label) -> None:
         """Stop serving an arm. Its rows are kept, and late rewards for it are still learnt."""
-        self._now = roster.remove(self._now, label)
+        self._change(partial(arm_changes.remove, label=label))
 
-    @_locked
+    def _change(self, change: Callable[[Experiment], Experiment]) -> None:
+        with self._learning:
+            after = change(self._now)
+            with self._acting:
+                self._now = after
+
+    def warm_up(self, context: Any = None, *, arm_context: Any = None) -> None:
+        """Compile now all that `select`, `update` and `summary` need. No decision is changed.
+
+        Under the default sampler and `"exact"`, with Thompson sampling, nothing compiles after
+        this as rows arrive or independent arms are added.
+
+        Parameters
+        ----------
+        context, arm_context
+            One request, as for `select`, to show their shapes. An agent that knows those already,
+            from its `example`, its data or a saved file, needs none.
+        """
+        now = self._now
+        if context is None and arm_context is None and now.bandit is not None:
+            now, request = self._read(lambda now: (now.ready({}), now.blank_request()))
+        else:
+            now, request = self._read(
+                partial(reading.request, context=context, arm_context=arm_context)
+            )
+        warming.warm_up(now.with_own_luck(), request)
+
+    def _frozen(self) -> Experiment:
+        with self._acting:
+            return self._now.with_own_luck()
+
+    def _read[T](self, read: Callable[[Experiment], tuple[Experiment, T]]) -> tuple[Experiment, T]:
+        """What a read-only method needs. Any shapes that it settles are kept, as they are costly."""
+        before = self._now
+        now, found = read(before)
+        if now is not before:
+            with self._acting:
+                self._now = now if self._now is before else self._now
+        return now, found
+
+    def _look(
+        self, context: Any, arm_context: Any, seed: int | None, among: Iterable[Label] | None = None
+    ) -> tuple[Experiment, Tree, np.ndarray, np.random.Generator]:
+        """A snapshot, a request, the candidates, and random numbers that no decision uses."""
+
+        def read(now: Experiment) -> tuple[Experiment, Any]:
+            candidates = now.setup.arms.candidates(among)
+            now, request = reading.request(now, context, arm_context, candidates)
+            return now, (request, candidates)
+
+        now, (request, candidates) = self._read(read)
+        return now, request, candidates, now.luck.look(seed).generator()
+
     def draw(
         self,
         context: Any = None,
@@ -224,17 +285,16 @@ class Agent:
         size: int = 1,
         seed: int | None = None,
     ) -> np.ndarray:
-        """Successive draws of the arms' values, made as `select` makes them: an array (size, arms).
+        """Draws of the arms' values from the posterior, none repeated: an array (size, arms).
 
-        Like every look, it changes no later decision, and repeats itself only given a `seed`.
+        Like every read-only method, it changes no later decision, and repeats itself only given a
+        `seed`.
         """
         size = _options.whole_number("size", size)
-        now, request = reading.request(self._now, context, arm_context)
-        values = looking.value_draws(now.setup.arms, now.running, now.look(seed), request, size)
-        self._now = now
-        return values
+        now, request, present, rng = self._look(context, arm_context, seed)
+        values = posterior.value_draws(now.setup.arms, now.running, rng, request, size, present)
+        return values[:, present]
 
-    @_locked
     def probabilities(
         self,
         context: Any = None,
@@ -245,16 +305,11 @@ class Agent:
         seed: int | None = None,
     ) -> dict[Label, float]:
         """Each candidate's chance that `select` returns it, estimated from `draws` decisions."""
-        draws, arms = _options.whole_number("draws", draws), self._now.setup.arms
-        candidates = arms.candidates(among)
-        now, request = reading.request(self._now, context, arm_context, candidates)
-        chances = choosing.probabilities(
-            now, now.look(seed), inputs.one_row(request), arms.mask(candidates), draws
-        )
-        self._now = now
-        return dict(zip(arms.at(candidates), chances[candidates].tolist(), strict=True))
+        draws = _options.whole_number("draws", draws)
+        now, request, candidates, rng = self._look(context, arm_context, seed, among)
+        chances = propensities.of_candidates(now, rng, request, candidates, draws)
+        return dict(zip(now.setup.arms.at(candidates), chances.tolist(), strict=True))
 
-    @_locked
     def summary(
         self,
         context: Any = None,
@@ -273,9 +328,10 @@ class Agent:
         if not isinstance(level, Real) or not 0 < float(level) < 1:
             raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
         draws = _options.whole_number("draws", draws)
-        values = self.draw(context, arm_context=arm_context, size=draws, seed=seed)
-        pulls = np.asarray(self._now.running.history.pulls)[self._now.setup.arms.present]
-        return summary.table(self.arms, pulls, values, level)
+        now, request, present, rng = self._look(context, arm_context, seed)
+        arms, bandit = now.setup.arms, now.running
+        values = posterior.value_draws(arms, bandit, rng, request, draws, present)[:, present]
+        return summary.table(arms.at(present), bandit.history.pulls[present], values, level)
 
     def plot(
         self,
@@ -291,7 +347,6 @@ class Agent:
         table = self.summary(context, arm_context=arm_context, level=level, seed=seed)
         return summary.plot(table, level)
 
-    @_locked
     def best_arm(
         self,
         delta: float = 0.05,
@@ -303,7 +358,7 @@ class Agent:
         rule: str = "chernoff",
         norm_bound: float | None = None,
         seed: int | None = None,
-    ) -> verdict.Verdict:
+    ) -> Verdict:
         """The arm that looks best, and whether the evidence is enough to stop and name it.
 
         It may be asked after every observation, whatever policy gathered them.
@@ -320,35 +375,33 @@ class Agent:
         norm_bound
             A bound on the length of `LinearArms`' weights, which their proven threshold needs.
         """
-        now, request = reading.request(self._now, context, arm_context)
-        arms = now.setup.arms
-        found = verdict.best_arm(
-            now.running,
+        now, request, present, rng = self._look(context, arm_context, seed)
+        arms, bandit = now.setup.arms, now.running
+        return best_arm.judge(
+            bandit,
             arms.labels,
-            arms.present,
-            partial(looking.value_draws, arms, now.running, now.look(seed), request),
+            present,
+            lambda n: posterior.value_draws(arms, bandit, rng, request, n, present)[:, present],
             delta=delta,
             epsilon=epsilon,
             threshold=threshold,
             rule=rule,
             norm_bound=norm_bound,
         )
-        self._now = now
-        return found
 
-    @_locked
     def posterior(
         self, draws: int = 1000, chains: int = 4, *, seed: int | None = None
     ) -> "xarray.DataTree":
         """Draws of the model's parameters for ArviZ, with the arms' labels as coordinates."""
         draws = _options.whole_number("draws", draws)
         chains = _options.whole_number("chains", chains)
-        return looking.posterior_tree(*self._snapshot(), self._now.look(seed), draws, chains)
+        return posterior.posterior_tree(
+            *snapshot(self), look_stream(self, seed).generator(), draws, chains
+        )
 
-    @_locked
     def save(self, path: str | PathLike[str]) -> None:
         """Write the agent to one file. Whatever goes wrong, a file already there stays whole."""
-        saving.save(self._now, Path(path))
+        saving.save(self._frozen(), Path(path))
 
     @classmethod
     def load(
@@ -376,13 +429,34 @@ class Agent:
         agent.__setstate__(loading.load(Path(path), model, sampler, policy, seed, refit))
         return agent
 
-    @_locked
-    def _snapshot(self, seen: dict[str, Tree] | None = None) -> tuple[Setup, Bandit]:
-        """The present arms' bandit, which later calls leave alone. `seen` may settle its shapes."""
-        if self._now.held is not None:
-            self._now = self._now.ready({})
-        now = self._now if seen is None else self._now.ready(seen)
-        return roster.present_only(now.setup, now.running.detached())
+
+# The package's own access to an agent, which is not part of the public interface.
+
+
+def experiment_of(agent: Agent) -> Experiment:
+    return agent._now
+
+
+def look_stream(agent: Agent, seed: int | None) -> Stream:
+    return agent._now.luck.look(seed)
+
+
+def snapshot(agent: Agent, seen: dict[str, Tree] | None = None) -> tuple[Setup, Bandit]:
+    """The present arms' bandit, which later calls leave alone. `seen` may settle its shapes."""
+
+    def read(now: Experiment) -> tuple[Experiment, None]:
+        return (now if now.bandit is None and seen is None else now.ready(seen or {})), None
+
+    now, _ = agent._read(read)
+    return arm_changes.present_only(now.setup, now.running)
+
+
+def snapshot_at(agent: Agent, context: Any, arm_context: Any) -> tuple[Setup, Bandit, Tree]:
+    """The same, and a request with an `arm_context` for each of the present arms."""
+    now, request = agent._read(partial(reading.request, context=context, arm_context=arm_context))
+    if "arm_context" in request:
+        request["arm_context"] = each(itemgetter(now.setup.arms.present), request["arm_context"])
+    return *arm_changes.present_only(now.setup, now.running), request
 
 
 def require_agent(agent: Any) -> None:

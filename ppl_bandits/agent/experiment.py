@@ -1,6 +1,7 @@
 """All that an agent knows, as one value. A call replaces it whole, or fails and leaves it."""
 
 import contextlib
+import copy
 from collections.abc import Mapping
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -9,132 +10,151 @@ import jax
 import numpy as np
 
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent import frames, inputs
-from ppl_bandits.agent.core import Bandit, Core
-from ppl_bandits.agent.live import Packed
-from ppl_bandits.agent.setup import Setup
-from ppl_bandits.agent.streams import Stream
+from ppl_bandits._streams import Stream
+from ppl_bandits.agent.setup import Bandit, Setup
 from ppl_bandits.errors import ModelError
+from ppl_bandits.inputs import arrays, frames
+from ppl_bandits.model.bound import CONTEXTS
 from ppl_bandits.model.contract import ShapeError
-from ppl_bandits.model.target import Target
+from ppl_bandits.model.evaluator import Evaluator
 
 _PROBED_ROWS = 256
 
 
-class Experiment(NamedTuple):
-    """`held` is the bandit in the form last needed, or None until the data's shapes are known.
+class Luck(NamedTuple):
+    """An agent's random numbers, which are the only part of it that changes in place.
 
-    Its chains are None after a change that needs them started again on all rows. That waits for
+    Decisions use `acting`. Learning uses numbers that follow from `entropy` and from what has been
+    learnt, so it has nothing to undo if it fails. Read-only methods use `looking`.
+    """
+
+    entropy: int
+    acting: np.random.Generator
+    looking: Stream
+
+    @classmethod
+    def of(cls, seed: int | None) -> "Luck":
+        acting, looking = Stream.spawn(seed, 2)
+        return cls(acting.position[0], acting.generator(), looking)
+
+    def look(self, seed: int | None) -> Stream:
+        """The second of a seed's streams, so that an agent's own seed repeats no decision."""
+        return self.looking if seed is None else Stream.spawn(seed, 2)[1]
+
+
+class Experiment(NamedTuple):
+    """`bandit` is None until the data's shapes are known.
+
+    Its posteriors are None after a change that needs them fitted again on all rows. That waits for
     their next use, so that several changes pay for it once.
 
     Attributes
     ----------
+    bandit
+        What has been learnt.
     example
         The row that the user declared, or parts of one.
     shown
         The row on which the model was checked, in the types that are stored.
-    size, total
-        The numbers of rows and of observations.
     warned
         For each arm, the problems that decisions have already warned of.
     """
 
+    bandit: Bandit | None
     setup: Setup
     example: dict[str, Tree]
     columns: frames.Columns
-    acting: Stream
-    looking: Stream
+    luck: Luck
     warned: np.ndarray
-    held: Bandit | Packed | None = None
     shown: Tree = None
-    size: int = 0
-    total: int = 0
 
     @classmethod
     def start(cls, setup: Setup, example: Mapping[str, Any], seed: int | None) -> "Experiment":
         example = {name: frames.of_one_row(name, value) for name, value in example.items()}
         columns = {k: tuple(value) for k, value in example.items() if isinstance(value, Mapping)}
-        declared = inputs.read_example(setup.model, example)
-        acting, looking = Stream.spawn(seed, 2)
-        now = cls(setup, declared, columns, acting, looking, np.zeros(len(setup.arms), np.int32))
-        if set(inputs.CONTEXTS) & set(setup.model.data_arguments) <= set(declared):
+        declared = arrays.read_example(setup.model, example)
+        now = cls(
+            None, setup, declared, columns, Luck.of(seed), np.zeros(len(setup.arms), np.int32)
+        )
+        if set(CONTEXTS) & set(setup.model.data_arguments) <= set(declared):
             # With no example the reward's shape is a guess, and the first update may correct it.
             with contextlib.suppress(*(() if "reward" in declared else (ShapeError,))):
                 return now.ready({})
         return now
 
     @property
-    def bandit(self) -> Bandit | None:
-        return self.held.bandit if isinstance(self.held, Packed) else self.held
-
-    @property
     def running(self) -> Bandit:
-        if (bandit := self.bandit) is None:
+        if self.bandit is None:
             raise ValueError(
                 "The model's shapes are not known yet. Call select or update first, "
                 "or give the agent an example."
             )
-        return bandit
+        return self.bandit
 
     @property
-    def packed(self) -> Packed:
-        return self.held if isinstance(self.held, Packed) else Packed.of(self.running)
+    def size(self) -> int:
+        """The number of rows."""
+        return 0 if self.bandit is None else self.bandit.history.size
 
     @property
     def stored(self) -> Tree:
         """The shapes and types of a row."""
-        return (self.held or self.running).core.density.row
+        return self.running.evaluator.row
 
-    def serving(self) -> "Experiment":
-        """The same experiment, packed if it can be. It stays whole when a successor writes rows."""
-        if isinstance(self.held, Bandit) and self.held.state[0] is not None:
-            return self._replace(held=self.packed)
-        return self
+    def blank_request(self) -> Tree:
+        """One of the right shapes, from the row that the model was checked on."""
+        return {k: jax.tree.map(itemgetter(0), self.shown[k]) for k in CONTEXTS if k in self.shown}
 
-    def look(self, seed: int | None) -> Stream:
-        return self.looking if seed is None else Stream.spawn(seed, 1)[0]
+    def with_bandit(self, bandit: Bandit) -> "Experiment":
+        return Experiment(bandit, *self[1:])
+
+    def with_own_luck(self) -> "Experiment":
+        return self._replace(luck=copy.deepcopy(self.luck))
+
+    def merged(self, before: "Experiment", latest: "Experiment") -> "Experiment":
+        """This successor of `before`, with what decisions have meanwhile made of that."""
+        ours, first, theirs = self.bandit, before.bandit, latest.bandit
+        if not (ours and first and theirs and first.posteriors and theirs.posteriors):
+            return self
+        if not ours.evaluator is first.evaluator is theirs.evaluator:
+            return self
+        posteriors = ours.posteriors.merged(first.posteriors, theirs.posteriors)
+        bandit = ours._replace(posteriors=posteriors, chooser=theirs.chooser)
+        return self._replace(bandit=bandit, warned=latest.warned)
 
     def ready(self, seen: dict[str, Tree]) -> "Experiment":
         """With a bandit that can draw, which takes its shapes from `seen` if they are unsettled."""
         settled = self.size or "reward" in self.example or "reward" not in seen
-        now = self if self.held is not None and settled else self._bound(seen)
-        if isinstance(now.held, Bandit) and now.held.state[0] is None:
-            return now._replace(held=now._restarted(now.held))
+        now = self if self.bandit is not None and settled else self._bound(seen)
+        if now.running.posteriors is None:
+            return now.with_bandit(now.setup.restart(now.luck.entropy, now.running))
         return now
-
-    def _restarted(self, bandit: Bandit) -> Packed:
-        """As `Setup.restart`, but by the program that updates will need anyway."""
-        key, (core, targets, (_, policy_state), history) = self.acting.first_key, bandit.detached()
-        fresh = self.setup.begin(key, core, targets)
-        bandit = Bandit(core, targets, (fresh.state[0], policy_state), history)
-        packed = Packed.of(bandit, told=fresh.history)
-        return packed.learnt(~key) if self.size else packed
 
     def _bound(self, seen: dict[str, Tree]) -> "Experiment":
         seen, example = jax.tree.map(itemgetter(slice(_PROBED_ROWS)), seen), self.example
-        if self.held is not None:
+        if self.bandit is not None:
             # The first real rows probe the model again, and settle the reward's shape.
             stored = self.stored
             seen, example = (frames.as_stored(x, stored, self.columns) for x in (seen, example))
-            inputs.check_contexts(seen, stored)
+            arrays.check_contexts(seen, stored)
         if set(example) - set(seen) or "reward" in example:
             seen = jax.tree.map(itemgetter(slice(1)), seen) | example
-        seen, core, targets = self._first_layout_that_runs(seen)
-        stored = {name: core.density.row[name] for name in seen}
+        seen, evaluator = self._first_layout_that_runs(seen)
+        stored = {name: evaluator.row[name] for name in seen}
         with np.errstate(all="ignore"):
             shown = jax.tree.map(lambda x, to: np.nan_to_num(x[:1]).astype(to.dtype), seen, stored)
         now = self._replace(shown=shown)
-        if self.held is not None and self.held.core == core:
+        if self.bandit is not None and self.bandit.model == evaluator.model:
             return now
-        return now._replace(held=self.setup.begin(self.acting.first_key, core, targets))
+        return now.with_bandit(self.setup.begin(self.luck.entropy, evaluator))
 
-    def _first_layout_that_runs(self, seen: dict[str, Tree]) -> tuple[Tree, Core, Target]:
+    def _first_layout_that_runs(self, seen: dict[str, Tree]) -> tuple[Tree, Evaluator]:
         errors = []
         for rows in frames.layouts(seen, self.columns):
             if "reward" not in self.example and "reward" not in self.columns:
                 self.setup.refuse_needless_array(rows)
             try:
-                return rows, *self.setup.describe(rows)
+                return rows, self.setup.describe(rows, self.bandit and self.bandit.model.density)
             except ModelError as error:
                 errors.append(error)
         # A layout whose shapes were right has failed for the real reason.

@@ -1,28 +1,35 @@
-"""Turns the core's fault bits into errors and warnings."""
+"""Turns a sampler's fault bits into errors and warnings."""
 
 import warnings
 from pathlib import Path
 
 import numpy as np
 
-from ppl_bandits.agent import core
-from ppl_bandits.agent.arms import Arms
 from ppl_bandits.errors import FLOAT64_ADVICE, SamplerError, SamplerWarning
+from ppl_bandits.inputs.arms import Arms
 from ppl_bandits.langevin import problems
 
 _PACKAGE = str(Path(__file__).parents[1])
 
 _FATAL_MESSAGES = {
-    core.DRAW_NOT_FINITE: (
+    problems.DRAW_NOT_FINITE: (
         "the sampler diverged, and its draw is not finite. Use the default sampler or "
         f'sampler="nuts", rescale the data, or use float64. {FLOAT64_ADVICE}'
     ),
-    core.VALUE_NOT_FINITE: (
+    problems.VALUE_NOT_FINITE: (
         'the value of a draw is not finite. Tighten the priors, or give the model a "value" site '
         "that stays finite, such as a median or the logarithm of the mean."
     ),
-    core.INELIGIBLE_CHOICE: "the policy chose an index that is not one of them.",
+    problems.INELIGIBLE_CHOICE: "the policy chose an index that is not one of them.",
 }
+
+
+def faults_of(z: np.ndarray, values: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
+    """Each arm's: those `known` of its posterior, and any draw or value that is not finite."""
+    bad_draws = ~np.isfinite(z).all(axis=(*range(z.ndim - 2), -1))
+    bad_values = ~np.isfinite(values).all(axis=tuple(range(values.ndim - 1)))
+    found = bad_draws * problems.DRAW_NOT_FINITE | bad_values * problems.VALUE_NOT_FINITE
+    return (found | (0 if known is None else known)).astype(np.int32)
 
 
 def report(faults: np.ndarray, arms: Arms, where: str = "") -> None:

@@ -1,39 +1,32 @@
 """The arms' values averaged over many contexts, as for a whole audience."""
 
-from functools import partial
 from operator import itemgetter
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent import health, limits, looking, programs
-from ppl_bandits.agent.core import Core, value_faults
+from ppl_bandits.agent import health
 from ppl_bandits.agent.experiment import Experiment
-from ppl_bandits.agent.streams import Stream
-from ppl_bandits.model.target import Target
+from ppl_bandits.inputs import limits
+from ppl_bandits.model.evaluator import Evaluator
 
 _SAMPLE = 2048
 
 
-@compiled
 def _weighted(
-    core: Core, targets: Target, z: jax.Array, contexts: Tree, weights: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """For each draw and arm, the weighted sum of its values, and the weight of its wins."""
-
-    def one(z: jax.Array) -> tuple[jax.Array, jax.Array]:
-        values = jax.vmap(partial(core.values, targets, z))({"context": contexts})
-        wins = values == values.max(axis=1, keepdims=True)
-        return weights @ values, weights @ (wins / jnp.maximum(wins.sum(axis=1, keepdims=True), 1))
-
-    return jax.lax.map(one, z)
+    evaluator: Evaluator, z: np.ndarray, contexts: Tree, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For one draw, each arm's weighted sum of values, and the weight of its wins."""
+    request = {"context": jax.tree.map(lambda x: x[:, None], contexts)}
+    # By arm, since NumPy is slow along a short last axis.
+    values = evaluator.values(z, request, (len(weights),)).T.copy()
+    wins = values == values.max(axis=0)
+    return values @ weights, wins @ (weights / np.maximum(wins.sum(axis=0), 1))
 
 
 def averaged_draws(
-    now: Experiment, stream: Stream, contexts: Tree, counts: np.ndarray, size: int
+    now: Experiment, rng: np.random.Generator, contexts: Tree, counts: np.ndarray, size: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draws of each arm's average value, and the share of contexts that Thompson sampling gives it.
 
@@ -43,26 +36,20 @@ def averaged_draws(
     limits.check_draws(size, len(now.setup.arms))
     bandit, weights = now.running, counts / counts.sum()
     sampled = len(counts) > _SAMPLE
-    rng = np.random.default_rng(stream.take())
     chosen = rng.choice(len(counts), _SAMPLE, p=weights) if sampled else slice(None)
     sample = jax.tree.map(itemgetter(chosen), contexts)
     sample_weights = np.full(_SAMPLE, 1 / _SAMPLE) if sampled else weights
-    weighted = partial(_weighted, bandit.core, bandit.targets)
 
-    request = {"context": jax.tree.map(itemgetter(0), sample)}
-    blocks, faults = [], np.zeros(len(now.setup.arms), np.int32)
-    for _ in range(0, size, programs.DRAW_BLOCK):
-        bandit, drawn = looking.moved_by_draws(bandit, stream, request, programs.DRAW_BLOCK)
-        blocks.append(jax.device_get(weighted(drawn.z, sample, sample_weights)))
-        faults |= np.bitwise_or.reduce(drawn.faults)
-    values, wins = (np.concatenate(part, dtype=float)[-size:] for part in zip(*blocks, strict=True))
+    found, faults = [], np.zeros(len(now.setup.arms), np.int32)
+    for (z,), _, known in bandit.posteriors.look(rng, bandit.history, 1, size):
+        found += [_weighted(bandit.evaluator, draw, sample, sample_weights) for draw in z]
+        faults |= health.faults_of(z, np.array([sums for sums, _ in found[-len(z) :]]), known)
+    values, wins = map(np.array, zip(*found, strict=True))
     if sampled:
         whole = np.zeros(values.shape[1])
         for start in range(0, len(counts), _SAMPLE):
-            rows = np.arange(start, start + _SAMPLE)
-            block = jax.tree.map(lambda x, i=rows: x.take(i, axis=0, mode="clip"), contexts)
-            own = weights.take(rows, mode="clip") * (rows < len(counts))
-            whole += np.asarray(weighted(drawn.z[-1:], block, own)[0][0])
+            block = jax.tree.map(itemgetter(slice(start, start + _SAMPLE)), (contexts, weights))
+            whole += _weighted(bandit.evaluator, z[-1], *block)[0]
         values += whole - values[-1]
-    health.report(faults | np.asarray(value_faults(values.sum(axis=0))), now.setup.arms)
+    health.report(faults | health.faults_of(z, values), now.setup.arms)
     return values, wins.mean(axis=0)

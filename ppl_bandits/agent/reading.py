@@ -12,23 +12,33 @@ import numpy as np
 
 from ppl_bandits import _options
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent import frames, inputs, limits, plain_data
+from ppl_bandits.agent.decisions import Requests
 from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.inputs import arrays, frames, limits, plain
 
 
 def _arrays(now: Experiment, given: dict[str, Any]) -> tuple[Experiment, dict[str, Tree]]:
     columns = {k: tuple(v) for k, v in given.items() if isinstance(v, Mapping)} | dict(now.columns)
     chosen = {name: frames.picked(name, value, columns) for name, value in given.items()}
-    return now._replace(columns=columns), inputs.gather(now.setup.model, **chosen)
+    now = now if columns == now.columns else now._replace(columns=columns)
+    return now, arrays.gather(now.setup.model, **chosen)
 
 
 def _as_stored(now: Experiment, data: dict[str, Tree]) -> dict[str, Tree]:
     return frames.as_stored(data, now.stored, now.columns)
 
 
+def as_plain(now: Experiment, given: dict[str, Any]) -> dict[str, Tree] | None:
+    """Plain data in the stored types, if the agent is ready for them as it is."""
+    bandit = now.bandit
+    if bandit is None or bandit.posteriors is None or ("reward" in given and not now.size):
+        return None
+    return plain.read(bandit.evaluator.row, now.columns, given)
+
+
 def one_row(now: Experiment, **given: Any) -> tuple[Experiment, dict[str, Tree]]:
     now, data = _arrays(now, {k: frames.of_one_row(k, value) for k, value in given.items()})
-    data = inputs.one_row(data)
+    data = arrays.one_row(data)
     now = now.ready(data)
     return now, _as_stored(now, data)
 
@@ -36,7 +46,7 @@ def one_row(now: Experiment, **given: Any) -> tuple[Experiment, dict[str, Tree]]
 def rows(now: Experiment, size: int, **given: Any) -> tuple[Experiment, dict[str, Tree]]:
     now, data = _arrays(now, {k: frames.of_rows(k, value) for k, value in given.items()})
     for name, value in data.items():
-        inputs.check_length(name, value, size, "entry of arms")
+        arrays.check_length(name, value, size, "entry of arms")
     if not size:
         return now, data
     now = now.ready(data)
@@ -47,19 +57,18 @@ def rows(now: Experiment, size: int, **given: Any) -> tuple[Experiment, dict[str
 def request(
     now: Experiment, context: Any, arm_context: Any, candidates: np.ndarray | None = None
 ) -> tuple[Experiment, Tree]:
-    if arm_context is None and (plain := plain_data.read(now, context=context)) is not None:
-        return now, plain
+    if arm_context is None and (found := as_plain(now, {"context": context})) is not None:
+        return now, found
     candidates = now.setup.arms.present if candidates is None else candidates
     now, data = _requested(now, frames.of_one_row("context", context), arm_context, candidates)
-    inputs.check_length("arm_context", data.get("arm_context"), len(candidates), "candidate")
-    now, checked = _checked(now, inputs.one_row(data), candidates)
+    arrays.check_length("arm_context", data.get("arm_context"), len(candidates), "candidate")
+    now, checked = _checked(now, arrays.one_row(data), candidates)
     return now, jax.tree.map(itemgetter(0), checked)
 
 
 def requests(
     now: Experiment, contexts: Any, arm_context: Any, size: int | None, candidates: np.ndarray
-) -> tuple[Experiment, Tree, int]:
-    """Requests and their number. A part that all of them share has a leading axis of 1."""
+) -> tuple[Experiment, Requests]:
     now, data = _requested(now, frames.of_rows("contexts", contexts), arm_context, candidates)
     if size is None and "context" in data:
         size = next(iter(jax.tree.leaves(data["context"])[0].shape), 1)
@@ -69,16 +78,20 @@ def requests(
     size = len(jax.tree.leaves(data["arm_context"])[0]) if size is None else size
     size = _options.whole_number("size", size, 0)
     limits.check_draws(size, 8, "decisions")
-    inputs.check_length("contexts", data.get("context"), size, "decision")
+    arrays.check_length("contexts", data.get("context"), size, "decision")
     if not size:
-        return now, {}, 0
+        return now, Requests({}, {}, 0)
     if "arm_context" in data:
-        offered = data["arm_context"] if varies else inputs.one_row(data["arm_context"])
-        inputs.check_length("arm_context", offered, size if varies else 1, "decision")
+        offered = data["arm_context"] if varies else arrays.one_row(data["arm_context"])
+        arrays.check_length("arm_context", offered, size if varies else 1, "decision")
         first = jax.tree.map(itemgetter(0), offered)
-        inputs.check_length("arm_context", first, len(candidates), "candidate")
+        arrays.check_length("arm_context", first, len(candidates), "candidate")
         data["arm_context"] = offered
-    return *_checked(now, data, candidates), size
+    now, varying = _checked(now, data, candidates)
+    shared = (
+        {} if varies or "arm_context" not in data else {"arm_context": varying.pop("arm_context")}
+    )
+    return now, Requests(jax.tree.map(itemgetter(0), shared), varying, size)
 
 
 def _requested(
@@ -91,7 +104,7 @@ def _requested(
 
 def _is_by_request(now: Experiment, given: Tree, size: int | None, candidates: np.ndarray) -> bool:
     """Whether `arm_context` has an axis of requests before that of the candidates."""
-    if now.held is not None and "arm_context" in (stored := now.stored):
+    if now.bandit is not None and "arm_context" in (stored := now.stored):
         arranged = _as_stored(now, {"arm_context": given})["arm_context"]
         return (
             jax.tree.leaves(arranged)[0].ndim > jax.tree.leaves(stored["arm_context"])[0].ndim + 1
@@ -109,9 +122,9 @@ def _checked(
     now = now.ready({name: jax.tree.map(first[name], value) for name, value in data.items()})
     data, stored = _as_stored(now, data), now.stored
     if "arm_context" not in data:
-        return now, inputs.check_contexts(data, stored)
+        return now, arrays.check_contexts(data, stored)
     flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), data["arm_context"])
-    checked = inputs.check_contexts(data | {"arm_context": flat}, stored)
+    checked = arrays.check_contexts(data | {"arm_context": flat}, stored)
     # An arm that is no candidate borrows the first one's features; its value is not used.
     spread = np.zeros(len(now.setup.arms), int)
     spread[candidates] = np.arange(len(candidates))

@@ -4,32 +4,62 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from ppl_bandits import _options
+from ppl_bandits._compile import Static
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent import inputs, limits, programs
-from ppl_bandits.agent.arms import Arms
-from ppl_bandits.agent.core import Bandit, Core, Static
 from ppl_bandits.errors import ModelError
 from ppl_bandits.families.base import Family
+from ppl_bandits.inputs import arrays, limits
+from ppl_bandits.inputs.arms import Arms
 from ppl_bandits.model import contract
-from ppl_bandits.model.rows import capacity_for
+from ppl_bandits.model.bound import CONTEXTS, BoundModel
+from ppl_bandits.model.evaluator import Evaluator
+from ppl_bandits.model.history import History
 from ppl_bandits.model.target import Density, Target
+from ppl_bandits.policies import choosing
 from ppl_bandits.policies import registry as policy_registry
 from ppl_bandits.policies.protocol import Policy
 from ppl_bandits.samplers import registry as sampler_registry
+from ppl_bandits.samplers.posteriors import Posteriors
 from ppl_bandits.samplers.protocol import Sampler
+
+
+class Chooser(NamedTuple):
+    """The policy as it runs on one model. `scores` is its form for NumPy, if it has one."""
+
+    static: Static
+    n_draws: int
+    scores: Callable[[np.ndarray], np.ndarray] | None
+    state: Tree
+
+    @property
+    def policy(self) -> Policy:
+        return self.static.value
+
+
+class Bandit(NamedTuple):
+    """A bandit whose shapes are known. `posteriors` is None while they have yet to be fitted."""
+
+    evaluator: Evaluator
+    history: History
+    posteriors: Posteriors
+    chooser: Chooser
+
+    @property
+    def model(self) -> BoundModel:
+        return self.evaluator.model
 
 
 @dataclass(frozen=True)
 class Setup:
     """`params` and `gamma` are stacked over posteriors.
 
-    `defaults` are a family's constants for arms that are added. `indices` are as in `Core`.
+    `defaults` are a family's constants for arms that are added. `indices` are as in `BoundModel`.
     """
 
     model: contract.BanditModel
@@ -58,45 +88,61 @@ class Setup:
     def family(self) -> type[Family] | None:
         return Family.of(self.model.function)
 
-    def core(self, density: Density) -> Core:
-        own = slice(None) if self.indices is None else list(self.indices)
-        constants = jax.tree.map(itemgetter(own), self.arm_params)
-        policy = Static(policy_registry.suited(self.policy, density, constants))
-        joint, sampler = self.model.joint, Static(self.sampler)
-        return Core(density, len(self.arms), joint, sampler, policy, self.floor, self.indices)
-
-    def targets(self, density: Density) -> Target:
-        return Target(density, *jax.device_put((self.params, self.gamma)))
-
-    def begin(self, key: np.ndarray, core: Core, targets: Target) -> Bandit:
-        """Start from the prior."""
-        limits.check_state(core, targets)
-        capacity = capacity_for(0, core.density.row)
-        return Bandit(core, targets, *programs.begin(core, capacity, key, targets))
-
     def with_sampler(self, sampler: Any) -> "Setup":
         sampler = sampler_registry.resolve(sampler)
         return replace(self, sampler=sampler, gamma=_gamma(sampler, self.arms, self.model.joint))
 
-    def restart(self, key: np.ndarray, bandit: Bandit) -> Bandit:
-        """These settings' sampler, started afresh on the rows of `bandit`, which it shares."""
-        core = replace(bandit.core, static_sampler=Static(self.sampler))
-        fresh = self.begin(key, core, replace(bandit.targets, gamma=jax.device_put(self.gamma)))
-        fresh = fresh._replace(state=(fresh.state[0], bandit.state[1]))
-        if not bandit.history.store.rows_used:
-            return fresh._replace(history=bandit.history)
-        return programs.observed(~key, fresh, bandit.history)
+    def evaluator(self, density: Density) -> Evaluator:
+        precision = sampler_registry.precision(self.sampler)
+        targets = Target(density, *arrays.in_precision((self.params, self.gamma), precision))
+        model = BoundModel(density, len(self.arms), self.model.joint, self.indices)
+        return Evaluator(model, targets, trusted=self.family is not None)
 
-    def describe(self, seen: dict[str, Tree]) -> tuple[Core, Target]:
-        """Check the model on the rows `seen`, which need include no reward."""
+    def chooser(self, density: Density) -> Chooser:
+        """The policy before its first choice."""
+        own = slice(None) if self.indices is None else list(self.indices)
+        constants = jax.tree.map(itemgetter(own), self.arm_params)
+        policy = policy_registry.suited(self.policy, density, constants)
+        scores = _options.ability(policy, "_scores", "choose", "init")
+        state = choosing.first_state(policy, len(self.arms))
+        return Chooser(Static(policy), policy.n_draws, scores, state)
+
+    def begin(self, entropy: int, evaluator: Evaluator, history: History | None = None) -> Bandit:
+        """A bandit that has learnt the rows of `history`, which it shares; or else none."""
+        model = evaluator.model
+        limits.check_state(model, sampler_registry.state_bytes(self.sampler, evaluator))
+        if history is None:
+            history = History.empty(evaluator.row, model.n_arms, model.joint)
+        chooser = self.chooser(model.density)
+        posteriors = sampler_registry.begin(self.sampler, evaluator, history, entropy)
+        limits.check_observations(history.total, posteriors.most_observations)
+        return Bandit(evaluator, history, posteriors, chooser)
+
+    def restart(self, entropy: int, bandit: Bandit) -> Bandit:
+        """These settings' sampler, started afresh on the rows of `bandit`."""
+        fresh = self.begin(entropy, self.evaluator(bandit.model.density), bandit.history)
+        return fresh._replace(chooser=bandit.chooser)
+
+    def describe(self, seen: dict[str, Tree], known: Density | None = None) -> Evaluator:
+        """Check the model on the rows `seen`, which need include no reward.
+
+        `known` is the model's density on earlier rows, which saves tracing it again.
+        """
         size = len(jax.tree.leaves(seen)[0]) if seen else 1
         assumed = {"reward": np.ones(size), "arm": np.arange(size) % len(self.arms)}
         seen = {k: v for k, v in (assumed | seen).items() if k in self.model.data_arguments}
-        first_params = jax.tree.map(itemgetter(0), self.params)
-        density = contract.bind(self.model, first_params, seen, len(self.arms))
-        core, targets = self.core(density), self.targets(density)
-        self._check_centre(core, targets, seen)
-        return core, targets
+        usual = jax.dtypes.canonicalize_dtype(float)
+        params = arrays.in_precision(jax.tree.map(itemgetter(0), self.params), usual)
+        density = contract.bind(self.model, params, seen, known)
+        if self.family is None:
+            density = contract.check_rows(density, params, seen, len(self.arms))
+        return self.checked_evaluator(density, seen)
+
+    def checked_evaluator(self, density: Density, seen: dict[str, Tree]) -> Evaluator:
+        """It has a proper density and finite values in the middle of every arm's prior."""
+        evaluator = self.evaluator(density)
+        self._check_centre(evaluator, seen)
+        return evaluator
 
     def refuse_needless_array(self, seen: dict[str, Tree]) -> None:
         """A first reward that is an array, where a number would do, is far more often a slip."""
@@ -110,19 +156,22 @@ class Setup:
                 "take arrays, say so with example={'reward': ...}."
             )
 
-    def _check_centre(self, core: Core, targets: Target, seen: dict[str, Tree]) -> None:
-        def first(name: str, repeats: Any) -> Tree:
-            rows = inputs.conform(name, seen[name], core.density.row[name])
-            return jax.tree.map(itemgetter(repeats), rows)
-
-        picks = {"context": 0, "arm_context": np.zeros(core.n_arms, int)}
-        request = {name: first(name, pick) for name, pick in picks.items() if name in seen}
-        log_priors, values = jax.device_get(programs.examine(core, targets, request))
-        if (bad := np.resize(~np.isfinite(log_priors), core.n_arms)).any():
+    def _check_centre(self, evaluator: Evaluator, seen: dict[str, Tree]) -> None:
+        size, params = evaluator.model.n_posteriors, evaluator.targets.params
+        z = evaluator.centres + evaluator.centres.dtype.type(0.01)
+        if family := self.family:
+            # A family's prior can take longer to compile than all the rest of a first decision.
+            constants = [x for name, x in params.items() if name not in family.signed]
+            proper = np.all([(x > 0).reshape(size, -1).all(axis=1) for x in constants], axis=0)
+        else:
+            proper = np.isfinite(evaluator.programs.log_prior((size,), params, z)[0])
+        if (bad := np.resize(~proper, len(self.arms))).any():
             raise ModelError(
                 f"The prior's density is not finite for {self.arms.named(bad)}. "
                 "Check its constants and arm_params: a scale must be above 0."
             )
+        shown = {k: arrays.conform(k, seen[k], evaluator.row[k]) for k in CONTEXTS if k in seen}
+        values = evaluator.values(z, jax.tree.map(itemgetter(0), shown))
         if (bad := ~np.isfinite(values)).any():
             raise ModelError(
                 f"The value of {self.arms.named(bad)} is {values[bad][0]} in the middle of the "
@@ -149,7 +198,7 @@ def configure(
     bandit_model = contract.read_signature(model, len(arms), given)
     params = {name: arms.one_each(f"arm_params[{name!r}]", value) for name, value in given.items()}
     if bandit_model.joint:
-        params = inputs.one_row(params)
+        params = arrays.one_row(params)
     sampler = sampler_registry.resolve(sampler)
     gamma = _gamma(sampler, arms, bandit_model.joint)
     policy = policy_registry.resolve(policy)
@@ -169,4 +218,4 @@ def _gamma(sampler: Sampler, arms: Arms, joint: bool) -> np.ndarray:
         raise ValueError("A joint model has one posterior, so gamma must be one number.")
     else:
         gamma = arms.one_each("gamma", gamma).reshape(len(arms))
-    return _options.positive("gamma", gamma.tolist()).astype(jax.dtypes.canonicalize_dtype(float))
+    return _options.positive("gamma", gamma.tolist())

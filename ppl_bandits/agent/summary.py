@@ -6,20 +6,14 @@ import numpy as np
 import pandas
 
 from ppl_bandits._text import as_text
-from ppl_bandits.agent.arms import Label
+from ppl_bandits.inputs.arms import Label
+from ppl_bandits.samplers.chances import chances_of_best
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MAX_PLOTTED = 30
 _COLOUR = "#1f6fb4"
-
-
-def chances_of_best(values: np.ndarray) -> np.ndarray:
-    """How often each arm, on the last axis, is the highest. Ties share a draw."""
-    values = values.reshape(-1, values.shape[-1])
-    highest = values == values.max(axis=1, keepdims=True)
-    return np.mean(highest / highest.sum(axis=1, keepdims=True).clip(1), axis=0)
 
 
 def table(

@@ -40,53 +40,53 @@ _EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 _EXIT_HELP = "Exit status: 0 passed, 1 failed, 2 bad input, 3 the reference was unreliable."
 
 
-@reproduce.command()
-def langevin(
+@reproduce.command("langevin")
+def _langevin(
     out: Folder,
     runs: Runs = 100,
     horizon: Horizon = 1000,
     seed: Seed = 0,
 ) -> None:
     """Figure 1 of Mazumdar et al. (2020), with our default sampler beside the paper's."""
-    from ppl_bandits.cli import langevin_figure
+    from ppl_bandits.cli.papers import langevin
 
-    langevin_figure.reproduce(out, runs=runs, horizon=horizon, seed=seed)
+    langevin.reproduce(out, runs=runs, horizon=horizon, seed=seed)
 
 
-@reproduce.command()
-def approximation(out: Folder, runs: Runs = 20, horizon: Horizon = 50_000, seed: Seed = 0) -> None:
+@reproduce.command("approximation")
+def _approximation(out: Folder, runs: Runs = 20, horizon: Horizon = 50_000, seed: Seed = 0) -> None:
     """How inexact draws cost regret: the paper's Example 1, and its SGLD on close arms."""
-    from ppl_bandits.cli import approximation_figure
+    from ppl_bandits.cli.papers import approximation
 
-    approximation_figure.reproduce(out, runs=runs, horizon=horizon, seed=seed)
+    approximation.reproduce(out, runs=runs, horizon=horizon, seed=seed)
 
 
-@reproduce.command()
-def best_arm(out: Folder, runs: Runs = 500, delta: Delta = 0.01, seed: Seed = 0) -> None:
+@reproduce.command("best-arm")
+def _best_arm(out: Folder, runs: Runs = 500, delta: Delta = 0.01, seed: Seed = 0) -> None:
     """Top-two sampling beside its baselines, on the Gaussian arms of Shang et al. (2020)."""
-    from ppl_bandits.cli import best_arm_figure
+    from ppl_bandits.cli.papers import best_arm
 
-    best_arm_figure.reproduce("best-arm", out, runs=runs, delta=delta, seed=seed)
+    best_arm.reproduce("best-arm", out, runs=runs, delta=delta, seed=seed)
 
 
-@reproduce.command()
-def linear(out: Folder, runs: Runs = 500, delta: Delta = 0.01, seed: Seed = 0) -> None:
+@reproduce.command("linear")
+def _linear(out: Folder, runs: Runs = 500, delta: Delta = 0.01, seed: Seed = 0) -> None:
     """The rules for linear arms, where the most useful arm to pull is plainly not the best."""
-    from ppl_bandits.cli import best_arm_figure
+    from ppl_bandits.cli.papers import best_arm
 
-    best_arm_figure.reproduce("linear", out, runs=runs, delta=delta, seed=seed)
+    best_arm.reproduce("linear", out, runs=runs, delta=delta, seed=seed)
 
 
-@reproduce.command()
-def tuning(out: Folder, runs: Runs = 30, seed: Seed = 0) -> None:
+@reproduce.command("tuning")
+def _tuning(out: Folder, runs: Runs = 30, seed: Seed = 0) -> None:
     """D-TTTS on Beta reservoirs, GPO on test functions, and an SVM (needs scikit-learn)."""
-    from ppl_bandits.cli import tuning_figure
+    from ppl_bandits.cli.papers import tuning
 
-    tuning_figure.reproduce(out, runs=runs, seed=seed)
+    tuning.reproduce(out, runs=runs, seed=seed)
 
 
-@app.command()
-def simulate(
+@app.command("simulate")
+def _simulate(
     model_file: ModelFile,
     sampler: Sampler = "sgld",
     policy: Policy = "thompson",
@@ -98,13 +98,13 @@ def simulate(
     ] = None,
 ) -> None:
     """Play a model file's bandit against its scenario, and report the regret."""
-    from ppl_bandits.cli import simulate_file
+    from ppl_bandits.cli import simulate
 
-    simulate_file.run(model_file, sampler, policy, out, runs=runs, horizon=horizon, seed=seed)
+    simulate.run(model_file, sampler, policy, out, runs=runs, horizon=horizon, seed=seed)
 
 
-@app.command(epilog=_EXIT_HELP)
-def diagnose(
+@app.command("diagnose", epilog=_EXIT_HELP)
+def _diagnose(
     model_file: ModelFile,
     sampler: Sampler = "sgld",
     policy: Policy = "thompson",
@@ -119,18 +119,19 @@ def diagnose(
     netcdf: NetCDF = None,
 ) -> None:
     """Play a model file's scenario, and judge whether the sampler's draws follow the posterior."""
-    from ppl_bandits.cli import judge_file
+    from ppl_bandits.cli import diagnose
+    from ppl_bandits.cli.destination import Destination
 
-    destination = judge_file.Destination(as_json, html, netcdf)
-    report = judge_file.diagnose(
+    destination = Destination(as_json, html, netcdf)
+    report = diagnose.run(
         model_file, sampler, policy, reference, horizon=horizon, draws=draws, seed=seed
     )
     destination.deliver(report)
     raise typer.Exit(_EXIT_STATUS[report.status])
 
 
-@app.command(epilog=f"The verdict is on the first sampler. {_EXIT_HELP}")
-def compare(
+@app.command("compare", epilog=f"The verdict is on the first sampler. {_EXIT_HELP}")
+def _compare(
     model_file: ModelFile,
     samplers: Annotated[str, typer.Option(help="Names, with commas.")] = "sgld,nuts,laplace",
     policy: Policy = "thompson",
@@ -142,17 +143,18 @@ def compare(
     netcdf: NetCDF = None,
 ) -> None:
     """Compare samplers' regret, fidelity and speed on a model file's scenario."""
-    from ppl_bandits.cli import judge_file
+    from ppl_bandits.cli import compare
+    from ppl_bandits.cli.destination import Destination
 
-    destination = judge_file.Destination(as_json, html, netcdf)
+    destination = Destination(as_json, html, netcdf)
     names = samplers.replace(",", " ").split()
-    report = judge_file.compare(model_file, names, policy, runs=runs, horizon=horizon, seed=seed)
+    report = compare.run(model_file, names, policy, runs=runs, horizon=horizon, seed=seed)
     destination.deliver(report)
     raise typer.Exit(_EXIT_STATUS[report.status])
 
 
-@app.command(context_settings={"allow_extra_args": True})
-def analyze(
+@app.command("analyze", context_settings={"allow_extra_args": True})
+def _analyze(
     command: typer.Context,
     log: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="CSV or Parquet file.")],
     arm: Annotated[str, typer.Option(help="Column with the arm's label.")],
@@ -181,14 +183,14 @@ def analyze(
     """From an experiment's log to each arm's value, chance of being best and next traffic."""
     if command.args and len(context or ()) != 1:
         raise ValueError(f"{command.args[0]!r} belongs to no option.")
-    from ppl_bandits.cli import analyze_log, log_rows
+    from ppl_bandits.cli import analyze, log_rows
 
     columns = log_rows.Columns(arm, reward, trials, [*(context or ()), *command.args])
     if html is not None and html.exists() and html.samefile(log):
         raise ValueError(f"--html would write over the log, {log}.")
     source = log_rows.Source(log, columns, decimal, encoding)
-    options = analyze_log.Options(sampler, floor, delta, epsilon, seed)
-    analyze_log.run(source, model, options, as_json, html)
+    options = analyze.Options(sampler, floor, delta, epsilon, seed)
+    analyze.run(source, model, options, as_json, html)
 
 
 def _show_warning(message: Warning | str, *where: Any, **unused: Any) -> None:

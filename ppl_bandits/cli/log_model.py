@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ppl_bandits import families
-from ppl_bandits.agent.arms import Arms, Label
 from ppl_bandits.cli import model_file
 from ppl_bandits.families.base import Family
+from ppl_bandits.inputs.arms import Arms, Label
 
 _FAMILIES = {name.lower(): getattr(families, name) for name in families.__all__}
 

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ppl_bandits import families
-from ppl_bandits.agent.inputs import RowError, as_counts
-from ppl_bandits.agent.logs import Log, read_log
+from ppl_bandits.inputs.arrays import RowError, as_counts
+from ppl_bandits.logs.tables import Log, read_log
 
 _INTERCEPT = "(intercept)"
 
@@ -60,7 +60,7 @@ def rows_of(log: Log, columns: Columns, model: Any) -> LogRows:
     rewards: Any = {key: log.numbers[key] for key in columns.rewards}
     rewards, counts = (
         rewards if len(rewards) > 1 else rewards[name],
-        np.ones(len(sources), np.int32),
+        np.ones(len(sources), np.int64),
     )
     if columns.trials:
         trials = as_counts(log.numbers[columns.trials], len(sources), columns.trials)
@@ -97,6 +97,6 @@ def _spread(
     if not isinstance(model, families.Poisson):
         refuse(totals > trials, lambda i: f"is more than {columns.trials} = {trials[i]}")
     low = np.floor(means) if isinstance(model, families.Poisson) else np.zeros(len(totals))
-    higher = (totals - low * trials).astype(np.int32)
+    higher = (totals - low * trials).astype(np.int64)
     pairs = (np.stack(pair, axis=1).ravel() for pair in [(low, low + 1), (trials - higher, higher)])
     return np.repeat(sources, 2), next(pairs), next(pairs)

@@ -12,19 +12,19 @@ import pandas
 import xarray
 from jax.flatten_util import ravel_pytree
 
-from ppl_bandits._compile import compiled
+from ppl_bandits._compile import Static, compiled
 from ppl_bandits._numerics import Tree
+from ppl_bandits._streams import Stream, as_key
 from ppl_bandits._view import View, cells
-from ppl_bandits.agent import inputs, programs
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.agent.core import Bandit, Core, Static
-from ppl_bandits.agent.setup import Setup
-from ppl_bandits.agent.streams import Stream
+from ppl_bandits.agent.setup import Bandit, Setup
 from ppl_bandits.diagnostics.report import Report
 from ppl_bandits.diagnostics.table import SHARED
 from ppl_bandits.diagnostics.worlds import own_world
 from ppl_bandits.envs.from_model import FromModel
 from ppl_bandits.envs.protocol import Environment
+from ppl_bandits.inputs import arrays
+from ppl_bandits.model.bound import BoundModel
 from ppl_bandits.model.target import Target
 
 if TYPE_CHECKING:
@@ -64,15 +64,15 @@ def curvature(
 
 
 def assess(setup: Setup, bandit: Bandit, world: FromModel, stream: Stream) -> Report:
-    core = bandit.core
-    if core.density.dim > MAX_PARAMETERS:
+    model = bandit.model
+    if model.density.dim > MAX_PARAMETERS:
         raise ValueError(
             f"Curvature is estimated for at most {MAX_PARAMETERS} parameters in a posterior, "
-            f"and this model has {core.density.dim}."
+            f"and this model has {model.density.dim}."
         )
-    found = jax.device_get(_sample(core, Static(world), stream.take(), bandit.targets))
+    found = jax.device_get(_sample(model, Static(world), stream.take(), bandit.evaluator.targets))
     typical = np.linalg.eigvalsh(np.nan_to_num(found.pop("information")).astype(float))
-    labels = [SHARED] if core.joint else setup.arms.coordinate()
+    labels = [SHARED] if model.joint else setup.arms.coordinate()
     sampled = xarray.Dataset(
         {name: (("point", "arm", "reach"), x.astype(float)) for name, x in found.items()},
         {"arm": labels, "reach": list(_REACHES)},
@@ -90,7 +90,7 @@ def assess(setup: Setup, bandit: Bandit, world: FromModel, stream: Stream) -> Re
     log_concave = (nu > 0) & (nu > least[0]["nu"].values / 2)
     holds = {
         "Arms share parameters or take contexts, and the theorems cover neither.": np.array(
-            set(core.density.row) == {"reward"}
+            set(model.density.row) == {"reward"}
         ),
         "The log likelihood is not strongly concave: its curvature is negative somewhere, or "
         "fades to 0, so there is no m.": concave,
@@ -128,40 +128,40 @@ def assess(setup: Setup, bandit: Bandit, world: FromModel, stream: Stream) -> Re
 
 
 @compiled(static_argnums=(0, 1), runs_once=True)
-def _sample(core: Core, static_world: Static, key: jax.Array, targets: Target) -> Tree:
+def _sample(model: BoundModel, static_world: Static, key: jax.Array, targets: Target) -> Tree:
     """Curvatures with axes (point, posterior, reach), and each posterior's mean Hessian."""
     world = static_world.value
 
     def at_posterior(key: jax.Array, truths: jax.Array, posterior: jax.Array) -> Tree:
         keys = jax.random.split(key, 4)
         target, truth = jax.tree.map(itemgetter(posterior), (targets, truths))
-        arm = jax.random.randint(keys[0], (), 0, core.n_arms) if core.joint else posterior
+        arm = jax.random.randint(keys[0], (), 0, model.n_arms) if model.joint else posterior
         now = world.round(keys[1], truths, 0)
-        request = core.request(now)
-        row = core.row(request, arm, world.reward(keys[2], truths, now, arm))
+        request = model.request(now)
+        row = model.row(request, arm, world.reward(keys[2], truths, now, arm))
         points = truth + jnp.outer(jnp.array(_REACHES), target.sample_prior(keys[3]) - truth)
 
         def value(z: jax.Array) -> jax.Array:
-            return core.values(targets, truths.at[posterior].set(z), request)[arm]
+            return model.values(targets, truths.at[posterior].set(z), request)[arm]
 
         slopes = jax.vmap(jax.grad(value))(points)
         bend = jnp.abs(slopes - slopes[0]).max(axis=1) / (jnp.abs(slopes[0]).max() + 1e-30)
         return jax.vmap(partial(_curvatures, target, row))(points) | {"bend": bend}
 
     def at_point(total: jax.Array, key: jax.Array) -> tuple[jax.Array, Tree]:
-        keys = jax.random.split(key, core.n_posteriors + 1)
+        keys = jax.random.split(key, model.n_posteriors + 1)
         each = jax.vmap(at_posterior, (0, None, 0))
-        found = each(keys[1:], world.init(keys[0]), jnp.arange(core.n_posteriors))
+        found = each(keys[1:], world.init(keys[0]), jnp.arange(model.n_posteriors))
         return total + found.pop("hessian")[:, 0], found
 
-    zero = jnp.zeros((core.n_posteriors, core.density.dim, core.density.dim))
-    total, found = jax.lax.scan(at_point, zero, jax.random.split(programs.as_key(key), _POINTS))
+    zero = jnp.zeros((model.n_posteriors, model.density.dim, model.density.dim))
+    total, found = jax.lax.scan(at_point, zero, jax.random.split(as_key(key), _POINTS))
     return found | {"information": total / _POINTS}
 
 
 def _curvatures(target: Target, row: Tree, z: jax.Array) -> dict[str, jax.Array]:
     def energy(z: jax.Array, reward: Tree) -> jax.Array:
-        return -target.log_likelihood(z, inputs.one_row(row | {"reward": reward}))[0]
+        return -target.log_likelihood(z, arrays.one_row(row | {"reward": reward}))[0]
 
     hessian = jax.hessian(energy)(z, row["reward"])
     of_likelihood = jnp.linalg.eigvalsh(hessian)

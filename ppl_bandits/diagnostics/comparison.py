@@ -11,10 +11,10 @@ import pandas
 import xarray
 
 from ppl_bandits import _options
+from ppl_bandits._streams import Stream
 from ppl_bandits._view import View, cells
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.setup import Setup
-from ppl_bandits.agent.streams import Stream
 from ppl_bandits.diagnostics import diagnosis, plots, verdict
 from ppl_bandits.diagnostics.report import Report, Status
 from ppl_bandits.envs.protocol import Environment
@@ -72,9 +72,9 @@ def compare(
     diagnosis.check_size(bandit, diagnosis.DRAWS)
     setups = {name: setup.with_sampler(sampler) for name, sampler in _named(samplers).items()}
     seed = int(np.random.SeedSequence().generate_state(1)[0]) if seed is None else seed
-    stream = Stream.spawn(seed, 2)[1]
+    entropy = Stream.spawn(seed, 2)[1].entropy()
     # All start before any plays, so that a sampler which cannot take the model is refused early.
-    starts = {name: own.restart(stream.key, bandit) for name, own in setups.items()}
+    starts = {name: own.restart(entropy, bandit) for name, own in setups.items()}
 
     trials, crashes = {}, {}
     for name, start in starts.items():

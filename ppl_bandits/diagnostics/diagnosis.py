@@ -12,14 +12,12 @@ import xarray
 
 from ppl_bandits import _options
 from ppl_bandits._numerics import Tree
+from ppl_bandits._streams import Stream
 from ppl_bandits._view import View, cells
-from ppl_bandits.agent import looking, reading
-from ppl_bandits.agent.agent import Agent, require_agent
-from ppl_bandits.agent.core import Bandit
+from ppl_bandits.agent import posterior
+from ppl_bandits.agent.agent import Agent, experiment_of, look_stream, require_agent, snapshot_at
 from ppl_bandits.agent.experiment import Experiment
-from ppl_bandits.agent.inputs import CONTEXTS
-from ppl_bandits.agent.setup import Setup
-from ppl_bandits.agent.streams import Stream
+from ppl_bandits.agent.setup import Bandit, Setup
 from ppl_bandits.diagnostics import plots, table, verdict
 from ppl_bandits.diagnostics.reference import (
     NUTS,
@@ -31,6 +29,7 @@ from ppl_bandits.diagnostics.reference import (
 from ppl_bandits.diagnostics.report import Report, Status
 from ppl_bandits.errors import FLOAT64_ADVICE
 from ppl_bandits.langevin import problems
+from ppl_bandits.model.bound import CONTEXTS
 
 # Many short chains, since one long one would have time to forget a bad state.
 CHAINS = 20
@@ -75,16 +74,12 @@ def diagnose(
     if not isinstance(p, Real) or not 1 <= float(p) <= 8:
         raise ValueError(f"p must be a number from 1 to 8, not {p!r}.")
     given, notes = {"context": context, "arm_context": arm_context}, []
-    with agent._lock:
-        if context is None and arm_context is None and (borrowed := _recorded_request(agent._now)):
-            given |= borrowed
-            names = " and ".join(borrowed)
-            notes = [f"Values were judged at the {names} of recorded rows. You can pass your own."]
-        agent._now, request = reading.request(agent._now, **given)
-        present, stream = agent._now.setup.arms.present, agent._now.look(seed)
-        setup, bandit = agent._snapshot()
-    if "arm_context" in request:
-        request["arm_context"] = jax.tree.map(itemgetter(present), request["arm_context"])
+    now = experiment_of(agent)
+    if context is None and arm_context is None and (borrowed := _recorded_request(now)):
+        given |= borrowed
+        names = " and ".join(borrowed)
+        notes = [f"Values were judged at the {names} of recorded rows. You can pass your own."]
+    (setup, bandit, request), stream = snapshot_at(agent, **given), look_stream(agent, seed)
     return judge(setup, bandit, request, stream, reference, draws, float(p), notes)
 
 
@@ -92,7 +87,8 @@ def _recorded_request(now: Experiment) -> dict[str, Tree]:
     """The latest context of the busiest arm, and the latest distinct candidates."""
     shown, n_arms = now.example, len(now.setup.arms.present)
     if now.bandit is not None and now.size:
-        shown, _ = max(now.bandit.history.store.on_host(), key=lambda held: len(held[1]))
+        history = now.bandit.history
+        shown, _ = history.take(history.places(int(history.sizes.argmax())))
     picks: dict[str, Any] = {"context": -1}
     if "arm_context" in shown:
         columns = [x.reshape(len(x), -1)[::-1] for x in jax.tree.leaves(shown["arm_context"])]
@@ -102,8 +98,8 @@ def _recorded_request(now: Experiment) -> dict[str, Tree]:
 
 
 def check_size(bandit: Bandit, draws: int) -> None:
-    core = bandit.core
-    quantities = core.n_posteriors * core.density.dim + core.n_arms
+    model = bandit.model
+    quantities = model.n_posteriors * model.density.dim + model.n_arms
     if quantities * draws > MAX_NUMBERS:
         raise ValueError(
             f"{draws:,} draws of {quantities:,} parameters and values are over the limit of "
@@ -124,8 +120,8 @@ def judge(
 ) -> Report:
     check_size(bandit, draws)
     reference = draw_reference(setup, bandit, request, choice, draws, stream)
-    drawn = looking.parallel_draws(bandit, stream, request, CHAINS, draws // CHAINS)
-    tree = looking.as_tree(setup, bandit, drawn)
+    drawn = posterior.chains_of_draws(bandit, stream.generator(), request, CHAINS, draws // CHAINS)
+    tree = posterior.as_tree(setup, bandit, drawn)
     ours, theirs = (table.columns_of(x, setup.arms.labels) for x in (tree, reference.tree))
     measured = table.measure(
         np.random.default_rng(stream.take()), drawn, ours, theirs, reference, p

@@ -11,10 +11,10 @@ import xarray
 from scipy import stats
 
 from ppl_bandits import _options
+from ppl_bandits._streams import Stream
 from ppl_bandits._view import View, cells
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.setup import Setup
-from ppl_bandits.agent.streams import Stream
 from ppl_bandits.diagnostics import assumptions, bounds, growth_plot, verdict
 from ppl_bandits.diagnostics.replicates import DRAWS, LEVEL, Replicate
 from ppl_bandits.diagnostics.report import Report, Status
@@ -91,7 +91,7 @@ def concentration(
         study[name] = ["run", "size", *_AXES.get(name, ["posterior"])][: array.ndim], array
     study["inverse_chance"] = (DRAWS + 1) / (study["optimistic"] + 1)
     study["optimistic"] /= DRAWS
-    study = study.assign(bounds.of_paper(study, theory, bandit.core.density.dim, setup.gamma))
+    study = study.assign(bounds.of_paper(study, theory, bandit.model.density.dim, setup.gamma))
     return _report(setup, study, theory, truth_is_fixed=params is not None)
 
 

@@ -9,14 +9,15 @@ import numpyro
 
 from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent.programs import as_key
-from ppl_bandits.agent.streams import Stream
+from ppl_bandits._streams import Stream, as_key
 from ppl_bandits.diagnostics.measures import mixing
-from ppl_bandits.langevin import potential
-from ppl_bandits.langevin.engine import MAX_PARAMETERS
-from ppl_bandits.langevin.newton import fit_laplace
-from ppl_bandits.model.rows import Rows, Store, stretch
+from ppl_bandits.langevin.settings import MAX_PARAMETERS
+from ppl_bandits.model import potential
+from ppl_bandits.model.history import History
+from ppl_bandits.model.rows import MAX_ROWS, Rows, stretch
 from ppl_bandits.model.target import Target
+from ppl_bandits.samplers.newton import fit_laplace
+from ppl_bandits.samplers.whitening import Whitening
 
 _WARMUP = 400
 # With more parameters, the warm-up's draws are too few to improve on Laplace's correlations.
@@ -71,20 +72,22 @@ def checked_draws(stream: Stream, target: Target, rows: Rows, length: int) -> Ch
     return attempt(_CAREFUL) if first.doubts(0.25) and not hopeless else first
 
 
-def distinct_rows(store: Store) -> list[Rows]:
+def distinct_rows(history: History) -> list[Rows]:
     """Each posterior's rows, with identical ones collapsed so that click data cost little."""
-    parts = [_collapsed(*held) for held in store.on_host()]
+    parts = [_collapsed(*history.take(history.places(p))) for p in range(len(history.sizes))]
 
     def joined(*columns: np.ndarray) -> np.ndarray:
         # As long as the store, so that the same compiled code serves as the rows grow.
         column = np.concatenate(columns)
-        filler = np.ones((store.capacity - len(column), *column.shape[1:]), column.dtype)
+        filler = np.ones(
+            (len(history.buffers.weights) - len(column), *column.shape[1:]), column.dtype
+        )
         return np.concatenate([column, filler])
 
     data, counts = jax.device_put(jax.tree.map(joined, *parts))
     starts = np.cumsum([0] + [len(own) for _, own in parts])
     return [
-        stretch(data, counts, int(start), len(own), own.sum())
+        stretch(data, counts, int(start), len(own), min(int(own.sum()), MAX_ROWS))
         for start, (_, own) in zip(starts, parts, strict=False)
     ]
 
@@ -109,9 +112,7 @@ def chain(
     place, u = (lambda u: u), start
     if target.dim <= MAX_PARAMETERS:
         # Coordinates change how fast NUTS mixes, and not what it converges to.
-        frame, _ = fit_laplace(
-            target, potential.posterior_of(target, rows), potential.Frame.unit(start)
-        )
+        frame, _ = fit_laplace(target, potential.posterior_of(target, rows), Whitening.unit(start))
         place, u = frame.at, jnp.zeros_like(start)
 
     kernel = numpyro.infer.NUTS(

@@ -9,11 +9,11 @@ import numpy as np
 import xarray
 
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent import looking, programs
-from ppl_bandits.agent.agent import Agent
-from ppl_bandits.agent.core import Bandit, Draw
-from ppl_bandits.agent.setup import Setup
-from ppl_bandits.agent.streams import Stream
+from ppl_bandits._streams import Stream
+from ppl_bandits.agent import posterior
+from ppl_bandits.agent.agent import Agent, experiment_of, snapshot
+from ppl_bandits.agent.posterior import Draw
+from ppl_bandits.agent.setup import Bandit, Setup
 from ppl_bandits.diagnostics import measures, nuts
 from ppl_bandits.families.base import Family
 from ppl_bandits.model.target import Target
@@ -55,16 +55,16 @@ def intended_gamma(setup: Setup) -> np.ndarray:
 
 def exact_twin(setup: Setup, bandit: Bandit, stream: Stream) -> Bandit | None:
     """The bandit under the exact sampler, if its model is a family."""
-    if not find_family(bandit.targets):
+    if not find_family(bandit.model.density):
         return None
     exact = replace(setup, sampler=Exact(), gamma=intended_gamma(setup))
-    return exact.restart(stream.take(), bandit)
+    return exact.restart(stream.entropy(), bandit)
 
 
 def posteriors(setup: Setup, bandit: Bandit) -> list[tuple[Target, Any]]:
     """Each posterior's target and rows, as NUTS takes them."""
-    targets = replace(jax.device_get(bandit.targets), gamma=intended_gamma(setup))
-    held = nuts.distinct_rows(bandit.history.store)
+    targets = replace(bandit.evaluator.targets, gamma=intended_gamma(setup))
+    held = nuts.distinct_rows(bandit.history)
     return [(jax.tree.map(itemgetter(i), targets), rows) for i, rows in enumerate(held)]
 
 
@@ -74,16 +74,16 @@ def draw_reference(
     if isinstance(choice, Family):
         name = f"the exact posterior of {type(choice).__name__}"
         own_setup, exact = _family_on_the_same_rows(setup, bandit, choice)
-        request = {k: v for k, v in request.items() if k in exact.core.density.row}
+        request = {k: v for k, v in request.items() if k in exact.model.density.row}
     elif choice == "auto" and (twin := exact_twin(setup, bandit, stream)):
         name, own_setup, exact = "the exact posterior", setup, twin
     else:
         return _by_nuts(setup, bandit, request, size, stream)
-    drawn = looking.parallel_draws(exact, stream, request, _EXACT_MULTIPLE, size)
-    alike = exact.core.density.latent_shapes == bandit.core.density.latent_shapes
-    alike &= exact.core.joint == bandit.core.joint
+    drawn = posterior.chains_of_draws(exact, stream.generator(), request, _EXACT_MULTIPLE, size)
+    alike = exact.model.density.latent_shapes == bandit.model.density.latent_shapes
+    alike &= exact.model.joint == bandit.model.joint
     doubts = ["floating-point numbers are too coarse for it"] if drawn.faults.any() else []
-    tree = looking.as_tree(own_setup, exact, drawn._replace(info={}))
+    tree = posterior.as_tree(own_setup, exact, drawn._replace(info={}))
     return Reference(name, tree, drawn.z if alike else None, doubts)
 
 
@@ -93,9 +93,11 @@ def _by_nuts(setup: Setup, bandit: Bandit, request: Tree, size: int, stream: Str
         for target, rows in posteriors(setup, bandit)
     ]
     z = np.stack([one.z for one in found], axis=2)
-    values = np.asarray(programs.values_of(bandit.core, bandit.targets, z, request))
+    values = bandit.evaluator.values_of_many(z, request)
     diverged = np.stack([one.diverged > 0 for one in found], axis=2)
-    tree = looking.as_tree(setup, bandit, Draw(z, {"diverging": diverged}, values, np.int32(0)))
+    tree = posterior.as_tree(
+        setup, bandit, Draw(z, {"diverging": diverged}, values, np.zeros(0, int))
+    )
     places = [""] if setup.model.joint else [f"on arm {x!r}, " for x in setup.arms.labels]
     doubts = [
         place + " and ".join(one.doubts())
@@ -108,21 +110,22 @@ def _by_nuts(setup: Setup, bandit: Bandit, request: Tree, size: int, stream: Str
 
 
 def _family_on_the_same_rows(setup: Setup, bandit: Bandit, family: Family) -> tuple[Setup, Bandit]:
-    stored, gamma = bandit.core.density.row, intended_gamma(setup).tolist()
-    if bandit.core.joint and "arm" not in stored:
+    stored, gamma = bandit.model.density.row, intended_gamma(setup).tolist()
+    if bandit.model.joint and "arm" not in stored:
         raise ValueError('A model with no "arm" argument keeps no arms for a family to read.')
     if setup.indices is not None:
         raise ValueError('A joint model with removed arms needs reference="auto" or "nuts".')
     sampler = Exact(gamma=gamma if len(set(gamma)) > 1 else gamma[0])
     labels = setup.arms.labels
     try:
-        example = {k: v for k, v in bandit.core.density.placeholder().items() if k == "context"}
+        example = {k: v for k, v in bandit.model.density.blank().items() if k == "context"}
         agent = Agent(family, labels, sampler=sampler, example=example, seed=0)
-        for posterior, (data, counts) in enumerate(bandit.history.store.on_host()):
-            arms = [labels[i] for i in data.get("arm", [posterior] * len(counts))]
+        for own in range(bandit.model.n_posteriors):
+            data, counts = bandit.history.take(bandit.history.places(own))
+            arms = [labels[i] for i in data.get("arm", [own] * len(counts))]
             agent.update_batch(arms, data["reward"], data.get("context"), counts=counts)
-        if agent._now.bandit is None:
+        if experiment_of(agent).bandit is None:
             raise ValueError("It needs a context.")
     except ValueError as error:
         raise ValueError(f"The reference {family!r} does not suit this agent. {error}") from error
-    return agent._now.setup, agent._now.bandit
+    return snapshot(agent)

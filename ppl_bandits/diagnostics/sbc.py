@@ -4,34 +4,29 @@ from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas
 import xarray
 from scipy import stats
 
 from ppl_bandits import _options
-from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree
+from ppl_bandits._streams import Stream
 from ppl_bandits._view import View, cells
-from ppl_bandits.agent import looking
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.agent.core import Core
-from ppl_bandits.agent.streams import Stream
+from ppl_bandits.agent.setup import Bandit
 from ppl_bandits.diagnostics import verdict
 from ppl_bandits.diagnostics.plots import as_text
 from ppl_bandits.diagnostics.report import Report
 from ppl_bandits.diagnostics.worlds import own_world
 from ppl_bandits.envs.protocol import Environment
-from ppl_bandits.model.rows import Store
-from ppl_bandits.model.target import Target
 from ppl_bandits.simulation.simulate import Played, play
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _DRAWS = 63
+_ROWS = 1024
 _FALSE_ALARMS = 0.01
 _MAX_PANELS = 9
 _KEY = (
@@ -104,13 +99,15 @@ def calibration(
 
 def _ranks(played: Played, world: Environment, stream: Stream) -> dict[str, np.ndarray]:
     """Each quantity's ranks, spread at random within their steps to be uniform on (0, 1)."""
-    core, counted = played.bandit.core, []
+    model, counted = played.bandit.model, []
     for run in range(played.result.sizes["run"]):
         truth = np.asarray(played.final(run).world)
         bandit, request = played.ending(run), played.next_request(world, run)
-        drawn = looking.successive_draws(bandit, stream, request, _DRAWS)
-        z = np.concatenate([truth[None], drawn.z])
-        found = jax.device_get(_quantities(core, bandit.targets, bandit.history.store, z, request))
+        # The draws that decisions would use, which a pool makes without moving.
+        _, served, _ = bandit.posteriors.serve(stream.generator(), bandit.history, _DRAWS)
+        found = _quantities(
+            bandit, np.concatenate([truth[None].astype(served.dtype), served]), request
+        )
         counted.append([((x[1:] < x[0]).sum(0), (x[1:] == x[0]).sum(0)) for x in found])
     rng = np.random.default_rng(stream.take())
     values, log_likelihoods, parameters = (
@@ -119,11 +116,11 @@ def _ranks(played: Played, world: Environment, stream: Stream) -> dict[str, np.n
     )
     names = [
         f"{name}{list(index) or ''}"
-        for name, shape in core.density.latent_shapes
+        for name, shape in model.density.latent_shapes
         for index in product(*map(range, shape))
     ]
     ranks = {name: parameters[..., i].ravel() for i, name in enumerate(names)}
-    if core.joint:
+    if model.joint:
         by_arm = zip(played.setup.arms.labels, values.T, strict=True)
         return {f"value[{x!r}]": own for x, own in by_arm} | _with_fit(ranks, log_likelihoods)
     return {"value": values.ravel()} | _with_fit(ranks, log_likelihoods)
@@ -134,17 +131,19 @@ def _with_fit(ranks: dict[str, np.ndarray], log_likelihoods: np.ndarray) -> dict
     return ranks | {"log likelihood": log_likelihoods.ravel()}
 
 
-@compiled
-def _quantities(core: Core, targets: Target, store: Store, z: jax.Array, request: Tree) -> Tree:
-    def log_likelihood(target: Target, posterior: jax.Array, z: jax.Array) -> jax.Array:
-        def term(data: Tree, counts: jax.Array) -> jax.Array:
-            each = jax.vmap(target.log_likelihood, (0, None))(z, data)
-            return jnp.where(counts > 0, each, 0) @ (1.0 * counts)
+def _quantities(bandit: Bandit, z: np.ndarray, request: Tree) -> Tree:
+    evaluator, history = bandit.evaluator, bandit.history
 
-        return store.view(posterior).sum(term, 32)
+    def log_likelihood(posterior: int) -> np.ndarray:
+        total, places = np.zeros(len(z)), history.places(posterior)
+        for start in range(0, len(places), _ROWS):
+            data, weights = history.take(places[start : start + _ROWS])
+            given = evaluator.params_of(posterior), z[:, posterior, None], data
+            total += evaluator.programs.log_likelihood((len(z), len(weights)), *given)[0] @ weights
+        return total
 
-    fits = jax.vmap(log_likelihood, (0, 0, 1), 1)(targets, jnp.arange(core.n_posteriors), z)
-    return jax.vmap(partial(core.values, targets, request=request))(z), fits, z
+    fits = np.column_stack([log_likelihood(p) for p in range(bandit.model.n_posteriors)])
+    return evaluator.values_of_many(z, request), fits, z
 
 
 def _tests(ranks: np.ndarray) -> dict[str, float]:

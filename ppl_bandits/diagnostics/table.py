@@ -8,10 +8,10 @@ import numpy as np
 import pandas
 import xarray
 
-from ppl_bandits.agent.core import Draw
-from ppl_bandits.agent.summary import chances_of_best
+from ppl_bandits.agent.posterior import Draw
 from ppl_bandits.diagnostics import measures
 from ppl_bandits.diagnostics.reference import Reference
+from ppl_bandits.samplers.chances import chances_of_best
 
 SHARED = "(shared)"
 TOGETHER = "(all parameters)"

@@ -101,7 +101,7 @@ def advice(sampler: Any, problems: set[str]) -> str:
             return 'Raise max_gradients, reparameterise the model, or use sampler="nuts".'
         if isinstance(sampler, samplers.SGLD):
             return (
-                'Raise batch_size, or read all rows with sampler="ula". If that fails too, '
+                'Raise pool_size, or read all rows with sampler="ula". If that fails too, '
                 'reparameterise the model or use sampler="nuts".'
             )
         return 'Reparameterise the model, or use sampler="nuts".'

@@ -8,14 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent.agent import Agent, require_agent
-from ppl_bandits.agent.core import Bandit
-from ppl_bandits.agent.inputs import CONTEXTS
-from ppl_bandits.agent.setup import Setup
-from ppl_bandits.agent.streams import Stream
+from ppl_bandits._streams import Stream
+from ppl_bandits.agent.agent import Agent, experiment_of, require_agent, snapshot
+from ppl_bandits.agent.setup import Bandit, Setup
 from ppl_bandits.envs.from_model import FromModel
 from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.errors import ModelError
+from ppl_bandits.model.bound import CONTEXTS
 from ppl_bandits.simulation.simulate import fit_together
 
 
@@ -34,14 +33,14 @@ def own_world(
         sources = {
             name: lambda key, name=name: getattr(_any_round(env, key), name)  # type: ignore[misc]
             for name in CONTEXTS
-            if name in bandit.core.density.row
+            if name in bandit.model.density.row
         }
     if setup.indices is not None:
         raise ValueError(
             "This study starts from no data, where a joint model's removed arms have no place. "
             "Pass a new agent with the present arms."
         )
-    example = {"reward": bandit.core.density.placeholder()["reward"]}
+    example = {"reward": bandit.model.density.blank()["reward"]}
     try:
         world = FromModel(
             setup.model.function,
@@ -55,7 +54,7 @@ def own_world(
         raise ModelError(
             f"This study draws its data from the model, and cannot. {error}"
         ) from error
-    return setup, setup.begin(stream.take(), bandit.core, bandit.targets), world
+    return setup, setup.begin(stream.entropy(), bandit.evaluator), world
 
 
 def _any_round(env: Environment, key: jax.Array) -> Tree:
@@ -65,10 +64,12 @@ def _any_round(env: Environment, key: jax.Array) -> Tree:
 
 def _resampled_contexts(agent: Agent) -> tuple[Setup, Bandit, dict[str, Any]]:
     advice = "The agent has no rows to take contexts or shapes from. Pass an environment as env."
-    if agent._now.bandit is None:
+    if experiment_of(agent).bandit is None:
         raise ValueError(advice)
-    setup, bandit = agent._snapshot()
-    held = [data for data, _ in bandit.history.store.on_host()]
+    setup, bandit = snapshot(agent)
+    held = [
+        bandit.history.take(bandit.history.places(p))[0] for p in range(bandit.model.n_posteriors)
+    ]
     rows = jax.tree.map(lambda *parts: np.concatenate(parts), *held)
     sources, size = {k: rows[k] for k in CONTEXTS if k in rows}, len(jax.tree.leaves(rows)[0])
     if sources and not size:

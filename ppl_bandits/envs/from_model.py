@@ -13,11 +13,11 @@ from numpyro.infer.util import unconstrain_fn
 
 from ppl_bandits import _options
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent import inputs
-from ppl_bandits.agent.arms import Arms, Label
 from ppl_bandits.agent.setup import configure
 from ppl_bandits.envs.protocol import Round
 from ppl_bandits.errors import ModelError
+from ppl_bandits.inputs import arrays
+from ppl_bandits.inputs.arms import Arms, Label
 from ppl_bandits.model.sites import HANDLERS
 from ppl_bandits.model.target import Target
 
@@ -57,16 +57,15 @@ class FromModel:
         sources = {"context": context, "arm_context": arm_context}
         self._sources = {k: _as_source(k, v) for k, v in sources.items() if v is not None}
         shown = dict.fromkeys(sources) | self._request(jax.random.key(0))
-        seen = inputs.first_rows(inputs.gather(setup.model, **shown), len(setup.arms))
-        self._core, self._targets = setup.describe(
-            inputs.read_example(setup.model, example or {}) | seen
-        )
+        seen = arrays.first_rows(arrays.gather(setup.model, **shown), len(setup.arms))
+        evaluator = setup.describe(arrays.read_example(setup.model, example or {}) | seen)
+        self._model, self._targets = evaluator.model, jax.device_put(evaluator.targets)
         self._refuse_factors(prior_is_drawn=params is None)
         self._truth = None if params is None else self._unconstrained(params, setup.arms)
 
     def _refuse_factors(self, prior_is_drawn: bool) -> None:
         """Drawing from the sites' distributions would silently ignore a factor."""
-        density = self._core.density
+        density = self._model.density
 
         def check(params: Tree, z: jax.Array) -> None:
             run = density.on_row(params, density.placeholder())
@@ -90,10 +89,10 @@ class FromModel:
         return {name: draw(keys[i]) for i, (name, draw) in enumerate(self._sources.items())}
 
     def _unconstrained(self, params: Mapping[str, Any], arms: Arms) -> jax.Array:
-        core, density = self._core, self._core.density
+        bound, density = self._model, self._model.density
         first = jax.tree.map(itemgetter(0), self._targets)
         expected = jax.eval_shape(first.constrain, jnp.zeros(density.dim))
-        leading = () if core.joint else (len(arms),)
+        leading = () if bound.joint else (len(arms),)
         shapes = {name: leading + site.shape for name, site in expected.items()}
         truth = {name: _options.finite(f"params[{name!r}]", x) for name, x in params.items()}
         if {name: x.shape for name, x in truth.items()} != shapes:
@@ -103,8 +102,8 @@ class FromModel:
             run = density.on_row(target.params, density.placeholder())
             return density.flatten(unconstrain_fn(run, (), {}, truth))
 
-        truth = inputs.one_row(truth) if core.joint else truth
-        z = jax.jit(partial(core.over_posteriors, one))(self._targets, truth)
+        truth = arrays.one_row(truth) if bound.joint else truth
+        z = jax.jit(partial(bound.over_posteriors, one))(self._targets, truth)
         if not np.isfinite(z).all():
             raise ValueError(f"params are not all inside their priors' supports: {params!r:.200}.")
         return z
@@ -112,18 +111,18 @@ class FromModel:
     def init(self, key: jax.Array) -> jax.Array:
         if self._truth is not None:
             return self._truth
-        keys = jax.random.split(key, self._core.n_posteriors)
-        return self._core.over_posteriors(Target.sample_prior, self._targets, keys)
+        keys = jax.random.split(key, self._model.n_posteriors)
+        return self._model.over_posteriors(Target.sample_prior, self._targets, keys)
 
     def round(self, key: jax.Array, world: jax.Array, t: jax.Array) -> Round:
         request = self._request(key)
-        return Round(self._core.values(self._targets, world, request), **request)
+        return Round(self._model.values(self._targets, world, request), **request)
 
     def reward(self, key: jax.Array, world: jax.Array, now: Round, arm: jax.Array) -> Tree:
-        core, density = self._core, self._core.density
-        target, z = jax.tree.map(itemgetter(core.posterior_of(arm)), (self._targets, world))
+        bound, density = self._model, self._model.density
+        target, z = jax.tree.map(itemgetter(bound.posterior_of(arm)), (self._targets, world))
         request = {name: getattr(now, name) for name in self._sources}
-        data = inputs.one_row(core.row(request, arm, density.placeholder()["reward"]))
+        data = arrays.one_row(bound.row(request, arm, density.placeholder()["reward"]))
         outcomes, structure = jax.tree.flatten(data["reward"])
         model = handlers.substitute(density.call, target.constrain(z))
 
@@ -151,11 +150,11 @@ class FromModel:
 def _as_source(name: str, source: Any) -> Callable[[jax.Array], Tree]:
     if callable(source):
         return source
-    rows = inputs.as_arrays(name, source)
+    rows = arrays.as_arrays(name, source)
     size = np.shape(jax.tree.leaves(rows)[0])[:1]
     if size in ((), (0,)):
         raise ValueError(f"{name} must be a function of a key, or have at least one row.")
-    inputs.check_length(name, rows, size[0], "row")
+    arrays.check_length(name, rows, size[0], "row")
 
     def draw(key: jax.Array) -> Tree:
         row = jax.random.randint(key, (), 0, size[0])

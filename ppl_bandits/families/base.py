@@ -4,29 +4,34 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
+from ppl_bandits._arrays import Array
 from ppl_bandits._numerics import Tree
 
 
 class Posterior(NamedTuple):
-    """The law of the unconstrained `z`: a way to draw it, and roughly where and how wide it is."""
+    """The law of the unconstrained `z`: a way to draw it, and roughly where and how wide it is.
 
-    sample: Callable[[jax.Array], jax.Array]
-    centre: jax.Array
-    sd: jax.Array
+    `sample(random, size)` puts the axes `size` before any that the hyper-parameters have.
+    """
+
+    sample: Callable[..., Array]
+    extent: Callable[[], tuple[Array, Array]]
 
 
 class Family(ABC):
     """A plain NumPyro function, `model`, with constants for it and its conjugate algebra.
 
     The constants reach `model` as `arm_params`, so all members of a family share compiled code.
+    The algebra takes NumPy arrays from a live agent, and JAX arrays from a simulation.
     """
 
     model: Callable[..., None]
     # Constants of the shared parameters, in which no arm can differ.
     common: tuple[str, ...] = ()
+    # Constants that need not be above 0.
+    signed = ("prior_mean", "features")
 
     def __init__(self, **constants: np.ndarray) -> None:
         self.constants = constants
@@ -63,15 +68,15 @@ class Family(ABC):
 
     @staticmethod
     @abstractmethod
-    def statistics(params: Tree, data: Tree, counts: jax.Array, first: Tree) -> Tree:
+    def statistics(params: Tree, data: Tree, counts: Array, first: Tree) -> Tree:
         """Sufficient statistics of some rows, which add up. `first` is the arm's first row."""
 
     @staticmethod
     @abstractmethod
-    def update(params: Tree, sums: Tree, first: Tree, gamma: jax.Array) -> Tree:
+    def update(params: Tree, sums: Tree, first: Tree, gamma: Array) -> Tree:
         """The hyper-parameters of the posterior, with its density in `z` raised to `gamma`."""
 
     @staticmethod
     @abstractmethod
     def posterior(hyper: Tree) -> Posterior:
-        """The law of `z` under the hyper-parameters from `update`."""
+        """The law of `z` under the hyper-parameters from `update`, which may be stacked."""

@@ -4,13 +4,28 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+from ppl_bandits._arrays import Array, Random
 
 # Each is accepted with a chance of over 95%, so the loop almost never runs twice.
 _CANDIDATES = 3
 
 
-def log_gamma(key: jax.Array, shape: jax.Array) -> jax.Array:
-    """The logs of Gamma(`shape`, 1) draws, by the method of Marsaglia and Tsang (2000)."""
+def log_gamma(random: Random, shape: Array, size: tuple[int, ...] = ()) -> Array:
+    """The logs of Gamma(`shape`, 1) draws, with the axes `size` before those of `shape`."""
+    size += shape.shape
+    if not isinstance(random, np.random.Generator):
+        return _marsaglia_tsang(random, jnp.broadcast_to(shape, size))
+    if shape.min() >= 1:
+        return np.log(random.standard_gamma(shape, size))
+    # A small shape's draw could underflow. It is a larger one's, times a power of a uniform.
+    larger = random.standard_gamma(np.fmax(shape, 0) + 1, size)
+    return np.log(larger) - random.standard_exponential(size) / shape
+
+
+def _marsaglia_tsang(key: jax.Array, shape: jax.Array) -> jax.Array:
+    """The method of Marsaglia and Tsang (2000)."""
     small = shape < 1
     d = jnp.where(small, shape + 1, shape) - 1 / 3
 
@@ -24,7 +39,6 @@ def log_gamma(key: jax.Array, shape: jax.Array) -> jax.Array:
         t = x / jnp.sqrt(9 * d)
         # A test for refusal, so that a shape that is NaN ends the loop.
         refused = (t <= -1) | (logs[_CANDIDATES:-1] > 3 * d * _series_tail(t))
-        # A small shape's draw is a larger one's, times a power of a uniform.
         draws = jnp.log(d) + 3 * jnp.log1p(t) + jnp.where(small, logs[-1] / shape, 0)
         for candidate in range(_CANDIDATES):
             found = jnp.where(waiting, draws[candidate], found)

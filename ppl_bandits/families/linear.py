@@ -1,19 +1,16 @@
 """Families whose mean reward is linear in features, with normal noise of known size."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jax.scipy.linalg import solve_triangular
 from numpy.typing import ArrayLike
 
+from ppl_bandits._arrays import Array, Random, cholesky, invert_lower, namespace, normal
 from ppl_bandits._numerics import Tree
 from ppl_bandits._options import finite, positive
 from ppl_bandits.errors import ModelError
 from ppl_bandits.families.base import Family, Posterior
-
-type Array = jax.Array
 
 
 def _regression(features: Array, reward: Array, prior_sd: Array, noise_sd: Array) -> None:
@@ -29,19 +26,17 @@ def _moments(features: Array, reward: Array, counts: Array, noise_sd: Array) -> 
 
 def _solve(sums: Tree, prior_sd: Array, gamma: Array) -> Tree:
     gram, correlation = sums
-    identity = jnp.eye(len(gram))
-    factor = jnp.linalg.cholesky(gram + identity / prior_sd**2)
-    root = solve_triangular(factor, identity, lower=True).T
-    return root @ (root.T @ correlation), root / jnp.sqrt(gamma)
+    root = invert_lower(cholesky(gram + namespace(gram).eye(len(gram)) / prior_sd**2)).T
+    return root @ (root.T @ correlation), root / gamma**0.5
 
 
 def _normal(hyper: Tree) -> Posterior:
     mean, root = hyper
-    return Posterior(
-        lambda key: mean + root @ jax.random.normal(key, mean.shape),
-        mean,
-        jnp.linalg.norm(root, axis=1),
-    )
+
+    def sample(random: Random, size: tuple[int, ...] = ()) -> Array:
+        return mean + (root @ normal(random, size + mean.shape)[..., None])[..., 0]
+
+    return Posterior(sample, lambda: (mean, (root * root).sum(axis=-1) ** 0.5))
 
 
 class LinearGaussian(Family):

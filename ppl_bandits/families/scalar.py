@@ -1,21 +1,19 @@
 """Families for arms with no context."""
 
-import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 from numpy.typing import ArrayLike
 
+from ppl_bandits._arrays import Array, Random, fold_in, namespace, normal, where
 from ppl_bandits._numerics import Tree
 from ppl_bandits._options import finite, positive
 from ppl_bandits.families.base import Family, Posterior
 from ppl_bandits.families.gamma import log_gamma
 
-type Array = jax.Array
-
 
 def _count_and_sum(params: Tree, data: Tree, counts: Array, first: Tree) -> Tree:
-    return jnp.sum(1.0 * counts), jnp.sum(counts * data["reward"])
+    return (1.0 * counts).sum(), (1.0 * counts) @ data["reward"]
 
 
 class Gaussian(Family):
@@ -42,12 +40,14 @@ class Gaussian(Family):
         count, total = sums
         prior_count = (params["noise_sd"] / params["prior_sd"]) ** 2
         mean = (prior_count * params["prior_mean"] + total) / (prior_count + count)
-        return mean[None], (params["noise_sd"] / jnp.sqrt(gamma * (prior_count + count)))[None]
+        return mean[None], (params["noise_sd"] / (gamma * (prior_count + count)) ** 0.5)[None]
 
     @staticmethod
     def posterior(hyper: Tree) -> Posterior:
         mean, sd = hyper
-        return Posterior(lambda key: mean + sd * jax.random.normal(key, (1,)), mean, sd)
+        return Posterior(
+            lambda random, size=(): mean + sd * normal(random, size + mean.shape), lambda: hyper
+        )
 
 
 class Bernoulli(Family):
@@ -63,21 +63,20 @@ class Bernoulli(Family):
 
     @staticmethod
     def statistics(params: Tree, data: Tree, counts: Array, first: Tree) -> Tree:
-        return jnp.stack([data["reward"], 1 - data["reward"]]) @ (1.0 * counts)
+        return namespace(counts).array([data["reward"], 1 - data["reward"]]) @ (1.0 * counts)
 
     @staticmethod
     def update(params: Tree, sums: Tree, first: Tree, gamma: Array) -> Tree:
-        return gamma * (jnp.stack([params["alpha"], params["beta"]]) + sums)
+        return gamma * (namespace(sums).array([params["alpha"], params["beta"]]) + sums)
 
     @staticmethod
     def posterior(hyper: Tree) -> Posterior:
         def logit(logs: Array) -> Array:
-            return logs[:1] - logs[1:]
+            return logs[..., :1] - logs[..., 1:]
 
         return Posterior(
-            lambda key: logit(log_gamma(key, hyper)),
-            logit(jnp.log(hyper)),
-            jnp.sqrt(jnp.sum(1 / hyper, keepdims=True)),
+            lambda random, size=(): logit(log_gamma(random, hyper, size)),
+            lambda: (logit(namespace(hyper).log(hyper)), (1 / hyper).sum(-1, keepdims=True) ** 0.5),
         )
 
 
@@ -101,11 +100,10 @@ class Poisson(Family):
 
     @staticmethod
     def posterior(hyper: Tree) -> Posterior:
-        shape, rate = hyper
+        shape, rate, xp = hyper[0], hyper[1][..., None], namespace(hyper[0])
         return Posterior(
-            lambda key: log_gamma(key, shape) - jnp.log(rate),
-            jnp.log(shape / rate),
-            jax.lax.rsqrt(shape),
+            lambda random, size=(): log_gamma(random, shape, size) - xp.log(rate),
+            lambda: (xp.log(shape / rate), shape**-0.5),
         )
 
 
@@ -142,13 +140,13 @@ class NormalInverseGamma(Family):
     def statistics(params: Tree, data: Tree, counts: Array, first: Tree) -> Tree:
         # Measured from the first reward, so that a large mean does not swamp the variance.
         offset = data["reward"] - first["reward"]
-        return jnp.stack([jnp.ones_like(offset), offset, offset**2]) @ (1.0 * counts)
+        return namespace(offset).array([1 + 0 * offset, offset, offset**2]) @ (1.0 * counts)
 
     @staticmethod
     def update(params: Tree, sums: Tree, first: Tree, gamma: Array) -> Tree:
         count, total, squares = sums
-        offset = total / jnp.maximum(count, 1)
-        gap = jnp.where(count > 0, first["reward"] + offset - params["prior_mean"], 0)
+        offset = total / where(count > 0, count, 1)
+        gap = where(count > 0, first["reward"] + offset - params["prior_mean"], 0)
         weight = params["prior_count"] + count
         spread = squares - total * offset + params["prior_count"] * count / weight * gap**2
         return (
@@ -161,14 +159,17 @@ class NormalInverseGamma(Family):
     @staticmethod
     def posterior(hyper: Tree) -> Posterior:
         mean, weight, shape, scale = hyper
+        xp = namespace(mean)
 
-        def sample(key: Array) -> Array:
-            variance_key, mean_key = jax.random.split(key)
-            log_variance = jnp.log(scale) - log_gamma(variance_key, shape)
-            sd = jnp.exp(log_variance / 2) / jnp.sqrt(weight)
-            z = jnp.stack([mean + sd * jax.random.normal(mean_key), log_variance])
+        def sample(random: Random, size: tuple[int, ...] = ()) -> Array:
+            log_variance = xp.log(scale) - log_gamma(fold_in(random, 0), shape, size)
+            sd = xp.exp(log_variance / 2) / weight**0.5
+            z = xp.stack([mean + sd * normal(fold_in(random, 1), sd.shape), log_variance], -1)
             # A small gamma can leave no proper distribution to draw from.
-            return jnp.where(shape > 0, z, jnp.nan)
+            return xp.where(shape[..., None] > 0, z, xp.nan)
 
-        centre = jnp.stack([mean, jnp.log(scale / shape)])
-        return Posterior(sample, centre, jnp.sqrt(jnp.stack([scale / weight, 1.0]) / shape))
+        def extent() -> tuple[Array, Array]:
+            variances = xp.stack([scale / weight / shape, 1 / shape], -1)
+            return xp.stack([mean, xp.log(scale / shape)], -1), variances**0.5
+
+        return Posterior(sample, extent)

@@ -1,1 +1,1 @@
-"""The Langevin sampler: gradient estimates, dynamics, and the NumPyro kernels."""
+"""The Langevin kernel, the pool of chains that it moves, and its face for NumPyro."""

@@ -13,11 +13,15 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import constrain_fn
 
 from ppl_bandits import _options
-from ppl_bandits._numerics import select, when
+from ppl_bandits._arrays import changed_if
+from ppl_bandits._numerics import firm_types, when
 from ppl_bandits.errors import SamplerWarning
-from ppl_bandits.langevin import engine, problems
+from ppl_bandits.langevin import problems, single_chain
+from ppl_bandits.langevin.energy import ENERGY
+from ppl_bandits.langevin.settings import Settings, check_size, first_batch_size
+from ppl_bandits.langevin.single_chain import Tuning
 from ppl_bandits.model import ordinary
-from ppl_bandits.model.rows import Rows
+from ppl_bandits.model.rows import Rows, rows_of
 from ppl_bandits.model.target import Target
 
 type Args = tuple[Any, ...]
@@ -48,7 +52,7 @@ class LangevinState(NamedTuple):
     num_steps: jax.Array
     diverging: jax.Array
     rng_key: jax.Array
-    adapt_state: engine.State
+    adapt_state: Tuning
     fingerprint: jax.Array
     problems: jax.Array
 
@@ -56,15 +60,16 @@ class LangevinState(NamedTuple):
 class ULA(MCMCKernel):
     """Preconditioned Langevin trajectories on all the data, for use like `NUTS(model)`.
 
-    The kernel warms itself up whenever its data are new, so a small `num_warmup` is enough and
-    `post_warmup_state` may be reused after the data have changed.
+    Whenever its data are new, the kernel tempers a pool of chains from the prior to the posterior.
+    That sets its mass matrix, its step size and each chain's start. So a small `num_warmup` is
+    enough, and `post_warmup_state` may be reused after the data have changed.
 
     Parameters
     ----------
     model
         A NumPyro model with continuous latents.
     **settings
-        `max_gradients`, `plain`, `steps`, `step_size` and `precondition`, as in
+        `max_gradients`, `plain`, `steps`, `step_size`, `precondition` and `pool_size`, as in
         `pb.samplers.SGLD`. A `step_size` gives the textbook unadjusted algorithm.
     """
 
@@ -73,13 +78,14 @@ class ULA(MCMCKernel):
 
     def __init__(self, model: Callable[..., Any], **settings: Any) -> None:
         self.model = model
-        self._settings = engine.Settings(**settings)
+        self._settings = Settings(**settings)
         self._split = ordinary.Split()
+        self._warm: tuple[int, Tuning, Rows] | None = None
 
     def _batch_size(self, dim: int) -> int | None:
         return None
 
-    def _posterior(self, args: Args, kwargs: Kwargs) -> tuple[Target, Rows]:
+    def _posterior(self, args: Args, kwargs: Kwargs) -> tuple[Target, Any]:
         return ordinary.posterior(self.model, ordinary.bind(self.model, args, kwargs), self._split)
 
     def init(
@@ -91,51 +97,65 @@ class ULA(MCMCKernel):
         model_kwargs: Kwargs = None,
     ) -> LangevinState:
         target, _ = self._posterior(model_args, model_kwargs)
-        density = target._density
+        density = target.density
+        check_size(target.dim)
 
         def one_chain(key: jax.Array, given: dict[str, jax.Array] | None) -> LangevinState:
-            if given is None:
-                # Spread out, so that R-hat can notice chains that find different modes.
-                key, spread_key = jax.random.split(key)
-                spread = jax.random.uniform(spread_key, (target.dim,), minval=-1, maxval=1)
-                z = target.prior_centre() + spread
-            else:
-                z = density.flatten(given).astype(float)
-            adapt_state = engine.start(target, z, jnp.zeros_like(z), self._batch_size(target.dim))
-            zero, count = jnp.zeros((), z.dtype), jnp.int32(0)
-            start = (count, density.unflatten(z), zero, zero, count, jnp.array(False))
-            return LangevinState(*start, key, adapt_state, jnp.uint32(0), count)
+            # NaN is never within the posterior's bulk, so such a chain starts from the pool.
+            z = jnp.full(target.dim, jnp.nan) if given is None else density.flatten(given)
+            tuning = single_chain.untuned(target, self._settings)
+            zero, count = jnp.zeros(()), jnp.int32(0)
+            start = (count, density.unflatten(z.astype(float)), zero, zero, count, jnp.array(False))
+            return firm_types(LangevinState(*start, key, tuning, jnp.uint32(0), count))
 
         return jax.jit(_over_chains(one_chain, rng_key))(rng_key, init_params)
 
     def sample(self, state: LangevinState, model_args: Args, model_kwargs: Kwargs) -> LangevinState:
-        target, rows = self._posterior(model_args, model_kwargs)
-        step = partial(self._step, target, rows, _fingerprint((model_args, model_kwargs)))
+        target, data = self._posterior(model_args, model_kwargs)
+        fingerprint = _fingerprint((model_args, model_kwargs))
+        options = self._settings, self._batch_size(target.dim)
+        if isinstance(fingerprint, np.generic):
+            # Data that are known while tracing get a live agent's warm-up, which compiles little.
+            if self._warm is None or self._warm[0] != fingerprint:
+                with jax.core.eval_context():
+                    self._warm = fingerprint, *single_chain.tuned_on_host(target, data, *options)
+            _, tuning, rows = self._warm
+            tune: Any = lambda *_: tuning  # noqa: E731
+        else:
+            rows = rows_of(data)
+            tune = partial(single_chain.tuned, settings=options[0], first_batch=options[1])
+        step = partial(self._step, target, rows, fingerprint, tune)
         moved = _over_chains(step, state.rng_key)(state)
         news = jnp.bitwise_or.reduce(jnp.ravel(moved.problems & ~state.problems))
         jax.lax.cond(news != 0, lambda: jax.debug.callback(_warn, news), lambda: None)
         return moved
 
     def _step(
-        self, target: Target, rows: Rows, fingerprint: jax.Array, state: LangevinState
+        self, target: Target, rows: Rows, fingerprint: Any, tune: Any, state: LangevinState
     ) -> LangevinState:
-        key, observe_key, draw_key = jax.random.split(state.rng_key, 3)
+        key, tune_key, start_key, draw_key = jax.random.split(state.rng_key, 4)
         changed = state.fingerprint != fingerprint
-        observe = partial(engine.refresh, observe_key, target=target, rows=rows, new=None)
-        inner = when(changed, observe, state.adapt_state)
-        inner, z, done = engine.draw(draw_key, inner, target, rows, self._settings)
-        found = problems.pack(engine.problems(inner, done, self._settings))
+
+        def restart(carry: Any) -> Any:
+            tuning = tune(tune_key, target, rows)
+            return tuning, single_chain.started(start_key, tuning, target, rows, carry[1])
+
+        before = state.adapt_state, target.density.flatten(state.z)
+        tuning, z = when(changed, partial(changed_if, jnp.array(True), restart), before)
+        done = single_chain.draw(draw_key, tuning, target, rows, z, self._settings)
+        (z,), (at,) = done.chains
+        found = tuning.problems | problems.pack({"diverging": ~jnp.isfinite(at.sum())})
         return LangevinState(
             i=state.i + 1,
-            z=target._density.unflatten(z),
-            potential_energy=done.energy,
-            accept_prob=done.accept_prob,
-            num_steps=done.gradients,
-            diverging=done.diverging,
+            z=target.density.unflatten(z),
+            potential_energy=at[ENERGY],
+            accept_prob=done.accept_prob[0],
+            num_steps=jnp.int32(done.gradients),
+            diverging=done.diverged[0],
             rng_key=key,
-            adapt_state=inner,
-            fingerprint=fingerprint,
-            problems=select(changed, found, state.problems | found),
+            adapt_state=tuning,
+            fingerprint=jnp.uint32(fingerprint),
+            problems=jnp.int32(jnp.where(changed, found, state.problems | found)),
         )
 
     def postprocess_fn(self, model_args: Args, model_kwargs: Kwargs) -> Callable[..., Any]:
@@ -158,7 +178,7 @@ class SGLD(ULA):
         The names of the arguments that hold one entry a row. By default they are found by probing
         the model. If it has none that can be split, all the data are used.
     batch_size
-        By default 16 rows for each parameter, and at most 512.
+        The first size to try: by default 16 rows for each parameter, from 32 to 512.
     **settings
         As for `ULA`.
     """
@@ -183,7 +203,7 @@ class SGLD(ULA):
         return self._split.rows
 
     def _batch_size(self, dim: int) -> int | None:
-        return engine.choose_batch_size(self._requested_size, dim) if self.rows else None
+        return first_batch_size(self._requested_size, dim) if self.rows else None
 
     def init(
         self,
@@ -205,10 +225,12 @@ def _over_chains[F: Callable[..., Any]](function: F, key: jax.Array) -> F:
     return function if numpyro.util.is_prng_key(key) else jax.vmap(function)
 
 
-def _fingerprint(arguments: Any) -> jax.Array:
+def _fingerprint(arguments: Any) -> Any:
     """A checksum of the model's arguments, never 0, by which a warm state notices new data."""
     total: Any = np.zeros(1, np.uint32)
     for leaf in jax.tree.leaves(arguments):
+        if hasattr(leaf, "to_numpy"):
+            leaf = leaf.to_numpy()  # A long column's repr leaves out its middle.
         if not (ordinary.is_array(leaf) or isinstance(leaf, int | float)):
             leaf = np.frombuffer(repr(leaf).encode(), np.uint8)
         # Known arrays are summed once, while tracing, instead of at every draw.
@@ -217,7 +239,7 @@ def _fingerprint(arguments: Any) -> jax.Array:
         words = (words ^ (words >> 15)) * np.uint32(0x2C1B3C6D) + xp.arange(len(words), dtype="u4")
         words = (words ^ (words >> 13)) * np.uint32(0x297A2D39)
         total = total * np.uint32(31) + (words ^ (words >> 16)).sum(dtype="u4") + len(words)
-    return jnp.asarray(total[0] | 1, jnp.uint32)
+    return total[0] | 1
 
 
 def _warn(bits: jax.Array) -> None:

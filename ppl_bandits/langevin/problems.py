@@ -3,10 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
+from ppl_bandits._arrays import where
 from ppl_bandits.errors import FLOAT64_ADVICE
+
+# Neighbouring floating-point numbers may be this many posterior sd apart.
+MAX_GRAININESS = 0.2
+# The remainder's whitened force times the size of a plain step, past which its bias shows.
+MAX_PLAIN_BIAS = 0.2
+
+# Bits beyond those of the warnings, for faults that stop a decision.
+DRAW_NOT_FINITE = 1 << 28
+VALUE_NOT_FINITE = 1 << 29
+INELIGIBLE_CHOICE = 1 << 30
+FATAL = DRAW_NOT_FINITE | VALUE_NOT_FINITE | INELIGIBLE_CHOICE
 
 MESSAGES = {
     "diverging": (
@@ -32,10 +41,13 @@ MESSAGES = {
 }
 
 
-def pack(info: Mapping[str, Any]) -> jax.Array:
+def pack(info: Mapping[str, Any]) -> Any:
     """One bit for each problem that is set in `info`."""
-    bits = [jnp.where(info[name], 1 << i, 0) for i, name in enumerate(MESSAGES) if name in info]
-    return jnp.asarray(sum(bits), jnp.int32)
+    return sum(where(info[name], 1 << i, 0) for i, name in enumerate(MESSAGES) if name in info)
+
+
+def unpack(bits: Any) -> dict[str, Any]:
+    return {name: bits & 1 << i != 0 for i, name in enumerate(MESSAGES)}
 
 
 def by_bit() -> list[tuple[int, str]]:

@@ -55,8 +55,12 @@ def analyse(call: Call, params: Tree, row: Tree) -> Density:
                 "rate for each row is a negative binomial)."
             )
 
+    flat: set[str] = set()
+
     def terms(data: Tree, params: Tree, latents: sites.Latents) -> dict[str, jax.Array]:
-        return sites.log_terms(partial(call, params, data), latents)[0]
+        found, trace = sites.log_terms(partial(call, params, data), latents)
+        flat.update(name for name in latents if not sites.can_be_drawn(trace[name]))
+        return found
 
     reads_data = outputs_reading(terms, one_row, params, latents)
     for name in latents:
@@ -72,4 +76,6 @@ def analyse(call: Call, params: Tree, row: Tree) -> Density:
         row_leaves=tuple(leaves),
         latent_shapes=tuple((name, latent.shape) for name, latent in latents.items()),
         likelihood_sites=frozenset(name for name, reads in reads_data.items() if reads),
+        term_sites=frozenset(reads_data),
+        flat_sites=frozenset(flat),
     )

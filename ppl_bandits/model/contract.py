@@ -75,13 +75,31 @@ def read_signature(
     )
 
 
-def bind(model: BanditModel, params: Tree, seen: Tree, n_arms: int) -> Density:
-    """Check a model against one posterior's `params` and some rows, and return its density."""
-    row = _storage_types(model, params, seen)
-    density = analyse(model, params, row)
+def bind(model: BanditModel, params: Tree, seen: Tree, known: Density | None = None) -> Density:
+    """A model's density, given one posterior's `params` and some rows. `check_rows` comes next.
+
+    `known` is the density on earlier rows, which stands if these are as it stores them.
+    """
+    if known is not None and _has_shapes(seen, known.row):
+        return known
+    density = analyse(model, params, _storage_types(model, params, seen))
     _check_dependencies(density, params)
+    return density
+
+
+def _has_shapes(seen: Tree, row: Tree) -> bool:
+    def forms(tree: Tree, leading: int) -> Tree:
+        return jax.tree.map(lambda x: x.shape[leading:], tree)
+
+    # Whether a column must hold integers depends on the first rows.
+    kinds = {x.dtype.kind for name in row if name != "arm" for x in jax.tree.leaves(row[name])}
+    return kinds == {"f"} and forms(seen, 1) == forms(row, 0)
+
+
+def check_rows(density: Density, params: Tree, seen: Tree, n_arms: int) -> Density:
+    """The density, once the rows `seen` have shown which of its terms repeat for each row."""
     with np.errstate(all="ignore"):
-        seen = jax.tree.map(lambda x, leaf: np.nan_to_num(x).astype(leaf.dtype), seen, row)
+        seen = jax.tree.map(lambda x, to: np.nan_to_num(x).astype(to.dtype), seen, density.row)
     return probe(density, params, seen, {"arm": n_arms})
 
 

@@ -8,14 +8,12 @@ from numbers import Integral
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ppl_bandits._numerics import Tree
 from ppl_bandits.errors import ModelError, SamplerWarning
 from ppl_bandits.model.analysis import analyse
 from ppl_bandits.model.probe import probe
-from ppl_bandits.model.rows import Rows, rows_of
 from ppl_bandits.model.sites import signature
 from ppl_bandits.model.target import Density, Target
 
@@ -70,10 +68,10 @@ def _density(model: Callable[..., Any], bound: Any, split: Split) -> tuple[Densi
     return analyse(_Call(model, bound, split.sizes), {}, row), data
 
 
-def posterior(model: Callable[..., Any], bound: Any, split: Split) -> tuple[Target, Rows]:
+def posterior(model: Callable[..., Any], bound: Any, split: Split) -> tuple[Target, Tree]:
     density, data = _density(model, bound, split)
     density = replace(density, likelihood_sites=split.likelihood_sites)
-    return Target(density, {}, jnp.ones(())), rows_of(data)
+    return Target(density, {}, jax.dtypes.canonicalize_dtype(float).type(1)), data
 
 
 def find_split(model: Callable[..., Any], bound: Any, names: Sequence[str] | None) -> Split:

@@ -3,30 +3,47 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
+from operator import itemgetter
+from typing import Any
 
 import jax
 import numpy as np
 
-from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree
 from ppl_bandits.errors import ModelError
 from ppl_bandits.model import sites
-from ppl_bandits.model.analysis import PROBE_ROWS
+from ppl_bandits.model.analysis import PROBE_ROWS, as_rows, shapes_of
+from ppl_bandits.model.program import Program
 from ppl_bandits.model.target import Density
 
 _TRIALS = 48
 _RELATIVE_TOLERANCE = 1e-4
 
 
-@compiled(runs_once=True)
-def _together_and_apart(
-    density: Density, params: Tree, offset: jax.Array, data: Tree
-) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
-    run = partial(density.call, params, data)
-    z = density.flatten(sites.central_latents(run)) + offset
-    together, _ = sites.log_terms(run, density.unflatten(z))
-    return together, jax.vmap(lambda row: density.trace(params, z, row)[0])(data)
+@lru_cache(64)
+def _terms(density: Density, params: Any, rows: int) -> Program:
+    """Each site's log density on some rows, at an offset from the middle of the prior."""
+
+    def terms(params: Tree, offset: jax.Array, data: Tree) -> dict[str, jax.Array]:
+        run = partial(density.call, params, data)
+        z = density.flatten(sites.central_latents(run)) + offset
+        return sites.log_terms(run, density.unflatten(z))[0]
+
+    offset = jax.ShapeDtypeStruct((density.dim,), jax.dtypes.canonicalize_dtype(float))
+    return Program(terms, dict(params), offset, as_rows(density.row, rows), verified=False)
+
+
+def _together_and_apart(density: Density, params: Tree, offsets: np.ndarray, trials: Tree) -> Tree:
+    shapes = tuple(shapes_of(params).items())
+    together, apart = (_terms(density, shapes, rows) for rows in (PROBE_ROWS, 1))
+    singly = jax.tree.map(lambda x: x[:, :, None], trials)
+    return (
+        jax.tree.unflatten(together.structure, together((_TRIALS,), params, offsets, trials)),
+        jax.tree.unflatten(
+            apart.structure, apart((_TRIALS, PROBE_ROWS), params, offsets[:, None], singly)
+        ),
+    )
 
 
 def probe(density: Density, params: Tree, seen: Tree, index_ranges: Mapping[str, int]) -> Density:
@@ -40,11 +57,16 @@ def probe(density: Density, params: Tree, seen: Tree, index_ranges: Mapping[str,
     possible = defaultdict(
         lambda: {"once", "per row"}, {name: {"per row"} for name in density.likelihood_sites}
     )
+    trials, offsets = [], np.zeros((_TRIALS, density.dim), jax.dtypes.canonicalize_dtype(float))
     for trial, data in enumerate(_trial_rows(seen, rng)):
         for name in index_ranges.keys() & data.keys():
             data[name] = rng.integers(index_ranges[name], size=PROBE_ROWS).astype(data[name].dtype)
-        offset = rng.normal(size=density.dim) * (0.5, 0.01)[trial % 2]
-        together, apart = jax.device_get(_together_and_apart(density, params, offset, data))
+        offsets[trial] = rng.normal(size=density.dim) * (0.5, 0.01)[trial % 2]
+        trials.append(jax.tree.map(lambda x, leaf: x.astype(leaf.dtype), data, density.row))
+    stacked = jax.tree.map(lambda *columns: np.stack(columns), *trials)
+    found = _together_and_apart(density, params, offsets, stacked)
+    for trial, data in enumerate(trials):
+        together, apart = jax.tree.map(itemgetter(trial), found)
         # A small density can be the difference of terms as large as the data, as a Poisson's is.
         data_size = max(np.abs(x, dtype=float).max(initial=0) for x in jax.tree.leaves(data))
         for name, whole in together.items():

@@ -1,13 +1,11 @@
-"""The store of observations, and one posterior's view of it."""
+"""Rows as compiled code reads them: the store, and one posterior's view of it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from operator import itemgetter
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.extend.random import threefry_2x32
 
 from ppl_bandits._numerics import RunningSum, Tree, bytes_of
@@ -16,20 +14,20 @@ MAX_ROWS = 2**30
 
 # Each posterior lists its rows in pages of 16, 32, 64, ... entries of one shared index, so the
 # index has at most two entries a row however unevenly the arms are pulled.
-_FIRST_PAGE = 16
-_PAGES = 27
+FIRST_PAGE = 16
+PAGES = 27
 
 _SMALLEST_STORE = 2**16
 _SMALL_STORE = 2**23
 
 
 def bytes_per_row(row: Tree) -> int:
-    """Its data, its count and two entries of the index."""
-    return bytes_of(row) + 12
+    """Its data, its weight, count and arm, and two entries of the index."""
+    return bytes_of(row) + 24
 
 
 def capacity_for(size: int, row: Tree) -> int:
-    """Room for `size` rows. Each new capacity costs a compilation, so a small store grows fast."""
+    """Room for `size` rows. A plug-in compiles for each capacity, so a small store grows fast."""
     row_bytes = bytes_per_row(row)
     capacity = 64
     while capacity < size or capacity * row_bytes < _SMALLEST_STORE:
@@ -38,8 +36,8 @@ def capacity_for(size: int, row: Tree) -> int:
 
 
 def _page_of(position: jax.Array) -> tuple[jax.Array, jax.Array]:
-    page = 31 - jax.lax.clz((position // _FIRST_PAGE + 1).astype(jnp.int32))
-    return page, position - _FIRST_PAGE * ((1 << page) - 1)
+    page = 31 - jax.lax.clz((position // FIRST_PAGE + 1).astype(jnp.int32))
+    return page, position - FIRST_PAGE * ((1 << page) - 1)
 
 
 @jax.tree_util.register_dataclass
@@ -135,8 +133,8 @@ class Store(NamedTuple):
         return cls(
             data=jax.tree.map(lambda x: jnp.ones((capacity, *x.shape), x.dtype), row),
             counts=jnp.zeros(capacity, jnp.int32),
-            slots=jnp.zeros(2 * capacity + _FIRST_PAGE * posteriors, jnp.int32),
-            pages=jnp.zeros((posteriors, _PAGES), jnp.int32),
+            slots=jnp.zeros(2 * capacity + FIRST_PAGE * posteriors, jnp.int32),
+            pages=jnp.zeros((posteriors, PAGES), jnp.int32),
             sizes=jnp.zeros(posteriors, jnp.int32),
             totals=jnp.zeros(posteriors, jnp.int32),
             rows_used=jnp.int32(0),
@@ -174,34 +172,13 @@ class Store(NamedTuple):
             sizes=self.sizes.at[posterior].add(1),
             totals=self.totals.at[posterior].add(count),
             rows_used=slot + 1,
-            slots_used=self.slots_used + jnp.where(opens_page, _FIRST_PAGE << page, 0),
+            slots_used=self.slots_used + jnp.where(opens_page, FIRST_PAGE << page, 0),
         )
 
     def view(self, posterior: jax.Array) -> Rows:
         paging = (self.slots, self.pages[posterior])
         size, total = self.sizes[posterior], self.totals[posterior]
         return Rows(self.data, self.counts, paging, jnp.int32(0), size, total)
-
-    def places(self) -> list[np.ndarray]:
-        """Where each posterior's rows lie in `data`, oldest first."""
-        slots, listed = np.asarray(self.slots), []
-        for pages, size in zip(np.asarray(self.pages), np.asarray(self.sizes), strict=True):
-            used = range(int(size // _FIRST_PAGE + 1).bit_length())
-            listed.append(
-                np.concatenate([slots[pages[i] :][: _FIRST_PAGE << i] for i in used])[:size]
-            )
-        return listed
-
-    def on_host(self) -> list[tuple[Tree, np.ndarray]]:
-        """Each posterior's rows and their counts, oldest first, as NumPy arrays."""
-        held = jax.device_get((self.data, self.counts))
-        return [jax.tree.map(itemgetter(own), held) for own in self.places()]
-
-    def regrouped(self, change: Callable[[jax.Array], Tree]) -> "Store":
-        """The same rows, once `change` has added or dropped posteriors along each first axis."""
-        pages, sizes, totals = map(change, (self.pages, self.sizes, self.totals))
-        slots: Tree = np.pad(self.slots, (0, _FIRST_PAGE * max(len(sizes) - len(self.sizes), 0)))
-        return jax.device_put(self._replace(slots=slots, pages=pages, sizes=sizes, totals=totals))
 
     def newest(self, posterior: jax.Array, size: jax.Array, total: jax.Array) -> Rows:
         """A posterior's last `size` rows, which hold `total` observations."""

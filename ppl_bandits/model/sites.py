@@ -2,7 +2,7 @@
 
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
@@ -22,6 +22,8 @@ type Latents = dict[str, jax.Array]
 HANDLERS = threading.RLock()
 
 _WRAPPERS = (dist.ExpandedDistribution, dist.Independent, dist.MaskedDistribution)
+_DERIVED = (dist.ExpandedDistribution, dist.Independent, dist.TransformedDistribution)
+_FLAT = (dist.ImproperUniform, dist.MaskedDistribution)
 
 
 def signature(model: Callable[..., Any]) -> inspect.Signature:
@@ -58,6 +60,35 @@ def sampled_latents(run: Run, key: jax.Array) -> Latents:
             ) from None
 
     return _choose_latents(run, sample)
+
+
+def can_be_drawn(site: Site) -> bool:
+    """Whether a latent site has a sampler, and one whose law is the site's term of the prior."""
+    prior = site["fn"]
+    while isinstance(prior, _DERIVED):
+        prior = prior.base_dist
+    samples = type(prior).sample is not dist.Distribution.sample
+    return samples and site["scale"] is None and not isinstance(prior, _FLAT)
+
+
+def starting_latents(run: Run, key: jax.Array, flat: Collection[str]) -> Latents:
+    """As `sampled_latents`, but the sites in `flat` come from the law of `stand_in_log_density`."""
+
+    def sample(site: Site) -> jax.Array:
+        nonlocal key
+        key, site_key = jax.random.split(key)
+        if site["name"] not in flat:
+            return site["fn"].sample(site_key, site["kwargs"]["sample_shape"])
+        transform = biject_to(site["fn"].support)
+        shape = transform.inverse_shape(site["fn"].shape(site["kwargs"]["sample_shape"]))
+        return transform(jnp.sinh(jax.random.normal(site_key, shape)))
+
+    return _choose_latents(run, sample)
+
+
+def stand_in_log_density(free: jax.Array) -> jax.Array:
+    """That of sinh(Normal(0, 1)), whose heavy tails let tempering reach a distant posterior."""
+    return -jnp.sum(jnp.arcsinh(free) ** 2 + jnp.log1p(free**2)) / 2
 
 
 def _choose_latents(run: Run, choose: Callable[[Site], Any]) -> Latents:

@@ -1,41 +1,55 @@
-"""Whether a row is one that the model could have produced."""
+"""Whether a row is one that the model could have produced.
+
+A support or an overflow can depend on the parameters, so a row need pass at only one of a few
+points around the middle of the prior.
+"""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._numerics import Tree, all_finite
+from ppl_bandits._arrays import Array, namespace
+from ppl_bandits._numerics import Tree
 from ppl_bandits.errors import FLOAT64_ADVICE
-from ppl_bandits.model.sites import in_support
-from ppl_bandits.model.target import Target
+from ppl_bandits.model import sites
+from ppl_bandits.model.target import Density, Target
 
 VALID = -1
 
 
-def check_row(target: Target, row: Tree) -> tuple[jax.Array, jax.Array]:
-    """`VALID` or a fault for `describe_fault`, and the row's log likelihood at a fixed point.
+def offsets(dim: int) -> np.ndarray:
+    """From the middle of the prior to the points at which rows are examined."""
+    return np.outer([0.1, 0, 8, -8], np.random.default_rng(0).uniform(0.5, 1, dim))
 
-    A support or an overflow can depend on the parameters, so the row need pass at only one of a
-    few points.
-    """
-    density = target._density
+
+def examine(density: Density, params: Tree, z: jax.Array, row: Tree) -> list[jax.Array]:
+    """The log likelihood; whether each site's outcome is in its support; whether all is finite."""
     names = sorted(density.likelihood_sites)
 
-    def examine(z: jax.Array) -> tuple[jax.Array, jax.Array]:
-        terms, trace = density.trace(target.params, z, row)
-        inside = [jnp.all(in_support(trace[n]["fn"], trace[n]["value"])) for n in names]
-        return jnp.stack([terms[name] for name in names]).sum(), jnp.stack(inside)
+    def log_likelihood(latents: sites.Latents) -> tuple[jax.Array, list[jax.Array]]:
+        terms, trace = sites.log_terms(density.on_row(params, row), latents)
+        inside = [jnp.all(sites.in_support(trace[n]["fn"], trace[n]["value"])) for n in names]
+        return sum((terms[name] for name in names), jnp.zeros((), z.dtype)), inside
 
-    direction = np.random.default_rng(0).uniform(0.5, 1, target.dim)
-    points = target.prior_centre() + np.outer([0.1, 0, 8, -8], direction)
-    (values, inside), gradients = jax.vmap(jax.value_and_grad(examine, has_aux=True))(points)
-    computable = jax.vmap(all_finite)((values, gradients)).any()
-    passed = jnp.append(inside.any(axis=0), computable)
-    return jnp.where(passed.all(), VALID, passed.argmin()), values[0]
+    differentiated = jax.value_and_grad(log_likelihood, has_aux=True)
+    (value, inside), gradients = differentiated(density.unflatten(z))
+    return [value, *inside, jnp.isfinite(sum(map(jnp.sum, gradients.values()), value))]
 
 
-def describe_fault(target: Target, fault: int) -> str:
-    names = sorted(target._density.likelihood_sites)
+def fault_of(tests: list[Array]) -> Array:
+    """`VALID`, or the first of `examine`'s tests to fail at every point on their first axis."""
+    xp = namespace(tests[0])
+    passed = xp.stack([test.any(axis=0) for test in tests])
+    return xp.where(passed.all(axis=0), VALID, passed.argmin(axis=0))
+
+
+def check_row(target: Target, row: Tree) -> jax.Array:
+    points = target.prior_centre() + offsets(target.dim)
+    return fault_of(jax.vmap(lambda z: examine(target.density, target.params, z, row))(points)[1:])
+
+
+def describe_fault(density: Density, fault: int) -> str:
+    names = sorted(density.likelihood_sites)
     if fault < len(names):
         return f"is outside the support of the model's site {names[fault]!r}"
     return (

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ppl_bandits._numerics import Tree
 from ppl_bandits.model import sites
@@ -20,7 +21,8 @@ class Density:
     """What is static about a model. Equal densities share compiled code.
 
     `call(params, data)` runs the model on constants `params` and on `data`, whose arrays have a
-    leading axis of rows.
+    leading axis of rows. `term_sites` are all that add to the log density, and `flat_sites` the
+    latents whose priors cannot be drawn from.
     """
 
     call: Call
@@ -28,8 +30,20 @@ class Density:
     row_leaves: tuple[jax.ShapeDtypeStruct, ...]
     latent_shapes: tuple[tuple[str, tuple[int, ...]], ...]
     likelihood_sites: frozenset[str]
+    term_sites: frozenset[str]
+    flat_sites: frozenset[str]
 
-    @property
+    @cached_property
+    def drawn_terms(self) -> frozenset[str]:
+        """The terms of the latents that can be drawn from, with their Jacobians."""
+        drawn = dict(self.latent_shapes).keys() - self.flat_sites
+        return self.term_sites & {x for name in drawn for x in (name, f"_{name}_log_det")}
+
+    @cached_property
+    def prior_can_be_drawn(self) -> bool:
+        return self.term_sites - self.likelihood_sites == self.drawn_terms
+
+    @cached_property
     def dim(self) -> int:
         return sum(math.prod(shape) for _, shape in self.latent_shapes)
 
@@ -40,6 +54,10 @@ class Density:
 
     def placeholder(self) -> Tree:
         return jax.tree.map(lambda leaf: jnp.ones(leaf.shape, leaf.dtype), self.row)
+
+    def blank(self) -> Tree:
+        """`placeholder` on the host."""
+        return jax.tree.map(lambda leaf: np.ones(leaf.shape, leaf.dtype), self.row)
 
     def unflatten(self, z: jax.Array) -> sites.Latents:
         latents, start = {}, 0
@@ -54,6 +72,9 @@ class Density:
     def on_row(self, params: Tree, row: Tree) -> sites.Run:
         return lambda: self.call(params, jax.tree.map(lambda leaf: leaf[None], row))
 
+    def without_data(self, params: Tree) -> sites.Run:
+        return self.on_row(params, self.placeholder())
+
     def trace(
         self, params: Tree, z: jax.Array, row: Tree
     ) -> tuple[dict[str, jax.Array], dict[str, sites.Site]]:
@@ -62,12 +83,12 @@ class Density:
 
 # Jitted so that the model's Python runs once, however often a sampler differentiates it.
 @partial(jax.jit, static_argnums=(0, 1))
-def _log_density(
-    density: Density, likelihood: bool, params: Tree, z: jax.Array, row: Tree
+def log_density(
+    density: Density, names: frozenset[str], params: Tree, z: jax.Array, row: Tree
 ) -> jax.Array:
+    """The sum of the terms in `names`."""
     terms, _ = density.trace(params, z, row)
-    chosen = [v for name, v in terms.items() if (name in density.likelihood_sites) == likelihood]
-    return sum(chosen, jnp.zeros((), z.dtype))
+    return sum((v for name, v in terms.items() if name in names), jnp.zeros((), z.dtype))
 
 
 @jax.tree_util.register_dataclass
@@ -88,25 +109,30 @@ class Target:
     gamma: jax.Array
 
     @property
+    def density(self) -> Density:
+        """The model's static description, which is the library's own and may change."""
+        return self._density
+
+    @property
     def dim(self) -> int:
         """The length of `z`."""
-        return self._density.dim
+        return self.density.dim
 
     def log_prior(self, z: jax.Array) -> jax.Array:
         """The log prior density of `z`, with the Jacobian of `constrain`."""
-        return _log_density(self._density, False, self.params, z, self._density.placeholder())
+        density = self.density
+        names = density.term_sites - density.likelihood_sites
+        return log_density(density, names, self.params, z, density.placeholder())
 
     def log_likelihood(self, z: jax.Array, data: Tree) -> jax.Array:
         """One log likelihood for each row of `data`, which comes from `Rows`."""
-        return self._along(0, z, data)
-
-    def _along(self, axis: int, z: jax.Array, data: Tree) -> jax.Array:
-        return jax.vmap(partial(_log_density, self._density, True, self.params, z), axis)(data)
+        names = self.density.likelihood_sites
+        return jax.vmap(partial(log_density, self.density, names, self.params, z))(data)
 
     def constrain(self, z: jax.Array) -> sites.Latents:
         """The model's latent sites, by name and in their own supports."""
-        _, trace = self._density.trace(self.params, z, self._density.placeholder())
-        return {name: trace[name]["value"] for name, _ in self._density.latent_shapes}
+        _, trace = self.density.trace(self.params, z, self.density.placeholder())
+        return {name: trace[name]["value"] for name, _ in self.density.latent_shapes}
 
     def prior_centre(self) -> jax.Array:
         """A `z` in the middle of the prior."""
@@ -114,12 +140,11 @@ class Target:
 
     def sample_prior(self, key: jax.Array) -> jax.Array:
         """A `z` drawn from the latent sites' distributions. Factors in the prior play no part."""
-        return self._density.flatten(sites.sampled_latents(self._without_data(), key))
-
-    def _without_data(self) -> sites.Run:
-        return self._density.on_row(self.params, self._density.placeholder())
+        return self.density.flatten(
+            sites.sampled_latents(self.density.without_data(self.params), key)
+        )
 
 
 @jax.jit
 def _prior_centre(target: Target) -> jax.Array:
-    return target._density.flatten(sites.central_latents(target._without_data()))
+    return target.density.flatten(sites.central_latents(target.density.without_data(target.params)))

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ppl_bandits import _options
 from ppl_bandits.errors import ModelError
@@ -25,6 +26,10 @@ class Thompson(_Stateless):
     def choose(self, key: jax.Array, state: None, evidence: Evidence) -> tuple[None, jax.Array]:
         return state, evidence.best(key, evidence.draws[0])
 
+    def _scores(self, draws: np.ndarray) -> np.ndarray:
+        """For a live agent: the arm with the highest of these is chosen, with ties at random."""
+        return draws[:, 0]
+
 
 @dataclass(frozen=True)
 class Uniform(_Stateless):
@@ -34,6 +39,9 @@ class Uniform(_Stateless):
 
     def choose(self, key: jax.Array, state: None, evidence: Evidence) -> tuple[None, jax.Array]:
         return state, evidence.best(key, jnp.zeros(len(evidence.pulls)))
+
+    def _scores(self, draws: np.ndarray) -> np.ndarray:
+        return np.zeros((len(draws), draws.shape[2]))
 
 
 @dataclass(frozen=True, kw_only=True)

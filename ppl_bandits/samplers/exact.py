@@ -1,20 +1,27 @@
 """Independent draws from a family's closed-form posterior."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from ppl_bandits._numerics import RunningSum, Tree, spacing
+from ppl_bandits._numerics import RunningSum, Tree, each, spacing
 from ppl_bandits.errors import ModelError
-from ppl_bandits.families.base import Family
-from ppl_bandits.langevin.engine import MAX_GRAININESS
+from ppl_bandits.families.base import Family, Posterior
+from ppl_bandits.langevin import problems
+from ppl_bandits.model.evaluator import Evaluator
+from ppl_bandits.model.history import History
 from ppl_bandits.model.rows import Rows
-from ppl_bandits.model.target import Target
+from ppl_bandits.model.target import Density, Target
+from ppl_bandits.samplers.posteriors import Draws, blocks, replaced
 from ppl_bandits.samplers.protocol import Gamma, Info
+
+_CHUNK = 2**14
 
 
 class _State(NamedTuple):
@@ -22,12 +29,12 @@ class _State(NamedTuple):
     hyper: Tree
 
 
-def find_family(target: Target) -> type[Family] | None:
-    return Family.of(getattr(target._density.call, "function", None))
+def find_family(density: Density) -> type[Family] | None:
+    return Family.of(getattr(density.call, "function", None))
 
 
-def _family_of(target: Target) -> type[Family]:
-    if family := find_family(target):
+def _family_of(density: Density) -> type[Family]:
+    if family := find_family(density):
         return family
     raise ModelError(
         'sampler="exact" needs a model from pb.families, since a NumPyro function does not know '
@@ -35,14 +42,33 @@ def _family_of(target: Target) -> type[Family]:
     )
 
 
+def _is_unresolved(posterior: Posterior) -> Any:
+    centre, sd = posterior.extent()
+    return (spacing(centre) > problems.MAX_GRAININESS * sd).any(axis=-1)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Exact:
-    """The exact posterior of a family, raised to the power `gamma`."""
+    """The exact posterior of a family. A live agent computes it in NumPy, in float64.
+
+    Parameters
+    ----------
+    gamma
+        Draw from the posterior raised to this power: a number, or one for each arm.
+    """
 
     gamma: Gamma = field(default=1.0, compare=False)
 
+    _host_precision: ClassVar[type] = np.float64
+    # Besides new rows, it reads only a posterior's first.
+    _forgets_rows: ClassVar[bool] = True
+
+    def _on_host(self, evaluator: Evaluator, history: History, entropy: int) -> "ClosedForms":
+        return ClosedForms.begin(evaluator, history)
+
     def init(self, key: jax.Array, target: Target) -> _State:
-        family, row = _family_of(target), target._density.placeholder()
+        """The prior's hyper-parameters. See `pb.Sampler`."""
+        family, row = _family_of(target.density), target.density.placeholder()
         one_row = jax.tree.map(itemgetter(None), row)
         sums = RunningSum.like(family.statistics(target.params, one_row, jnp.zeros(1), row))
         return _State(sums, family.update(target.params, sums.value, row, target.gamma))
@@ -50,7 +76,8 @@ class Exact:
     def observe(
         self, key: jax.Array, state: _State, target: Target, rows: Rows, new: Rows
     ) -> _State:
-        family = _family_of(target)
+        """With the sufficient statistics of `new` added. See `pb.Sampler`."""
+        family = _family_of(target.density)
         first = jax.tree.map(itemgetter(0), rows.take(jnp.zeros(1, jnp.int32))[0])
         sums = state.sums.add(new.sum(partial(family.statistics, target.params, first=first), 16))
         return _State(sums, family.update(target.params, sums.value, first, target.gamma))
@@ -58,6 +85,105 @@ class Exact:
     def draw(
         self, key: jax.Array, state: _State, target: Target, rows: Rows
     ) -> tuple[_State, jax.Array, Info]:
-        posterior = _family_of(target).posterior(state.hyper)
-        unresolved = jnp.any(spacing(posterior.centre) > MAX_GRAININESS * posterior.sd)
-        return state, posterior.sample(key), {"unresolved": unresolved}
+        """An independent draw. See `pb.Sampler`."""
+        posterior = _family_of(target.density).posterior(state.hyper)
+        return state, posterior.sample(key), {"unresolved": _is_unresolved(posterior)}
+
+
+def _parts(tree: Tree) -> tuple[Any, ...]:
+    """A family's sums and hyper-parameters are an array, or a tuple of them."""
+    return tree if type(tree) is tuple else (tree,)
+
+
+def _like(tree: Tree, parts: list[Any]) -> Tree:
+    return tuple(parts) if type(tree) is tuple else parts[0]
+
+
+class ClosedForms(NamedTuple):
+    """`Posteriors` with each one's sufficient statistics, and their stacked hyper-parameters."""
+
+    family: type[Family]
+    evaluator: Evaluator
+    sums: tuple[Tree, ...]
+    hyper: Tree
+
+    most_observations = 2**53
+
+    @classmethod
+    def begin(cls, evaluator: Evaluator, history: History) -> "ClosedForms":
+        nothing = cls(_family_of(evaluator.model.density), evaluator, (), None)
+        return nothing.regrouped(evaluator, history, np.zeros(0, int))
+
+    def serve(
+        self, rng: np.random.Generator, history: History, size: int
+    ) -> tuple["ClosedForms", np.ndarray, None]:
+        with np.errstate(all="ignore"):
+            return self, self.family.posterior(self.hyper).sample(rng, (size,)), None
+
+    @property
+    def chances(self) -> Any:
+        return None
+
+    def look(
+        self, rng: np.random.Generator, history: History, chains: int, size: int
+    ) -> Iterator[Draws]:
+        for length in blocks(size, chains * len(self.sums) * self.evaluator.model.density.dim):
+            with np.errstate(all="ignore"):
+                posterior = self.family.posterior(self.hyper)
+                z, unresolved = posterior.sample(rng, (chains, length)), _is_unresolved(posterior)
+            faults = unresolved * problems.pack({"unresolved": True})
+            yield Draws(z, {"unresolved": np.broadcast_to(unresolved, z.shape[:3])}, faults)
+
+    def _added(self, sums: Tree, history: History, posterior: int, start: int) -> tuple[Tree, Tree]:
+        """A posterior's sums with its rows from `start` on, and the hyper-parameters of those."""
+        params, stop = self.evaluator.params_of(posterior), history.sizes.item(posterior)
+        first = history.take(history.place(posterior, 0) if stop else 0)[0]
+        for chunk in range(start, stop, _CHUNK):
+            data, weights = history.take(
+                history.places(posterior, chunk, min(chunk + _CHUNK, stop))
+            )
+            added = self.family.statistics(params, each(_doubled, data), weights, first)
+            sums = _like(sums, [a + b for a, b in zip(_parts(sums), _parts(added), strict=True)])
+        return sums, self.family.update(
+            params, sums, first, self.evaluator.targets.gamma[posterior]
+        )
+
+    @np.errstate(all="ignore")
+    def learnt(self, history: History, before: History) -> "ClosedForms":
+        sums, hyper = {}, [column.copy() for column in _parts(self.hyper)]
+        for p in history.changed_since(before):
+            sums[p], own = self._added(self.sums[p], history, p, before.sizes.item(p))
+            for column, entry in zip(hyper, _parts(own), strict=True):
+                column[p] = entry
+        return ClosedForms(*self[:2], replaced(self.sums, sums), _like(self.hyper, hyper))
+
+    def merged(self, before: "ClosedForms", latest: "ClosedForms") -> "ClosedForms":
+        return self
+
+    @np.errstate(all="ignore")
+    def regrouped(self, evaluator: Evaluator, history: History, kept: np.ndarray) -> "ClosedForms":
+        now, (no_rows, no_weights) = self._replace(evaluator=evaluator), history.take(slice(0))
+        first = history.take(0)[0]
+        zero = self.family.statistics(evaluator.params_of(0), no_rows, no_weights, first)
+        new = [now._added(zero, history, p, 0) for p in range(len(kept), len(history.sizes))]
+        parts = [jax.tree.map(itemgetter(kept), self.hyper)] if len(kept) else []
+        parts += [jax.tree.map(lambda *x: np.array(x, float), *(x[1] for x in new))] if new else []
+        sums = *(self.sums[p] for p in kept.tolist()), *(x[0] for x in new)
+        return now._replace(sums=sums, hyper=jax.tree.map(lambda *x: np.concatenate(x), *parts))
+
+    def warm_up(self, history: History) -> None:
+        return None
+
+    def state(self) -> Tree:
+        sums = jax.tree.map(lambda *leaves: np.array(leaves, float), *self.sums)
+        return _State(RunningSum(sums, jax.tree.map(np.zeros_like, sums)), self.hyper)
+
+    def resumed(self, state: Tree, history: History) -> "ClosedForms":
+        (value, lost), hyper = jax.tree.map(lambda x: np.array(x, float), state)
+        total = jax.tree.map(np.add, value, lost)
+        sums = tuple(jax.tree.map(itemgetter(p), total) for p in range(len(self.sums)))
+        return self._replace(sums=sums, hyper=hyper)
+
+
+def _doubled(column: np.ndarray) -> np.ndarray:
+    return column.astype(float, copy=False) if column.dtype.kind == "f" else column

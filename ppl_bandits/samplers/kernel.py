@@ -2,7 +2,7 @@
 
 import inspect
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,8 @@ from numpyro.infer.mcmc import MCMCKernel
 
 from ppl_bandits import _options
 from ppl_bandits._numerics import select, spacing
-from ppl_bandits.langevin import potential
-from ppl_bandits.langevin.engine import MAX_GRAININESS
+from ppl_bandits.langevin.problems import MAX_GRAININESS
+from ppl_bandits.model import potential
 from ppl_bandits.model.rows import Rows
 from ppl_bandits.model.target import Target
 from ppl_bandits.samplers.protocol import Gamma, Info
@@ -55,6 +55,9 @@ class Kernel:
     steps: int
     warmup: int
     options: tuple[tuple[str, Any], ...]
+
+    # Side by side, each simulated run's warm-ups would hold up the rest.
+    _effort_is_uneven: ClassVar[bool] = True
 
     def __init__(
         self,

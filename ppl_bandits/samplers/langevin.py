@@ -1,35 +1,40 @@
 """The default sampler, and its twin that reads all rows."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 
 from ppl_bandits import _options
-from ppl_bandits.langevin import engine
+from ppl_bandits._numerics import firm_types, on_demand
+from ppl_bandits.langevin import pool
+from ppl_bandits.langevin.energy import TracedSource
+from ppl_bandits.langevin.pool import Pool
+from ppl_bandits.langevin.settings import Settings, check_size, first_batch_size
+from ppl_bandits.model.evaluator import Evaluator
+from ppl_bandits.model.history import History
 from ppl_bandits.model.rows import Rows
 from ppl_bandits.model.target import Target
+from ppl_bandits.samplers.pools import Pools, Recipe, chain_target, output_noise
 from ppl_bandits.samplers.protocol import Gamma, Info
 
 
-def chain_target(target: Target, output_noise: bool) -> Target:
-    """With output noise, gamma sets that noise and the chain follows the posterior itself."""
-    return replace(target, gamma=jnp.ones_like(target.gamma)) if output_noise else target
-
-
 @dataclass(frozen=True, kw_only=True)
-class ULA(engine.Settings):
-    """Warm-started, preconditioned Langevin trajectories whose gradients read all rows.
+class ULA(Settings):
+    """A weighted pool of Langevin chains for each posterior, whose gradients read all rows.
 
     Parameters
     ----------
     gamma
         Draw from the posterior raised to this power: a number, or one for each arm.
     output_noise
-        Leave the chain on the posterior, and add to each draw normal noise with the posterior's
+        Leave the pool on the posterior, and add to each draw normal noise with the posterior's
         covariance divided by `gamma`, as the paper does.
+    pool_size
+        The number of chains for each posterior, at least 32 and by default 256.
     max_gradients
-        The cap on one draw's effort.
+        The most gradients that a chain may use in one move.
     plain, steps, step_size, precondition
         Take unadjusted Langevin steps instead, as described in docs/method.md.
     """
@@ -37,45 +42,76 @@ class ULA(engine.Settings):
     gamma: Gamma = field(default=1.0, compare=False)
     output_noise: bool = False
 
-    def _batch_size(self, dim: int) -> int | None:
+    def _first_batch(self, dim: int) -> int | None:
         return None
 
-    def init(self, key: jax.Array, target: Target) -> engine.State:
-        target = chain_target(target, self.output_noise)
-        return engine.init(key, target, self._batch_size(target.dim))
+    def _recipe(self, dim: int) -> Recipe:
+        check_size(dim)
+        return Recipe(self, self._first_batch(dim), self.output_noise)
 
-    def observe(
-        self, key: jax.Array, state: engine.State, target: Target, rows: Rows, new: Rows
-    ) -> engine.State:
-        return engine.observe(key, state, chain_target(target, self.output_noise), rows, new, self)
+    def _on_host(self, evaluator: Evaluator, history: History, entropy: int) -> Pools:
+        return Pools.begin(self._recipe(evaluator.model.density.dim), evaluator, history, entropy)
+
+    def _state_bytes(self, dim: int) -> int:
+        """A pool's positions, weights and their running sum. Only large data add an anchor."""
+        check_size(dim)
+        return self.chains * (dim * jnp.result_type(float).itemsize + 16)
+
+    def _exhausted(self, state: Pool) -> Pool:
+        """A state whose next draw comes from a moved pool."""
+        return state._replace(life=0 * state.life)
+
+    def init(self, key: jax.Array, target: Target) -> Pool:
+        """A pool that its first draw will start. See `pb.Sampler`."""
+        z = jnp.zeros((self.chains, target.dim))
+        return firm_types(Pool.unstarted(z, self._recipe(target.dim).first_batch))
+
+    def observe(self, key: jax.Array, state: Pool, target: Target, rows: Rows, new: Rows) -> Pool:
+        """The pool weighed by one new row. Any more wait for its next draw. See `pb.Sampler`."""
+        target, (data, counts) = (
+            chain_target(target, self.output_noise),
+            new.take(jnp.zeros(1, int)),
+        )
+        terms = jax.vmap(target.log_likelihood, (0, None))(state.chains.z, data)[:, 0]
+        allowed = (state.rows == rows.size - 1) & pool.can_be_weighed(state, target.density)
+        weighed = pool.weighed(state, target.gamma * counts[0] * terms, rows.size, allowed)
+        return weighed._replace(rows=weighed.rows.astype(state.rows.dtype))
 
     def draw(
-        self, key: jax.Array, state: engine.State, target: Target, rows: Rows
-    ) -> tuple[engine.State, jax.Array, Info]:
+        self, key: jax.Array, state: Pool, target: Target, rows: Rows
+    ) -> tuple[Pool, jax.Array, Info]:
+        """One chain, picked by weight, after any move that is due. See `pb.Sampler`."""
+        recipe = self._recipe(target.dim)
+        given = jax.random.key_data(key), chain_target(target, self.output_noise), rows
+        settled = partial(_settled, recipe, jax.random.key_impl(key))
+        state = on_demand(pool.needs_settling(state, rows.size), settled, state, *given)
+        chain = jnp.sum(state.cumulative[:-1] <= jax.random.uniform(key))
+        z = state.chains.z[chain]
         if self.output_noise:
-            key, noise_key = jax.random.split(key)
-        state, z, done = engine.draw(
-            key, state, chain_target(target, self.output_noise), rows, self
-        )
-        if self.output_noise:
-            noise = state.chain.frame.scale @ jax.random.normal(noise_key, z.shape)
-            z += noise / jnp.sqrt(target.gamma)
-        info = {
-            "acceptance_rate": done.accept_prob,
-            "n_steps": done.gradients,
-            "diverged": done.diverging,
-        }
-        return state, z, info | engine.problems(state, done, self)
+            z += output_noise(jax.random.fold_in(key, 1), state, 1)[0] / jnp.sqrt(target.gamma)
+        effort = state.chains.effort._replace(diverged=state.chains.effort.diverged[chain])
+        return state._replace(life=state.life - 1), z, recipe.info(effort)
+
+
+def _settled(
+    recipe: Recipe, generator: str, state: Pool, words: jax.Array, target: Target, rows: Rows
+) -> Pool:
+    key = jax.random.fold_in(jax.random.wrap_key_data(words, impl=generator), 2)
+    source = TracedSource(target, rows)
+    settled = pool.settle(key, state, source, recipe.settings, recipe.first_batch)
+    return jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), state, settled)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SGLD(ULA):
-    """The default: `ULA` on a batch and a control variate, so its cost does not grow with the data.
+    """The default: `ULA`, but on large data its gradients read a batch and a control variate.
+
+    Each batch is audited against all rows, and grows until it passes.
 
     Parameters
     ----------
     batch_size
-        By default 16 rows for each parameter, and at most 512.
+        The first size to try: by default 16 rows for each parameter, from 32 to 512.
     """
 
     batch_size: int | None = None
@@ -85,11 +121,5 @@ class SGLD(ULA):
         if self.batch_size is not None:
             _options.whole_number("batch_size", self.batch_size, 2)
 
-    def _batch_size(self, dim: int) -> int:
-        return engine.choose_batch_size(self.batch_size, dim)
-
-    def _defer(
-        self, state: engine.State, target: Target, rows: Rows
-    ) -> tuple[engine.State, jax.Array] | None:
-        """The first part of `observe`, which is usually all of it."""
-        return engine.defer(state, chain_target(target, self.output_noise), rows, self)
+    def _first_batch(self, dim: int) -> int:
+        return first_batch_size(self.batch_size, dim)

@@ -6,22 +6,28 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits.langevin import engine, potential
-from ppl_bandits.langevin.newton import fit_laplace
-from ppl_bandits.langevin.potential import Frame, Potential
+from ppl_bandits.langevin.problems import MAX_GRAININESS
+from ppl_bandits.langevin.settings import check_size
+from ppl_bandits.model import potential
+from ppl_bandits.model.potential import Potential
 from ppl_bandits.model.rows import Rows
 from ppl_bandits.model.target import Target
+from ppl_bandits.samplers.newton import fit_laplace
 from ppl_bandits.samplers.protocol import Gamma, Info
+from ppl_bandits.samplers.whitening import Whitening, roughness
+
+# About the skewness past which draws are a fifth of an sd from the posterior.
+_MAX_ROUGHNESS = 1.0
 
 
 class _State(NamedTuple):
-    frame: Frame
+    frame: Whitening
     roughness: jax.Array
 
 
-def _fit(target: Target, energy: Potential, start: Frame) -> _State:
+def _fit(target: Target, energy: Potential, start: Whitening) -> _State:
     frame, found = fit_laplace(target, energy, start, tolerance=0.01)
-    return _State(frame, jnp.where(found, potential.roughness(energy, frame), jnp.inf))
+    return _State(frame, jnp.where(found, roughness(energy, frame), jnp.inf))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,9 +37,9 @@ class Laplace:
     gamma: Gamma = field(default=1.0, compare=False)
 
     def init(self, key: jax.Array, target: Target) -> _State:
-        engine.check_size(target)
+        check_size(target.dim)
         prior = potential.single(potential.prior_energy(target))
-        return _fit(target, prior, Frame.unit(target.prior_centre()))
+        return _fit(target, prior, Whitening.unit(target.prior_centre()))
 
     def observe(
         self, key: jax.Array, state: _State, target: Target, rows: Rows, new: Rows
@@ -44,7 +50,7 @@ class Laplace:
         self, key: jax.Array, state: _State, target: Target, rows: Rows
     ) -> tuple[_State, jax.Array, Info]:
         info = {
-            "not_gaussian": state.roughness > engine.MAX_UNCORRECTED_ROUGHNESS,
-            "unresolved": state.frame.graininess() > engine.MAX_GRAININESS,
+            "not_gaussian": state.roughness > _MAX_ROUGHNESS,
+            "unresolved": state.frame.graininess() > MAX_GRAININESS,
         }
         return state, state.frame.at(jax.random.normal(key, (target.dim,))), info

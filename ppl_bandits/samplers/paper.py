@@ -10,12 +10,12 @@ import jax.numpy as jnp
 
 from ppl_bandits import _options
 from ppl_bandits._numerics import spacing
-from ppl_bandits.langevin import potential
-from ppl_bandits.langevin.dynamics import langevin_step
-from ppl_bandits.langevin.engine import MAX_GRAININESS
+from ppl_bandits.langevin.problems import MAX_GRAININESS
+from ppl_bandits.langevin.trajectory import langevin_step
+from ppl_bandits.model import potential
 from ppl_bandits.model.rows import Rows, between, minibatch
 from ppl_bandits.model.target import Target
-from ppl_bandits.samplers.langevin import chain_target
+from ppl_bandits.samplers.pools import chain_target
 from ppl_bandits.samplers.protocol import Gamma, Info
 
 type _Estimator = Callable[[jax.Array, jax.Array], jax.Array]

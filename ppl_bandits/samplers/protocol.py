@@ -5,6 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import jax
 
+from ppl_bandits import _options
 from ppl_bandits.model.rows import Rows
 from ppl_bandits.model.target import Target
 
@@ -34,3 +35,8 @@ class Sampler(Protocol):
         A true `diverging`, `slow_mixing`, `inexact_batch`, `not_gaussian` or `unresolved` in the
         dict raises a `SamplerWarning`.
         """
+
+
+def ability(sampler: Sampler, name: str) -> Any:
+    """What a sampler offers beyond the protocol, or None. docs/architecture.md lists the names."""
+    return _options.ability(sampler, name, "init", "observe", "draw")

@@ -1,18 +1,30 @@
 """From what a user passes as `sampler=` to a sampler."""
 
+from functools import partial
 from importlib.metadata import entry_points
 from typing import Any
 
+import jax
+import numpy as np
 from numpyro.infer.mcmc import MCMCKernel
 
+from ppl_bandits._compile import Static
+from ppl_bandits._numerics import bytes_of
 from ppl_bandits.langevin import kernels
+from ppl_bandits.model.evaluator import Evaluator
+from ppl_bandits.model.history import History
+from ppl_bandits.samplers.compiled import Compiled
 from ppl_bandits.samplers.kernel import Kernel
 from ppl_bandits.samplers.langevin import SGLD, ULA
-from ppl_bandits.samplers.protocol import Sampler
+from ppl_bandits.samplers.posteriors import Posteriors
+from ppl_bandits.samplers.protocol import Sampler, ability
+from ppl_bandits.samplers.stack import Stack
 
 GROUP = "ppl_bandits.samplers"
+# No sampler's state is near its limit below this many entries of the posteriors' covariances.
+_SURELY_SMALL = 10**5
 
-# Our own kernels need no adapter: they have samplers that take in one row at a time.
+# Our own kernels need no adapter: they have samplers that keep a pool.
 _OWN_KERNELS: dict[type, type] = {kernels.SGLD: SGLD, kernels.ULA: ULA}
 
 
@@ -34,3 +46,25 @@ def resolve(sampler: Any) -> Sampler:
             f"with the methods init, observe and draw, not {sampler!r}."
         )
     return sampler
+
+
+def begin(sampler: Sampler, evaluator: Evaluator, history: History, entropy: int) -> Posteriors:
+    """The sampler's posteriors of these rows, for a live agent."""
+    on_host = ability(sampler, "_on_host") or partial(Compiled.begin, sampler)
+    return on_host(evaluator, history, entropy)
+
+
+def precision(sampler: Sampler) -> np.dtype:
+    """The type in which a live agent keeps real numbers."""
+    return np.dtype(ability(sampler, "_host_precision") or jax.dtypes.canonicalize_dtype(float))
+
+
+def state_bytes(sampler: Sampler, evaluator: Evaluator) -> int:
+    """The memory that its posteriors take, or 0 if that is surely small."""
+    model = evaluator.model
+    if of_one := ability(sampler, "_state_bytes"):
+        return model.n_posteriors * of_one(model.density.dim)
+    if model.n_posteriors * model.density.dim**2 < _SURELY_SMALL:
+        return 0
+    stack = Stack(model, Static(sampler))
+    return bytes_of(jax.eval_shape(lambda x: stack.init(jax.random.key(0), x), evaluator.targets))

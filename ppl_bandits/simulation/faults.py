@@ -5,16 +5,17 @@ from collections.abc import Callable
 import numpy as np
 
 from ppl_bandits.agent import health
-from ppl_bandits.agent.arms import Arms
-from ppl_bandits.agent.core import FATAL, Bandit
+from ppl_bandits.inputs.arms import Arms
+from ppl_bandits.langevin.problems import FATAL
 from ppl_bandits.model import support
 from ppl_bandits.simulation import loop
+from ppl_bandits.simulation.core import Runnable
 
 
 def stop_on_fault(
     row_faults: np.ndarray,
     faults: np.ndarray,
-    bandit: Bandit,
+    bandit: Runnable,
     arms: Arms,
     where: Callable[[int], tuple[int, int]],
 ) -> None:
@@ -24,7 +25,7 @@ def stop_on_fault(
         cause = (
             "a value that is not finite, or not a whole number where the model needs one"
             if fault == loop.NOT_STORABLE
-            else f"a reward that {support.describe_fault(bandit.targets, fault)}"
+            else f"a reward that {support.describe_fault(bandit.targets.density, fault)}"
         )
         raise ValueError(f"In run {run}, by round {played}, the environment gave {cause}.")
     for place in np.flatnonzero((faults & FATAL).any(axis=1))[:1]:

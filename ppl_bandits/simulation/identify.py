@@ -2,7 +2,6 @@
 
 import warnings
 from concurrent.futures import Executor
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -10,15 +9,16 @@ import numpy as np
 import xarray
 
 from ppl_bandits import _options
-from ppl_bandits.agent import verdict
+from ppl_bandits._compile import Static
+from ppl_bandits._streams import Stream
+from ppl_bandits.agent import best_arm
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.agent.core import Bandit, Static
-from ppl_bandits.agent.streams import Stream
+from ppl_bandits.agent.setup import Bandit
 from ppl_bandits.envs.protocol import Environment
-from ppl_bandits.model.rows import MAX_ROWS
 from ppl_bandits.policies.exploring import Suited
 from ppl_bandits.policies.stopping import Stopping
 from ppl_bandits.simulation import loop
+from ppl_bandits.simulation.core import Runnable
 from ppl_bandits.simulation.faults import warn_of
 from ppl_bandits.simulation.looks import Plan
 from ppl_bandits.simulation.progress import progress_bar
@@ -120,15 +120,16 @@ def run(
 ) -> Identified:
     runs, key = _options.whole_number("runs", runs), Stream.spawn(seed, 1)[0].key
     setup, bandit = fit_together(agent, env)
-    policy = bandit.core.policy
+    policy = bandit.chooser.policy
     if isinstance(policy, Suited):
         goal = _agreed(goal, policy.rule)
     plan = _plan(goal, bandit, setup.arms.labels)
     if isinstance(policy, Suited):
-        policy = policy.given(bandit.core.n_arms, **goal._asdict())
-        bandit = bandit._replace(core=replace(bandit.core, static_policy=Static(policy)))
+        policy = policy.given(bandit.model.n_arms, **goal._asdict())
+        bandit = bandit._replace(chooser=bandit.chooser._replace(static=Static(policy)))
 
-    job = Queues(bandit, setup.arms, loop.as_argument(env), plan, key, runs)
+    start = Runnable.of(setup, bandit, plan.last_round)
+    job = Queues(start, setup.arms, loop.as_argument(env), plan, key, runs)
     with progress_bar(f"Identifying in {runs:,} runs", runs, progress) as tick:
         found, compiling, playing = zip(*spread(job, job.chunks, executor, tick), strict=True)
     results = jax.tree.map(lambda *parts: np.concatenate(parts), *found)
@@ -153,8 +154,8 @@ def _agreed(goal: Goal, rule: Any) -> Goal:
 
 def _plan(goal: Goal, bandit: Bandit, labels: Any) -> Plan:
     stopping = Stopping.of(
-        verdict.closed_form(bandit),
-        np.arange(bandit.core.n_arms),
+        best_arm.closed_form(bandit),
+        np.arange(bandit.model.n_arms),
         labels,
         delta=DEFAULT_DELTA if goal.delta is None else goal.delta,
         epsilon=0.0 if goal.epsilon is None else goal.epsilon,
@@ -175,8 +176,6 @@ def _plan(goal: Goal, bandit: Bandit, labels: Any) -> Plan:
         )
     else:
         last_round = spacing = _options.whole_number("budget", goal.budget)
-    if int(np.sum(bandit.history.pulls)) + last_round > MAX_ROWS:
-        raise ValueError(f"A run holds at most {MAX_ROWS:,} observations, not {last_round:,} more.")
     fixed_budget = goal.budget is not None
     return Plan(stopping, last_round, min(spacing, last_round), growth, fixed_budget)
 

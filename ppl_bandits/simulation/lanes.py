@@ -9,11 +9,11 @@ import jax.numpy as jnp
 
 from ppl_bandits._compile import compiled
 from ppl_bandits._numerics import Tree, select
-from ppl_bandits.agent.core import Core, History
 from ppl_bandits.model.rows import Store
 from ppl_bandits.model.target import Target
-from ppl_bandits.samplers import Exact
+from ppl_bandits.samplers.protocol import ability
 from ppl_bandits.simulation import loop
+from ppl_bandits.simulation.core import Core, Record
 from ppl_bandits.simulation.looks import Lane, Outcome, Plan, look_at_draws, look_at_rewards
 
 type Array = jax.Array
@@ -26,7 +26,7 @@ class Start(NamedTuple):
 
     key: Tree
     state: Tree
-    history: History
+    history: Record
 
 
 def _uses_sampler(core: Core, plan: Plan) -> bool:
@@ -35,7 +35,7 @@ def _uses_sampler(core: Core, plan: Plan) -> bool:
 
 def keeps_rows(core: Core, plan: Plan) -> bool:
     """The exact sampler reads only the newest row and each posterior's first."""
-    return _uses_sampler(core, plan) and type(core.sampler) is not Exact
+    return _uses_sampler(core, plan) and not ability(core.sampler, "_forgets_rows")
 
 
 def _fresh(env: Tree, plan: Plan, start: Start, index: Array) -> Lane:

@@ -9,10 +9,9 @@ import jax
 import numpy as np
 
 from ppl_bandits._numerics import Tree, bytes_of
-from ppl_bandits.agent.arms import Arms
-from ppl_bandits.agent.core import Bandit, Core
-from ppl_bandits.samplers import ULA
+from ppl_bandits.inputs.arms import Arms
 from ppl_bandits.simulation import loop, memory
+from ppl_bandits.simulation.core import Runnable
 from ppl_bandits.simulation.faults import stop_on_fault
 from ppl_bandits.simulation.spread import Tick, chunks_of
 
@@ -31,7 +30,7 @@ class Part(NamedTuple):
 class Lockstep(NamedTuple):
     """Every chunk plays `width` runs, wanted or not, so that one program serves them all."""
 
-    bandit: Bandit
+    bandit: Runnable
     arms: Arms
     world: Tree
     key: np.ndarray
@@ -51,7 +50,9 @@ class Lockstep(NamedTuple):
         # The regret ends up in float64, beside the chunks that it is joined from.
         result = 4 * bytes_of(one.recorded_regret) + 2 * bytes_of((history.pulls, one.faults))
         memory.check(bytes_of(one), result + bytes_of(one) * self.keep // runs, runs, "horizon")
-        return chunks_of(runs, 1 if _take_turns(core) else memory.side_by_side(bytes_of(one), 128))
+        return chunks_of(
+            runs, 1 if loop.effort_is_uneven(core) else memory.side_by_side(bytes_of(one), 128)
+        )
 
     def __call__(self, chunk: range, device: Any, tick: Tick) -> Part:
         core, real = self.bandit.core, len(chunk)
@@ -77,9 +78,3 @@ class Lockstep(NamedTuple):
         regret, pulls, faults = (np.array(x[:real]) for x in jax.device_get(records))
         ending = jax.device_get(runs) if chunk.start < self.keep else None
         return Part((regret, pulls, faults), ending, compiling, playing)
-
-
-def _take_turns(core: Core) -> bool:
-    # On a core, waiting for the hardest of many posteriors costs more than vectorising saves.
-    varied = isinstance(core.sampler, ULA) and core.density.dim > 1
-    return loop.effort_is_uneven(core) or (varied and jax.default_backend() == "cpu")

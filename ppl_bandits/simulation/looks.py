@@ -9,17 +9,19 @@ import jax
 import jax.numpy as jnp
 
 from ppl_bandits._numerics import Tree, when
-from ppl_bandits.agent.core import Core
 from ppl_bandits.model.target import Target
 from ppl_bandits.policies.beliefs import Belief, from_draws
 from ppl_bandits.policies.exploring import Suited
 from ppl_bandits.policies.protocol import Evidence
 from ppl_bandits.policies.stopping import DRAWS, Stopping, standings
 from ppl_bandits.simulation import loop
+from ppl_bandits.simulation.core import Core
 
 type Array = jax.Array
 
 _DRAWS_AT_A_TIME = 16
+# A pool repeats its draws, so it is moved when a look has taken this many from it.
+_DRAWS_FROM_A_POOL = 64
 
 
 @jax.tree_util.register_dataclass
@@ -63,7 +65,7 @@ def _is_due(lane: Lane) -> Array:
 
 
 def _judged(core: Core, plan: Plan, lane: Lane, belief: Belief) -> Outcome:
-    history, competing = lane.run.history, jnp.ones(core.n_arms, bool)
+    history, competing = lane.run.history, jnp.ones(core.model.n_arms, bool)
     if plan.fixed_budget:
         stop = lane.rounds >= plan.last_round
         if isinstance(core.policy, Suited):
@@ -109,13 +111,17 @@ def look_at_draws(core: Core, env: Tree, targets: Target, plan: Plan, lanes: Lan
     return lanes._replace(run=run, outcome=outcome)
 
 
+def _changed_if(condition: Array, old: Array, new: Array) -> Array:
+    return old if new is old else jnp.where(condition, new, old)
+
+
 def _draw_until_clear(
     core: Core, env: Tree, targets: Target, plan: Plan, lane: Lane
 ) -> tuple[Tree, Array, Belief]:
     """As many draws as `best_arm` takes, unless the first few show that it is too soon to stop."""
     type Carry = tuple[Array, Tree, Array, Array]
-    run, everyone = lane.run, jnp.ones(core.n_arms, bool)
-    request = core.request(loop.first_round(env, run))
+    run, everyone = lane.run, jnp.ones(core.model.n_arms, bool)
+    request = core.model.request(loop.first_round(env, run))
     # Rounds fold their own number into the key, so looks take the complement.
     key = jax.random.fold_in(run.key, (~lane.rounds).astype(jnp.uint32))
 
@@ -125,8 +131,10 @@ def _draw_until_clear(
     def draw(_: Array, carry: Carry) -> Carry:
         count, chains, faults, values = carry
         own_key = jax.random.fold_in(key, count)
-        chains, drawn = core.draw(own_key, chains, targets, run.history.store, request)
-        return count + 1, chains, faults | drawn.faults, values.at[count].set(drawn.values)
+        is_spent = (count > 0) & (count % _DRAWS_FROM_A_POOL == 0)
+        chains = jax.tree.map(partial(_changed_if, is_spent), chains, core.exhausted(chains))
+        chains, drawn, found = core.draw(own_key, chains, targets, run.history.store, request)
+        return count + 1, chains, faults | found, values.at[count].set(drawn)
 
     def unclear(carry: Carry) -> Array:
         count, n = carry[0], run.history.pulls.sum()
@@ -135,7 +143,7 @@ def _draw_until_clear(
         hopeful = found.statistic * (1 + 2 * jnp.sqrt(2 / count)) > found.threshold
         return (count == 0) | (count < DRAWS) & (hopeful | (lane.rounds >= plan.last_round))
 
-    first = jnp.int32(0), run.state[0], run.faults, jnp.zeros((DRAWS, core.n_arms))
+    first = jnp.int32(0), run.state[0], run.faults, jnp.zeros((DRAWS, core.model.n_arms))
     count, chains, faults, values = jax.lax.while_loop(
         unclear, partial(jax.lax.fori_loop, 0, _DRAWS_AT_A_TIME, draw), first
     )

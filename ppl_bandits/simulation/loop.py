@@ -6,15 +6,16 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits._compile import compiled
+from ppl_bandits._compile import Static, compiled
 from ppl_bandits._numerics import RunningSum, Tree, all_finite
-from ppl_bandits.agent import programs
-from ppl_bandits.agent.core import Core, History, Static
+from ppl_bandits._streams import as_key
 from ppl_bandits.envs.base import TRACEABLE
 from ppl_bandits.envs.protocol import Environment, Round
 from ppl_bandits.model import support
+from ppl_bandits.model.bound import BoundModel
 from ppl_bandits.model.target import Target
-from ppl_bandits.samplers import ULA, Kernel
+from ppl_bandits.samplers.protocol import ability
+from ppl_bandits.simulation.core import Core, Record
 
 NO_FAULT = support.VALID
 NOT_STORABLE = -2
@@ -26,7 +27,7 @@ class Run(NamedTuple):
     key: jax.Array
     world: Tree
     state: tuple[Tree, Tree]
-    history: History
+    history: Record
     regret: RunningSum
     recorded_regret: jax.Array
     faults: jax.Array
@@ -60,7 +61,7 @@ def begin(
     env: Tree,
     key: jax.Array,
     state: Tree,
-    history: History,
+    history: Record,
 ) -> Run:
     history = history._replace(store=history.store.resized(capacity))
     fresh = partial(fresh_run, records, env, key, state, history)
@@ -68,10 +69,10 @@ def begin(
 
 
 def fresh_run(
-    records: int, env: Tree, key: jax.Array, state: Tree, history: History, index: jax.Array
+    records: int, env: Tree, key: jax.Array, state: Tree, history: Record, index: jax.Array
 ) -> Run:
     # A run's numbers depend on its index alone, and not on how many runs there are.
-    world_key, run_key = jax.random.split(jax.random.fold_in(programs.as_key(key), index))
+    world_key, run_key = jax.random.split(jax.random.fold_in(as_key(key), index))
     return Run(
         key=run_key,
         world=_environment(env).init(world_key),
@@ -94,11 +95,13 @@ def first_round(env: Tree, run: Run) -> Round:
 
 
 @partial(jax.jit, static_argnums=0)
-def request_after(core: Core, env: Tree, key: jax.Array, world: Tree, rounds: jax.Array) -> Tree:
+def request_after(
+    model: BoundModel, env: Tree, key: jax.Array, world: Tree, rounds: jax.Array
+) -> Tree:
     """A request of the last round's kind, but with fresh luck, in the types that are stored."""
     now = _environment(env).round(jax.random.fold_in(key, rounds), world, rounds - 1)
-    request = core.request(now)
-    stored = {name: core.density.row[name] for name in request}
+    request = model.request(now)
+    stored = {name: model.density.row[name] for name in request}
     return jax.tree.map(lambda leaf, x: jnp.asarray(x, leaf.dtype), stored, request)
 
 
@@ -118,7 +121,7 @@ def advance(
 
 def effort_is_uneven(core: Core) -> bool:
     """Whether runs should take turns: side by side, each one's warm-ups would hold up the rest."""
-    return isinstance(core.sampler, Kernel) or (isinstance(core.sampler, ULA) and core.joint)
+    return bool(ability(core.sampler, "_effort_is_uneven"))
 
 
 def play(
@@ -127,25 +130,23 @@ def play(
     """Round `t` of one run, whose regret so far is recorded in `slot`."""
     env, keys = _environment(argument), _keys(run, t)
     now = env.round(keys[0], run.world, t)
-    request = core.request(now)
-    everyone = jnp.ones(core.n_arms, bool)
-    (chains, policy_state), arm, faults = core.decide(
-        keys[1], run.state, targets, run.history, request, everyone
+    request = core.model.request(now)
+    (states, policy_state), arm, faults = core.decide(
+        keys[1], run.state, targets, run.history, request
     )
     reward = env.reward(keys[2], run.world, now, arm)
-    row = core.row(request, arm, reward)
-    fault, _ = core.check(targets, arm, row)
+    row = core.model.row(request, arm, reward)
+    posterior = core.model.posterior_of(arm)
+    fault = support.check_row(core.model.target_of(targets, posterior), row)
     fault = jnp.where(_storable(core, now.means, request, reward), fault, NOT_STORABLE)
 
     one = jnp.int32(1)
-    history = core.record(run.history, arm, row, one)
-    chains = core.observe(
-        keys[3], chains, targets, history.store, core.posterior_of(arm), (one, one)
-    )
+    history = core.recorded(run.history, arm, row)
+    states = core.stack.observe(keys[3], states, targets, history.store, posterior, (one, one))
     means = jnp.asarray(now.means, float)
     regret = run.regret.add(means.max() - means[arm])
     return run._replace(
-        state=(chains, policy_state),
+        state=(states, policy_state),
         history=history,
         regret=regret,
         recorded_regret=run.recorded_regret.at[slot].set(regret.value),
@@ -162,6 +163,6 @@ def _storable(core: Core, means: jax.Array, request: Tree, reward: Tree) -> jax.
             jnp.issubdtype(leaf.dtype, jnp.floating) or jnp.all(jnp.asarray(x, leaf.dtype) == x)
         ),
         given,
-        {name: core.density.row[name] for name in given},
+        {name: core.model.density.row[name] for name in given},
     )
     return all_finite((means, request)) & jnp.array(jax.tree.leaves(kept)).all()

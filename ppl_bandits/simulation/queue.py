@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 from ppl_bandits._numerics import Tree, bytes_of
-from ppl_bandits.agent.arms import Arms
-from ppl_bandits.agent.core import Bandit
+from ppl_bandits.inputs.arms import Arms
 from ppl_bandits.simulation import lanes, loop, memory
+from ppl_bandits.simulation.core import Runnable
 from ppl_bandits.simulation.faults import stop_on_fault
 from ppl_bandits.simulation.looks import Lane, Outcome, Plan
 from ppl_bandits.simulation.spread import Tick, chunks_of
@@ -56,12 +56,12 @@ class Queues:
     """Cuts the runs into `chunks`, and plays any of them through a queue of its own."""
 
     def __init__(
-        self, bandit: Bandit, arms: Arms, env: Tree, plan: Plan, key: np.ndarray, runs: int
+        self, bandit: Runnable, arms: Arms, env: Tree, plan: Plan, key: np.ndarray, runs: int
     ) -> None:
         self.bandit, self.arms, core = bandit, arms, bandit.core
         self.inputs = env, plan, lanes.Start(key, bandit.state, bandit.history)
         keeps_rows = lanes.keeps_rows(core, plan)
-        room = plan.last_round if keeps_rows else core.n_posteriors + 1
+        room = plan.last_round if keeps_rows else core.model.n_posteriors + 1
         self.capacity = int(bandit.history.store.rows_used) + room
         self.pace = _CHAINS if keeps_rows else _EXACT
 

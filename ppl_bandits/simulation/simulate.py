@@ -11,14 +11,14 @@ import xarray
 
 from ppl_bandits import _options
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent import inputs
-from ppl_bandits.agent.agent import Agent, require_agent
-from ppl_bandits.agent.core import Bandit
-from ppl_bandits.agent.setup import Setup
-from ppl_bandits.agent.streams import Stream
+from ppl_bandits._streams import Stream
+from ppl_bandits.agent.agent import Agent, experiment_of, require_agent, snapshot
+from ppl_bandits.agent.setup import Bandit, Setup
 from ppl_bandits.envs.protocol import Environment
-from ppl_bandits.model.rows import MAX_ROWS
+from ppl_bandits.inputs import arrays
+from ppl_bandits.model.bound import CONTEXTS
 from ppl_bandits.simulation import loop
+from ppl_bandits.simulation.core import Runnable, as_live
 from ppl_bandits.simulation.faults import warn_of
 from ppl_bandits.simulation.lockstep import Lockstep
 from ppl_bandits.simulation.progress import progress_bar
@@ -84,13 +84,15 @@ class Played(NamedTuple):
     def ending(self, run: int) -> Bandit:
         """The bandit as one run left it."""
         final = self.final(run)
-        return self.bandit._replace(state=final.state, history=final.history)
+        return as_live(self.bandit, final.state, final.history)
 
     def next_request(self, env: Environment, run: int) -> Tree:
         """A new request from one run's world."""
         final, rounds = self.final(run), self.result["round"][-1].item()
         world = loop.as_argument(env)
-        return loop.request_after(self.bandit.core, world, final.key, final.world, rounds)
+        return jax.device_get(
+            loop.request_after(self.bandit.model, world, final.key, final.world, rounds)
+        )
 
     def warn(self) -> None:
         warn_of(self.faults, self.setup.arms)
@@ -117,16 +119,14 @@ def play(
     horizon, runs = _options.whole_number("horizon", horizon), _options.whole_number("runs", runs)
     stride = math.ceil(horizon / MAX_RECORDS)
     rounds = np.minimum(np.arange(stride, horizon + stride, stride), horizon)
-    earlier_pulls = np.asarray(bandit.history.pulls)
-    if int(earlier_pulls.sum()) + horizon > MAX_ROWS:
-        raise ValueError(f"A run holds at most {MAX_ROWS:,} observations; lower the horizon.")
+    start, earlier_pulls = Runnable.of(setup, bandit, horizon), bandit.history.pulls
     if runs * horizon > MAX_ROUNDS:
         raise ValueError(
             f"One call plays at most {MAX_ROUNDS:,} rounds. At this horizon "
             f"{MAX_ROUNDS // horizon:,} runs fit; make several calls with different seeds."
         )
     key, world = Stream.spawn(seed, 1)[0].key, loop.as_argument(env)
-    job = Lockstep(bandit, setup.arms, world, key, horizon, stride, keep)
+    job = Lockstep(start, setup.arms, world, key, horizon, stride, keep)
     chunks = job.chunks(runs)
     with progress_bar(f"Simulating {runs:,} x {horizon:,} rounds", runs, progress) as tick:
         parts = spread(job._replace(width=len(chunks[0])), chunks, executor, tick)
@@ -150,19 +150,19 @@ def fit_together(agent: Agent, env: Environment) -> tuple[Setup, Bandit]:
     if not isinstance(env, Environment):
         raise TypeError(f"env must have the methods init, round and reward, not {env!r}.")
     now, reward = jax.device_get(loop.trial_round(loop.as_argument(env)))
-    model, n_arms = agent._now.setup.model, len(agent.arms)
+    model, n_arms = experiment_of(agent).setup.model, len(agent.arms)
     if np.shape(now.means) != (n_arms,):
         raise ValueError(
             f"The agent has {n_arms} arms, but the environment's means have shape "
             f"{np.shape(now.means)}."
         )
-    offered = {name: getattr(now, name) for name in inputs.CONTEXTS if name in model.data_arguments}
+    offered = {name: getattr(now, name) for name in CONTEXTS if name in model.data_arguments}
     for name, value in offered.items():
         if value is None and name not in model.optional:
             raise ValueError(f"The model takes {name!r}, but the environment has none.")
-    seen = inputs.first_rows(inputs.gather(model, reward=reward, **offered), n_arms)
-    setup, bandit = agent._snapshot(seen)
-    stored = bandit.core.density.row
-    inputs.check_contexts(seen, stored)
-    inputs.conform("reward", seen["reward"], stored["reward"], missing_ok=True)
+    seen = arrays.first_rows(arrays.gather(model, reward=reward, **offered), n_arms)
+    setup, bandit = snapshot(agent, seen)
+    stored = bandit.evaluator.row
+    arrays.check_contexts(seen, stored)
+    arrays.conform("reward", seen["reward"], stored["reward"], missing_ok=True)
     return setup, bandit

@@ -160,7 +160,7 @@ class Modelled:
             values = draw(_MODEL_DRAWS)
             return _among_likeliest(rng, values.mean(axis=0), values.std(axis=0), None, leader)
 
-        # A decision moves the chains on, so that any warm-up is paid for once.
+        # Only decisions make a pool fall due, and one that stands still has no tail.
         self._agent.select()
         return _with_pseudo_arm(rng, Law(draw, challenger), len(arms), untried)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl_bandits._files import replacing
 from ppl_bandits._numerics import Tree
-from ppl_bandits.agent import limits
+from ppl_bandits.inputs import limits
 
 FORMAT = "ppl_bandits agent"
 VERSION = 1

@@ -10,15 +10,17 @@ import jax
 import numpy as np
 
 from ppl_bandits import families, policies, samplers
-from ppl_bandits._numerics import RunningSum, padded
-from ppl_bandits.agent import frames, inputs, learning, roster
-from ppl_bandits.agent.arms import Arms
-from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits._streams import Stream
+from ppl_bandits.agent import updates
+from ppl_bandits.agent.experiment import Experiment, Luck
 from ppl_bandits.agent.saved import archive, fingerprint, parts, state
 from ppl_bandits.agent.setup import Setup, configure
-from ppl_bandits.agent.streams import Stream
 from ppl_bandits.errors import FLOAT64_ADVICE, ModelError
 from ppl_bandits.families.base import Family
+from ppl_bandits.inputs import arrays, frames, limits
+from ppl_bandits.inputs.arms import Arms
+from ppl_bandits.model.bound import CONTEXTS
+from ppl_bandits.samplers.protocol import ability
 
 type Document = dict[str, Any]
 type Model = Callable[..., Any] | None
@@ -51,17 +53,15 @@ def _experiment(
     sampler = parts.rebuild(saved["sampler"], samplers, "sampler") if sampler is None else sampler
     policy = parts.rebuild(saved["policy"], policies, "policy") if policy is None else policy
     setup = _setup(saved, model, sampler, policy, refit)
-    setup = setup if refit else roster.with_spare_places(setup, saved["spare"])
-    streams = [Stream(*saved["streams"][name]) for name in ("acting", "looking")]
-    acting, looking = streams if seed is None else Stream.spawn(seed, 2)
+    luck = _luck(saved["streams"]) if seed is None else Luck.of(seed)
     columns = {name: tuple(keys) for name, keys in saved["columns"].items()}
     example, unwarned = archive.nested(saved["example"]), np.zeros(len(setup.arms), np.int32)
-    now = Experiment(setup, example, columns, acting, looking, unwarned)
+    now = Experiment(None, setup, example, columns, luck, unwarned)
     if (data := saved["data"]) is None:
         return now
 
     shown = archive.nested(data["shown"])
-    inputs.gather(setup.model, **dict.fromkeys(inputs.CONTEXTS) | shown)
+    arrays.gather(setup.model, **dict.fromkeys(CONTEXTS) | shown)
     try:
         now = now.ready(shown)
     except ModelError as error:
@@ -71,6 +71,14 @@ def _experiment(
     if not refit and (difference := fingerprint.difference(now, data["fingerprint"])):
         raise _Mismatch(difference)
     return _with_state(_with_rows(now, data), saved, refit)
+
+
+def _luck(streams: Document) -> Luck:
+    acting = Stream(*streams["acting"])
+    luck = Luck(acting.position[0], acting.generator(), Stream(*streams["looking"]))
+    if "generator" in streams:
+        luck.acting.bit_generator.state = streams["generator"]
+    return luck
 
 
 def _setup(saved: Document, model: Model, sampler: Any, policy: Any, refit: bool) -> Setup:
@@ -116,43 +124,45 @@ def _check_family(given: Family, name: str, params: Document, defaults: Document
 
 def _with_rows(now: Experiment, data: Document) -> Experiment:
     bandit, counts, arms = now.running, data["counts"], data["arms"]
-    core, history = bandit.core, bandit.history
-    if arms is None and (not core.joint or "arm" in core.density.row):
+    evaluator, history = bandit.evaluator, bandit.history
+    if arms is None and (not history.joint or "arm" in evaluator.row):
         raise ValueError(
             "The saved model took no `arm`, so its rows do not say which arm they had."
         )
     if size := len(counts):
+        limits.check_rows(size, evaluator.row)
         arms = np.zeros(size, np.int32) if arms is None else arms
-        given = frames.as_stored(archive.nested(data["rows"]), core.density.row, now.columns)
-        packed = learning.with_room(now.packed, size)
-        rows = learning.checked_rows(packed, arms, given)
-        history = learning.recorded(packed, arms, rows, counts).bandit.history
+        given = frames.as_stored(archive.nested(data["rows"]), evaluator.row, now.columns)
+        rows = updates.checked_rows(evaluator, arms, given)
+        history = history.appended(arms, rows, arrays.as_counts(counts, size))
+    # The sums as they were, to the last digit. Rows with no arm could not give them at all.
+    if history.reward_sums is not None and data["reward_sums"] is not None:
+        history = history._replace(reward_sums=np.sum(data["reward_sums"], axis=0, dtype=float))
     if data["arms"] is None:
-        sums = data["reward_sums"] and RunningSum(*data["reward_sums"])
-        pulls, sums = jax.tree.map(
-            lambda x: jax.device_put(padded(x, core.n_arms)), (data["pulls"], sums)
-        )
-        history = history._replace(pulls=pulls, reward_sums=sums)
-    total = int(counts.sum(dtype=np.int64))
-    return now._replace(held=bandit._replace(history=history), size=size, total=total)
+        history = history._replace(pulls=data["pulls"].astype(np.int64))
+    return now.with_bandit(bandit._replace(history=history))
 
 
 def _with_state(now: Experiment, saved: Document, refit: bool) -> Experiment:
-    """With the saved chains and policy state where they fit. Other chains start on the rows."""
-    setup, kept, (fresh_chains, policy_state) = now.setup, saved["state"], now.running.state
-    is_current, chains = kept["revision"] == state.REVISION, None
+    """With the sampler's and policy's saved states where they fit, and otherwise a new start."""
+    setup, kept, bandit = now.setup, saved["state"], now.running
+    is_current, posteriors, chooser = kept["revision"] == state.REVISION, None, bandit.chooser
     same_sampler = not refit and parts.describe_sampler(setup) == saved["sampler"]
-    same_sampler = same_sampler and np.allclose(setup.gamma[: len(kept["gamma"])], kept["gamma"])
-    if same_sampler and kept["sampler"] is not None:
-        if is_current and (found := state.restored(kept["sampler"], fresh_chains)):
-            (chains,) = found
+    same_sampler = same_sampler and np.allclose(setup.gamma, kept["gamma"])
+    # Before there were pools, the samplers that now run on the host had states of another kind.
+    is_superseded = "generator" not in saved["streams"] and ability(setup.sampler, "_on_host")
+    if same_sampler and kept["sampler"] is not None and not is_superseded:
+        like = bandit.posteriors.state()
+        if is_current and (found := state.restored(kept["sampler"], like, saved["spare"])):
+            posteriors = bandit.posteriors.resumed(found[0], bandit.history)
+            limits.check_observations(bandit.history.total, posteriors.most_observations)
         else:
             warnings.warn(
                 "The sampler's state has changed shape since it was saved, so it starts again "
                 "on the saved rows. Nothing learnt is lost, but the random choices will differ.",
                 stacklevel=5,
             )
-    same_policy = parts.describe(setup.policy, policies) == saved["policy"]
-    if is_current and same_policy and (found := state.restored(kept["policy"], policy_state)):
-        (policy_state,) = found
-    return now._replace(held=now.running._replace(state=(chains, policy_state)))
+    same_policy = is_current and parts.describe(setup.policy, policies) == saved["policy"]
+    if same_policy and (found := state.restored(kept["policy"], chooser.state, saved["spare"])):
+        chooser = chooser._replace(state=jax.device_put(found[0]))
+    return now.with_bandit(bandit._replace(posteriors=posteriors, chooser=chooser))  # type: ignore[arg-type]

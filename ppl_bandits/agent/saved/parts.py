@@ -43,7 +43,7 @@ def describe(part: Any, package: ModuleType, **overrides: Any) -> Record:
 
 def describe_sampler(setup: Setup) -> Record:
     by_arm = has_gamma_by_arm(setup.sampler)
-    gamma = {"gamma": setup.gamma[: len(setup.arms.labels)]} if by_arm else {}
+    gamma = {"gamma": setup.gamma} if by_arm else {}
     return describe(setup.sampler, samplers, **gamma)
 
 

@@ -24,48 +24,44 @@ def save(now: Experiment, path: Path) -> None:
         },
         "arms": labels,
         "removed": sorted(setup.arms.removed),
-        "arm_params": archive.listed({k: x[: len(labels)] for k, x in setup.arm_params.items()}),
+        "arm_params": archive.listed(setup.arm_params),
         "sampler": parts.describe_sampler(setup),
         "policy": parts.describe(setup.policy, policies),
         "floor": setup.floor,
-        "float64": setup.gamma.dtype == np.float64,
+        "float64": jax.config.jax_enable_x64,
         "example": archive.listed(now.example),
         "columns": dict(now.columns),
-        "streams": {"acting": now.acting.position, "looking": now.looking.position},
-        "spare": setup.arms.spare,
+        "streams": {
+            "acting": (now.luck.entropy, 1),
+            "looking": now.luck.looking.position,
+            "generator": now.luck.acting.bit_generator.state,
+        },
+        "spare": 0,
         "data": None,
         "state": None,
     }
     if now.bandit is not None:
-        chains, policy_state = now.bandit.state
+        posteriors = now.bandit.posteriors
         document["data"] = _data(now)
         document["state"] = {
             "revision": state.REVISION,
-            "sampler": None if chains is None else state.flattened(chains),
-            "gamma": setup.gamma[: len(labels)],
-            "policy": state.flattened(policy_state),
+            "sampler": posteriors and state.flattened(posteriors.state()),
+            "gamma": setup.gamma,
+            "policy": state.flattened(now.bandit.chooser.state),
         }
     archive.write(path, document)
 
 
 def _data(now: Experiment) -> dict[str, Any]:
-    core, history, n_arms = now.running.core, now.running.history, len(now.setup.arms.labels)
-    store = history.store
-    rows, counts = jax.tree.map(lambda x: np.asarray(x)[: now.size], (store.data, store.counts))
-    arms = np.zeros(now.size, np.int32)
-    if not core.joint:
-        for arm, places in enumerate(store.places()):
-            arms[places] = arm
-    arms = rows.get("arm", arms)
-    pulls, sums = jax.tree.map(
-        lambda x: np.asarray(x)[:n_arms], (history.pulls, history.reward_sums)
-    )
+    history = now.running.history
+    (rows, weights), arms = history.take(slice(now.size)), history.buffers.arms[: now.size]
+    sums = history.reward_sums
     return {
         "shown": archive.listed(now.shown),
         "rows": archive.listed({name: x for name, x in rows.items() if name != "arm"}),
-        "arms": arms if "arm" in rows or not core.joint else None,
-        "counts": counts,
-        "pulls": pulls,
-        "reward_sums": sums,
+        "arms": arms if "arm" in rows or not history.joint else None,
+        "counts": weights.astype(np.int64),
+        "pulls": history.pulls,
+        "reward_sums": None if sums is None else (sums, np.zeros_like(sums)),
         "fingerprint": fingerprint.take(now, rows, arms),
     }

@@ -19,8 +19,15 @@ def flattened(state: Tree) -> list[dict[str, Any]]:
     ]
 
 
-def restored(saved: list[dict[str, Any]], like: Tree) -> tuple[Tree] | None:
-    """The state, in a tuple since it may itself be None; or None if it does not fit."""
+def restored(saved: list[dict[str, Any]], like: Tree, spare: int) -> tuple[Tree] | None:
+    """The state, in a tuple since it may itself be None; or None if it does not fit.
+
+    A file may have `spare` places for arms to come, at the end of each axis of arms.
+    """
+
+    def trimmed(entry: dict[str, Any], model: dict[str, Any]) -> dict[str, Any]:
+        array, sizes = entry["array"], zip(entry["array"].shape, model["array"].shape, strict=False)
+        return entry | {"array": array[*(slice(n if m == n + spare else m) for m, n in sizes), ...]}
 
     def layout(entries: list[dict[str, Any]]) -> list[tuple[str, Any, Any]]:
         return [(x["name"], x["array"].shape, x["array"].dtype) for x in entries]
@@ -28,9 +35,11 @@ def restored(saved: list[dict[str, Any]], like: Tree) -> tuple[Tree] | None:
     def as_leaf(array: np.ndarray, model: jax.Array) -> jax.Array:
         if is_key(model):
             return jax.random.wrap_key_data(jnp.asarray(array), impl=jax.random.key_impl(model))
-        return jax.device_put(array)
+        return array  # type: ignore[return-value]
 
-    if layout(saved) != layout(flattened(like)):
+    if len(saved) != len(expected := flattened(like)):
+        return None
+    if layout(saved := list(map(trimmed, saved, expected))) != layout(expected):
         return None
     leaves, structure = jax.tree.flatten(like)
     return (jax.tree.unflatten(structure, map(as_leaf, (x["array"] for x in saved), leaves)),)

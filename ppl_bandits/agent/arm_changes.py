@@ -1,0 +1,147 @@
+"""Arms that come and go."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import jax
+import numpy as np
+
+from ppl_bandits import _options
+from ppl_bandits._numerics import padded
+from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.agent.setup import Bandit, Setup, has_gamma_by_arm
+from ppl_bandits.errors import ModelError
+from ppl_bandits.inputs import arrays, limits
+from ppl_bandits.inputs.arms import Arms, Label, as_list
+from ppl_bandits.samplers.registry import state_bytes
+
+
+def remove(now: Experiment, label: Label) -> Experiment:
+    arms = now.setup.arms
+    index = arms.index(label)
+    if index in arms.removed:
+        raise ValueError(f"{label!r} has already been removed.")
+    if len(arms.present) == 1:
+        raise ValueError(f"{label!r} is the last arm. Add another before removing it.")
+    return _with_removed(now, arms.removed | {index})
+
+
+def _with_removed(now: Experiment, removed: frozenset[int]) -> Experiment:
+    setup, bandit = replace(now.setup, arms=Arms(now.setup.arms.labels, removed)), now.bandit
+    if bandit is not None:
+        bandit = bandit._replace(chooser=setup.chooser(bandit.model.density))
+    return now._replace(setup=setup, bandit=bandit)
+
+
+def add(now: Experiment, label: Label, params: Mapping[str, Any]) -> Experiment:
+    (label,) = Arms(as_list([label])).labels
+    if label in now.setup.arms:
+        return _bring_back(now, label, params)
+    setup, before = _grown(now.setup, label, params), now.bandit
+    now = now._replace(setup=setup, warned=padded(now.warned, len(setup.arms)))
+    if before is None:
+        return now
+
+    # The model is another if it is told the number of arms, or is given all their constants.
+    reshaped = bool(setup.model.n_arms or (setup.model.joint and setup.params))
+    known = before.model.density
+    evaluator = setup.describe(now.shown) if reshaped else setup.checked_evaluator(known, now.shown)
+    model, posteriors = evaluator.model, before.posteriors
+    limits.check_state(model, state_bytes(setup.sampler, evaluator))
+    if model.density.row != before.model.density.row:
+        raise ModelError(f"With {label!r} the model needs its data in other types than before.")
+    history = before.history.regrouped(partial(padded, size=model.n_arms))
+    if reshaped:
+        posteriors = None  # type: ignore[assignment]
+    elif posteriors is not None:
+        posteriors = posteriors.regrouped(evaluator, history, np.arange(before.model.n_posteriors))
+    return now.with_bandit(Bandit(evaluator, history, posteriors, setup.chooser(model.density)))
+
+
+def _bring_back(now: Experiment, label: Label, params: Mapping[str, Any]) -> Experiment:
+    setup = now.setup
+    if (index := setup.arms.index(label)) not in setup.arms.removed:
+        raise ValueError(f"{label!r} is already an arm.")
+    own = setup.arm_params | ({"gamma": setup.gamma} if has_gamma_by_arm(setup.sampler) else {})
+    for name, value in params.items():
+        if name not in own or not _is_same(value, own[name][index]):
+            raise ValueError(
+                f"{label!r} was removed, and comes back as it was, so it cannot take "
+                f"{name}={value!r}. Give a changed arm a new label."
+            )
+    return _with_removed(now, setup.arms.removed - {index})
+
+
+def _is_same(given: Any, kept: np.ndarray) -> bool:
+    # An agent that an earlier release saved has its constants in float32.
+    return np.array_equal(np.array(given, kept.dtype).astype("f"), kept.astype("f"))
+
+
+def _grown(setup: Setup, label: Label, given: Mapping[str, Any]) -> Setup:
+    model, index = setup.model, len(setup.arms.labels)
+    if "arm" in model.data_arguments and model.n_arms is None and not setup.params:
+        raise ModelError(
+            "The model takes `arm`, but nothing tells it how many arms there are. Give it an "
+            "argument `n_arms`, and use that for the size of its plate."
+        )
+    entries = _constants(setup, label, given)
+
+    def extended(column: np.ndarray, entry: np.ndarray) -> np.ndarray:
+        return np.concatenate([column, entry])
+
+    params = {name: extended(x, entries[name]) for name, x in setup.arm_params.items()}
+    gamma = entries["gamma"] if has_gamma_by_arm(setup.sampler) else setup.gamma[:1]
+    return replace(
+        setup,
+        model=replace(model, n_arms=model.n_arms and index + 1),
+        arms=Arms([*setup.arms.labels, label], setup.arms.removed),
+        params=arrays.one_row(params) if model.joint else params,
+        gamma=setup.gamma if model.joint else extended(setup.gamma, gamma),
+    )
+
+
+def _constants(setup: Setup, label: Label, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """A new arm's constants, each with a leading axis of 1."""
+    shapes = {name: x.shape[1:] for name, x in setup.arm_params.items()}
+    by_arm = has_gamma_by_arm(setup.sampler)
+    shapes |= {"gamma": ()} if by_arm else {}
+    values: dict[str, Any] = setup.defaults | dict(given)
+    if values.keys() != shapes.keys():
+        raise TypeError(
+            f"Each arm has the constants {sorted(shapes)}, but for {label!r} "
+            f"there are {sorted(values)}. Pass them by name, as in add_arm(label, price=9)."
+        )
+    entries = {name: Arms([label]).one_each(name, [value]) for name, value in values.items()}
+    for name, entry in entries.items():
+        if entry.shape[1:] != shapes[name]:
+            raise ValueError(f"{name} must have shape {shapes[name]}, not {entry.shape[1:]}.")
+    if by_arm:
+        _options.positive("gamma", values["gamma"])
+    if family := setup.family:
+        family(**{k: entries[k] if shapes[k] else values[k] for k in setup.params})
+        for name in family.common:
+            if not np.allclose(entries[name], setup.arm_params[name][0]):
+                raise ValueError(f"All arms of {family.__name__} share one {name}.")
+    return entries
+
+
+def present_only(setup: Setup, bandit: Bandit) -> tuple[Setup, Bandit]:
+    """The bandit as though the present arms were all, though a joint model keeps every row."""
+    present, joint = setup.arms.present, bandit.model.joint
+    if len(present) == len(setup.arms):
+        return setup, bandit
+    pick, arms = itemgetter(present), Arms(setup.arms.at(present))
+    if joint:
+        has_use = "arm" in setup.model.data_arguments or setup.params or setup.model.n_arms
+        setup = replace(setup, arms=arms, indices=tuple(present.tolist()) if has_use else None)
+    else:
+        params, gamma = jax.tree.map(pick, (setup.params, setup.gamma))
+        setup = replace(setup, arms=arms, params=params, gamma=gamma)
+    evaluator, history = setup.evaluator(bandit.model.density), bandit.history.regrouped(pick)
+    posteriors = bandit.posteriors.regrouped(
+        evaluator, history, np.zeros(1, int) if joint else present
+    )
+    return setup, Bandit(evaluator, history, posteriors, setup.chooser(bandit.model.density))

@@ -1,0 +1,119 @@
+"""Draws that are made for a user to look at. They leave the agent's posteriors as they are."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ppl_bandits._numerics import Tree
+from ppl_bandits.agent import health
+from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.inputs import limits
+from ppl_bandits.inputs.arms import Arms
+from ppl_bandits.langevin.problems import VALUE_NOT_FINITE
+from ppl_bandits.model.analysis import as_rows
+from ppl_bandits.model.bound import CONTEXTS
+from ppl_bandits.model.sites import central_latents, log_terms
+from ppl_bandits.model.target import Density
+
+if TYPE_CHECKING:
+    import xarray
+
+# The chains of `posterior` share a start, and drop this many draws to part company.
+_PARTING_DRAWS = 20
+
+
+class Draw(NamedTuple):
+    """`z`, `info` and `values` have the leading axes (chain, draw). `faults` is by arm."""
+
+    z: np.ndarray
+    info: dict[str, Any]
+    values: Any
+    faults: np.ndarray
+
+
+def chains_of_draws(
+    bandit: Bandit, rng: np.random.Generator, request: Tree, chains: int, size: int
+) -> Draw:
+    blocks = list(bandit.posteriors.look(rng, bandit.history, chains, size))
+    z, info = jax.tree.map(lambda *x: np.concatenate(x, axis=1), *(block[:2] for block in blocks))
+    values = bandit.evaluator.values_of_many(z, request)
+    known = np.bitwise_or.reduce([block.faults for block in blocks])
+    return Draw(z, info, values, health.faults_of(z, values, known))
+
+
+def value_draws(
+    arms: Arms,
+    bandit: Bandit,
+    rng: np.random.Generator,
+    request: Tree,
+    size: int,
+    watched: np.ndarray,
+) -> np.ndarray:
+    """Draws of all arms' values. Only the faults of the arms `watched` are reported."""
+    limits.check_draws(size, len(arms))
+    values, faults = [], np.zeros(len(arms), np.int32)
+    # A block at a time, so that the parameters behind the values are not all held at once.
+    for (z,), _, known in bandit.posteriors.look(rng, bandit.history, 1, size):
+        values.append(bandit.evaluator.values_of_many(z, request))
+        faults |= health.faults_of(z, values[-1], known)
+    health.report(faults * arms.mask(watched), arms)
+    return np.concatenate(values)
+
+
+def posterior_tree(
+    setup: Setup, bandit: Bandit, rng: np.random.Generator, draws: int, chains: int
+) -> "xarray.DataTree":
+    model = bandit.model
+    limits.check_draws(draws * chains, model.n_posteriors * model.density.dim + model.n_arms)
+    request = {name: x for name, x in model.density.blank().items() if name in CONTEXTS}
+    *drawn, faults = chains_of_draws(bandit, rng, request, chains, _PARTING_DRAWS + draws)
+    z, info, values = jax.tree.map(lambda x: x[:, _PARTING_DRAWS:], drawn)
+    # Values in a made-up context mean nothing, and are neither checked nor returned.
+    health.report(faults & ~VALUE_NOT_FINITE if request else faults, setup.arms)
+    return as_tree(setup, bandit, Draw(z, info, None if request else values, faults))
+
+
+def as_tree(setup: Setup, bandit: Bandit, drawn: Draw) -> "xarray.DataTree":
+    """Draws by the names of their sites and arms."""
+    import arviz
+
+    sites, stats = jax.tree.map(np.array, bandit.evaluator.sites(drawn.z)), drawn.info
+    if bandit.model.joint:
+        sites, stats = jax.tree.map(lambda x: x[:, :, 0], (sites, stats))
+        dims = _arm_dimensions(setup, bandit.model.density, sites)
+        if setup.indices is not None:
+            sites |= {k: sites[k].take(setup.indices, axis=len(dims[k]) + 1) for k in dims}
+    else:
+        dims = {name: ["arm"] for name in (*sites, *stats)}
+    if drawn.values is not None:
+        sites["value"], dims["value"] = drawn.values, ["arm"]
+    groups = {"posterior": sites} | ({"sample_stats": stats} if stats else {})
+    return arviz.from_dict(groups, coords={"arm": setup.arms.coordinate()}, dims=dims)
+
+
+def _arm_dimensions(setup: Setup, density: Density, sites: Tree) -> dict[str, list[str]]:
+    """The axes of a joint model's sites that run over arms: those that grow with one more arm."""
+    # These count removed arms too.
+    n_arms = setup.model.n_arms or max((x.shape[1] for x in setup.params.values()), default=0)
+    model = replace(setup.model, n_arms=setup.model.n_arms and n_arms + 1)
+    params = {name: np.concatenate([x[0], x[0, :1]]) for name, x in setup.params.items()}
+
+    def shapes(params: Tree, data: Tree) -> Tree:
+        run = partial(model, params, data)
+        trace = log_terms(run, central_latents(run))[1]
+        return {name: trace[name]["value"] for name in sites}
+
+    try:
+        grown = jax.eval_shape(shapes, params, as_rows(density.row, 1))
+    except (TypeError, ValueError, KeyError):
+        return {}  # The model has its number of arms written into it.
+    dims = {}
+    for name, value in sites.items():
+        sizes = list(zip(value.shape[2:], grown[name].shape, strict=True))
+        if (n_arms, n_arms + 1) in sizes:
+            axis = sizes.index((n_arms, n_arms + 1))
+            dims[name] = [f"{name}_dim_{i}" for i in range(axis)] + ["arm"]
+    return dims

@@ -1,0 +1,18 @@
+"""Runs once, on a copy, everything that serving will need, so that all of it is compiled."""
+
+import numpy as np
+
+from ppl_bandits._numerics import Tree
+from ppl_bandits.agent import decisions, summary  # noqa: F401 (a summary's imports take a while)
+from ppl_bandits.agent.experiment import Experiment
+
+
+def warm_up(now: Experiment, request: Tree) -> None:
+    bandit = now.running
+    evaluator, model, present = bandit.evaluator, bandit.model, now.setup.arms.present
+    bandit.posteriors.warm_up(bandit.history)
+    evaluator.values(evaluator.centres, request)
+    evaluator.faults(present[:1], bandit.history.take(slice(1))[0])
+    for size in (1, 2):
+        values = np.zeros((size, bandit.chooser.n_draws, model.n_arms), evaluator.centres.dtype)
+        decisions.choose(now, bandit, now.luck.acting, values, present)

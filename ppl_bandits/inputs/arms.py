@@ -1,0 +1,132 @@
+"""Arms' labels, and the constants that each arm has."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from jax.dtypes import canonicalize_dtype
+
+from ppl_bandits import _options
+from ppl_bandits.inputs import limits
+
+type Label = str | int
+
+_CHUNK = 2**16
+
+
+class Arms:
+    """Every label that an agent has had, each at an index that is never reused.
+
+    `present` holds the indices of the arms that can be chosen.
+    """
+
+    def __init__(self, arms: int | Iterable[Label], removed: Iterable[int] = ()) -> None:
+        if isinstance(arms, Integral):
+            arms = range(limits.check_arms(_options.whole_number("arms", arms)))
+        if isinstance(arms, str | set) or not isinstance(arms, Iterable):
+            raise TypeError(f"arms must be a count or a list of labels, not {arms!r}.")
+        self.labels: tuple[Label, ...] = tuple(as_list(arms))
+        self.removed = frozenset(removed)
+        self._indices: dict[Any, int] = {}
+        if not limits.check_arms(len(self.labels)):
+            raise ValueError("arms is empty: a bandit needs at least one.")
+        for index, label in enumerate(self.labels):
+            if isinstance(label, bool) or not isinstance(label, str | int):
+                raise TypeError(f"An arm's label must be a string or an integer, not {label!r}.")
+            if self._indices.setdefault(label, index) != index:
+                raise ValueError(f"The label {label!r} is given to two arms.")
+        self.present = np.setdiff1d(np.arange(len(self.labels)), list(self.removed))
+        self.is_present = self.mask(self.present)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __contains__(self, label: Label) -> bool:
+        return label in self._indices
+
+    def at(self, indices: np.ndarray) -> list[Label]:
+        return [self.labels[i] for i in indices.tolist()]
+
+    def mask(self, indices: np.ndarray) -> np.ndarray:
+        chosen = np.zeros(len(self), bool)
+        chosen[indices] = True
+        return chosen
+
+    def index(self, label: Label) -> int:
+        if type(label) in (str, int) and label in self._indices:
+            return self._indices[label]
+        return int(self.indices([label])[0])
+
+    def indices(self, labels: Any, in_rows: bool = False) -> np.ndarray:
+        if not getattr(labels, "shape", ()):
+            labels = as_list(labels)
+        found = np.empty(len(labels), np.int32)
+        # In pieces, since a million labels as Python objects would outweigh their rows.
+        for start in range(0, len(labels), _CHUNK):
+            piece = as_list(labels[start : start + _CHUNK])
+            places = [
+                self._indices.get(x, -1) if isinstance(x, str | int | float) else -1 for x in piece
+            ]
+            if -1 in places:
+                row = places.index(-1)
+                where = f"Row {start + row}: " if in_rows else ""
+                raise ValueError(f"{where}{piece[row]!r} is not an arm. {self._hint(piece[row])}")
+            found[start : start + _CHUNK] = places
+        return found
+
+    def _hint(self, unknown: Any) -> str:
+        close = difflib.get_close_matches(str(unknown), map(str, self.labels), n=1)
+        guess = next((repr(x) for x in self.labels if str(x) in close), None)
+        listed = self.named(self.mask(self.present))
+        return f"Did you mean {guess}?" if guess else f"The arms are {listed}."
+
+    def coordinate(self) -> list[Label]:
+        """The labels for an xarray axis, which a file can hold only if they are of one type."""
+        mixed = len({isinstance(label, str) for label in self.labels}) > 1
+        return [str(label) if mixed else label for label in self.labels]
+
+    def candidates(self, among: Iterable[Label] | None) -> np.ndarray:
+        if among is None:
+            return self.present
+        indices = self.indices(as_list(among))
+        if not len(indices):
+            raise ValueError("among is empty, so no arm can be chosen.")
+        if len(set(indices)) < len(indices):
+            raise ValueError(f"among names an arm twice: {among!r:.200}.")
+        if gone := self.removed.intersection(indices.tolist()):
+            raise ValueError(f"among names {self.labels[min(gone)]!r}, which has been removed.")
+        return indices
+
+    def named(self, chosen: np.ndarray | None = None) -> str:
+        """The labels, or those that a boolean array picks, as a short list in words."""
+        labels = [x for i, x in enumerate(self.labels) if chosen is None or chosen[i]]
+        more = f" and {len(labels) - 8} more" if len(labels) > 8 else ""
+        return ", ".join(map(repr, labels[:8])) + more
+
+    def one_each(self, name: str, values: Any) -> np.ndarray:
+        """An array with an entry for each arm, from a sequence or a dict by label."""
+        if isinstance(values, Mapping):
+            if set(values) != set(self.labels):
+                raise ValueError(
+                    f"{name} must have the arms ({self.named()}) as its keys, not {list(values)}."
+                )
+            values = [values[label] for label in self.labels]
+        _options.finite(name, values)
+        array = np.asarray(values)
+        if array.dtype.kind not in "biuf" or array.shape[:1] != (len(self),):
+            raise ValueError(
+                f"{name} must have a numeric entry for each of the {len(self)} arms, "
+                f"but has shape {array.shape} and type {array.dtype}."
+            )
+        return array.astype(float if array.dtype.kind == "f" else canonicalize_dtype(array.dtype))
+
+
+def as_list(labels: Any) -> list[Any]:
+    """Labels as plain Python values, whether they come in a list, an array or a series."""
+    if isinstance(labels, str) or not np.iterable(labels):
+        raise TypeError(f"Expected a list of arms, not {labels!r}.")
+    if hasattr(labels, "tolist"):
+        return labels.tolist()
+    return [label.tolist() if hasattr(label, "tolist") else label for label in labels]

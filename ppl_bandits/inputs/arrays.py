@@ -1,0 +1,148 @@
+"""From what users pass as data to checked arrays with a leading axis of rows."""
+
+from collections.abc import Mapping
+from operator import itemgetter
+from typing import Any
+
+import jax
+import numpy as np
+
+from ppl_bandits._numerics import Tree
+from ppl_bandits.errors import FLOAT64_ADVICE
+from ppl_bandits.model.bound import CONTEXTS
+from ppl_bandits.model.contract import BanditModel
+
+# Weights are float64, which counts exactly up to this.
+_MOST_OBSERVATIONS = 2**53
+
+
+def as_arrays(name: str, value: Any) -> Tree:
+    """A numeric array, or a dict of them."""
+    if isinstance(value, Mapping):
+        if not value:
+            raise ValueError(f"{name} has no columns.")
+        return {key: as_arrays(f"{name}[{key!r}]", entry) for key, entry in value.items()}
+    try:
+        array = np.asarray(value)
+        if array.dtype == object and hasattr(value, "isna"):
+            array = np.where(value.isna(), np.nan, array)
+        if array.dtype == object and not any(isinstance(x, str) for x in array.flat):
+            array = array.astype(float)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"{name} must be numbers, in rows of equal length: {value!r:.200}"
+        ) from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must be numeric, not {value!r:.200}. Encode text as numbers.")
+    return array
+
+
+def gather(model: BanditModel, **given: Any) -> dict[str, Tree]:
+    """The contexts, or other data, that the model takes."""
+    for name, value in given.items():
+        if value is not None and name not in model.data_arguments:
+            raise ValueError(f"The model has no argument named {name!r}, so it cannot use one.")
+        required = name == "reward" or name not in model.optional
+        if value is None and name in model.data_arguments and required:
+            raise ValueError(f"The model takes {name!r}, but none was given.")
+    return {name: as_arrays(name, value) for name, value in given.items() if value is not None}
+
+
+def read_example(model: BanditModel, example: Mapping[str, Any]) -> dict[str, Tree]:
+    if unknown := set(example) - {"reward", *CONTEXTS}:
+        raise ValueError(
+            f"example has the keys {sorted(unknown)}, but takes only reward, context and "
+            "arm_context, as in example={'reward': {'bought': 1, 'amount': 9.5}}."
+        )
+    # Copied, since the caller may go on to change the arrays.
+    return jax.tree.map(np.copy, one_row(gather(model, **example)))
+
+
+def in_precision(tree: Tree, precision: Any) -> Tree:
+    return jax.tree.map(lambda x: x.astype(precision) if x.dtype.kind == "f" else x, tree)
+
+
+def one_row(data: Tree) -> Tree:
+    return jax.tree.map(lambda leaf: leaf[None], data)
+
+
+def first_rows(given: dict[str, Tree], candidates: int) -> dict[str, Tree]:
+    """One request's data as a single row, with the first candidate's `arm_context`."""
+    check_length("arm_context", given.get("arm_context"), candidates, "candidate")
+    picks = {"reward": None, "context": None, "arm_context": slice(1)}
+    return {name: jax.tree.map(itemgetter(picks[name]), value) for name, value in given.items()}
+
+
+def check_length(name: str, value: Tree, length: int, per: str) -> None:
+    for path, column in jax.tree.leaves_with_path(value):
+        if column.shape[:1] != (length,):
+            raise ValueError(
+                f"{name}{jax.tree_util.keystr(path)} needs one entry for each {per} ({length}), "
+                f"but has shape {column.shape}."
+            )
+
+
+def check_contexts(given: Tree, stored: Tree) -> dict[str, Tree]:
+    """The rows of `context` and `arm_context`, in the types that are stored."""
+    for name in CONTEXTS:
+        if (name in given) != (name in stored):
+            then = "with" if name in stored else "without"
+            raise ValueError(f"This agent began {then} {name!r}, and must go on {then} it.")
+    return {name: conform(name, given[name], stored[name]) for name in CONTEXTS if name in given}
+
+
+def conform(name: str, rows: Tree, stored: Tree, missing_ok: bool = False) -> Tree:
+    """`rows` in the types that are stored, or an error if that would lose or admit anything."""
+    if isinstance(stored, dict) or isinstance(rows, dict):
+        if not (isinstance(stored, dict) and isinstance(rows, dict) and set(rows) == set(stored)):
+            raise ValueError(f"{name} must be {_form(stored)}, as it was first, not {_form(rows)}.")
+        return {k: conform(f"{name}[{k!r}]", rows[k], stored[k], missing_ok) for k in stored}
+    if rows.shape[1:] != stored.shape:
+        raise ValueError(
+            f"Each {name} must have shape {stored.shape}, as it had first, not {rows.shape[1:]}."
+        )
+    present = np.where(np.isnan(rows), 1, rows) if missing_ok else rows
+    _refuse(name, rows, ~np.isfinite(present), "is not finite.")
+    with np.errstate(all="ignore"):
+        converted = present.astype(stored.dtype, copy=False)
+    if converted.dtype.kind == "f":
+        _refuse(name, rows, np.isinf(converted), f"is too large for float32. {FLOAT64_ADVICE}")
+    else:
+        kind = "true or false" if converted.dtype.kind == "b" else "a whole number"
+        _refuse(name, rows, converted != present, f"is not {kind}, which the model needs.")
+    return converted
+
+
+class RowError(ValueError):
+    """Bad data in one row, kept apart so that a file's reader can say where the row stands."""
+
+    def __init__(self, reason: str, row: int = 0, rows: int = 1) -> None:
+        super().__init__(f"Row {row}: {reason}" if rows > 1 else reason)
+        self.reason, self.row = reason, row
+
+
+def show(data: Tree, row: int) -> str:
+    return f"{jax.tree.map(lambda column: column[row].tolist(), data)!r:.200}"
+
+
+def _refuse(name: str, rows: np.ndarray, bad: np.ndarray, reason: str) -> None:
+    if bad.any():
+        row, *within = np.argwhere(bad)[0].tolist()
+        entry = f"{name}{within or ''} = {rows[row, *within]}"
+        raise RowError(f"{entry} {reason}", row, len(rows))
+
+
+def _form(value: Tree) -> str:
+    return f"a dict with the keys {sorted(value)}" if isinstance(value, dict) else "an array"
+
+
+def as_counts(counts: Any, length: int, name: str = "count") -> np.ndarray:
+    if counts is None:
+        return np.ones(length, np.int64)
+    array = as_arrays("counts", counts)
+    check_length("counts", array, length, "row")
+    array = conform(name, array, jax.ShapeDtypeStruct((), np.int64))
+    if array.sum(dtype=float) > _MOST_OBSERVATIONS:
+        raise ValueError(f"An agent holds at most {_MOST_OBSERVATIONS:,} observations.")
+    _refuse(name, array, array < 0, "is negative.")
+    return array

@@ -1,0 +1,121 @@
+"""Data whose columns have names: dicts, lists of dicts, and pandas or Polars frames.
+
+A model may read them as a dict (`context["age"]`) or as one vector (`context @ w`). Either way the
+first names seen are remembered, and later data are matched to them.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from ppl_bandits._numerics import Tree
+from ppl_bandits.inputs.arms import Label
+
+type Columns = Mapping[str, tuple[Any, ...]]
+
+
+def _is_frame(value: Any) -> bool:
+    return hasattr(value, "columns")
+
+
+def _text_index(value: Any) -> list[str]:
+    """The index of a pandas object, if it is made of names."""
+    index: Any = getattr(value, "index", None)
+    return list(index) if getattr(index, "inferred_type", None) == "string" else []
+
+
+def of_rows(name: str, value: Any) -> Any:
+    """Rows with named columns as a dict of columns. Anything else is left as it is."""
+    if _is_frame(value):
+        names = list(value.columns)
+        if len(set(names)) < len(names):
+            raise ValueError(f"{name} has two columns of one name: {names!r:.200}.")
+        return {column: value[column] for column in names}
+    if not isinstance(value, list | tuple) or not value:
+        return value
+    if not isinstance(_of_entry(name, value[0]), Mapping):
+        return value
+    rows = [_of_entry(name, entry) for entry in value]
+    for place, row in enumerate(rows):
+        if not isinstance(row, Mapping) or row.keys() != rows[0].keys():
+            raise ValueError(f"Row {place}: {name} {row!r:.200} lacks the first row's keys.")
+    return {key: [row[key] for row in rows] for key in rows[0]}
+
+
+def _of_entry(name: str, entry: Any) -> Any:
+    return of_rows(name, entry) if _is_frame(entry) else of_one_row(name, entry)
+
+
+def of_one_row(name: str, value: Any) -> Any:
+    if _is_frame(value):
+        if len(value) != 1:
+            raise ValueError(
+                f"{name} must be one row, but the frame has {len(value)}. "
+                "For many, use select_batch or update_batch."
+            )
+        return {key: np.asarray(column)[0] for key, column in of_rows(name, value).items()}
+    return dict(value) if _text_index(value) else of_rows(name, value)
+
+
+def of_candidates(value: Any, labels: Sequence[Label]) -> Any:
+    """`arm_context` in the candidates' order, if it is a dict or a pandas object keyed by arm."""
+    if isinstance(value, Mapping) and all(label in value for label in labels):
+        value = [value[label] for label in labels]
+    elif set(labels) <= set(_text_index(value)):
+        value = value.loc[list(labels)]
+    return of_rows("arm_context", value)
+
+
+def picked(name: str, value: Any, columns: Columns) -> Any:
+    """Only the remembered columns, so that others may hold anything."""
+    if not isinstance(value, Mapping):
+        return value
+    if missing := [key for key in columns[name] if key not in value]:
+        raise ValueError(
+            f"{name} lacks {missing[0]!r}. It must have the keys {sorted(columns[name], key=str)}, "
+            f"as it had first, but has {list(value)!r:.200}."
+        )
+    return {key: value[key] for key in columns[name]}
+
+
+def _can_stack(value: Tree) -> bool:
+    if not isinstance(value, dict) or any(isinstance(entry, dict) for entry in value.values()):
+        return False
+    return len({entry.shape for entry in value.values()}) == 1
+
+
+def _stacked(value: dict[Any, np.ndarray], names: tuple[Any, ...]) -> np.ndarray:
+    return np.stack([value[key] for key in names], axis=-1)
+
+
+def layouts(rows: dict[str, Tree], columns: Columns) -> Iterator[dict[str, Tree]]:
+    """The forms in which a model might take these rows, beginning with the one they came in."""
+
+    def forms(name: str, value: Tree) -> list[Tree]:
+        if name not in columns or not _can_stack(value):
+            return [value]
+        vector = _stacked(value, columns[name])
+        if vector.ndim != 2:
+            return [value]
+        if vector.shape[1] > 1:
+            return [value, vector]
+        return [value, vector[:, 0]] if name == "reward" else [value, vector, vector[:, 0]]
+
+    for chosen in product(*map(forms, rows, rows.values())):
+        yield dict(zip(rows, chosen, strict=True))
+
+
+def as_stored(data: dict[str, Tree], stored: Tree, columns: Columns) -> dict[str, Tree]:
+    """Named columns side by side, wherever the model takes a vector."""
+
+    def arrange(name: str, value: Tree) -> Tree:
+        shape = getattr(stored.get(name), "shape", None)
+        if name not in columns or not _can_stack(value):
+            return value
+        if shape == (len(value),):
+            return _stacked(value, columns[name])
+        return next(iter(value.values())) if shape == () and len(value) == 1 else value
+
+    return {name: arrange(name, value) for name, value in data.items()}

@@ -1,0 +1,333 @@
+"""A posterior as a pool of weighted chains (resample-move: Gilks and Berzuini 2001, Chopin 2002).
+
+New rows change the weights. When the weights have grown uneven, or the pool has served a few times
+its size, it is resampled and moved. Rows that would spoil the weights come in by tempering.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl_bandits._arrays import (
+    Array,
+    Random,
+    branch,
+    changed_if,
+    fold_in,
+    greatest,
+    least,
+    namespace,
+    negation,
+    uniform,
+    where,
+    while_loop,
+)
+from ppl_bandits.langevin import estimator, problems
+from ppl_bandits.langevin.energy import ENERGY, Source
+from ppl_bandits.langevin.estimator import Anchor, Estimate
+from ppl_bandits.langevin.move import Effort, move
+from ppl_bandits.langevin.settings import Settings
+
+# As shares of the pool: it moves when its effective size is under the first, and rows that would
+# leave less than the second come in by stages.
+_MOVE_BELOW, _TEMPER_BELOW = 0.4, 0.2
+# The correlation with their start that chains may keep, between stages and at the end.
+_BETWEEN_STAGES, _AT_THE_END = 0.4, 0.15
+# A pool serves from 2 to 6 times its size, at random, so that many do not fall due at once.
+_SHORTEST_LIFE, _LONGEST_LIFE = 2, 6
+# A load comes in blocks, each of which makes the rows four times as many.
+_FIRST_BLOCK, _BLOCK_GROWTH = 512, 4
+# The anchor is renewed when the pool has drifted this many sd, or the rows have grown this much.
+_MOST_DRIFT, _MOST_GROWTH = 1.0, 1.5
+_DRIFT_BETWEEN_STAGES = 3.0
+_FINAL_AUDITS = 3
+# Stages are forced to lengthen, so that none of a surprise takes more than about this many.
+_MOST_STAGES = 200
+
+
+class Chains(NamedTuple):
+    """What only a move changes. `anchor` is None if gradients always read all rows."""
+
+    z: Array
+    effort: Effort
+    anchor: Anchor | None
+    moves: Any
+
+
+class Pool(NamedTuple):
+    """The posterior of the first `rows` rows. It may serve `life` draws before its next move."""
+
+    chains: Chains
+    weights: Array
+    cumulative: Array
+    rows: Any
+    life: Any
+
+    @classmethod
+    def unstarted(cls, z: Array, batch: int | None) -> "Pool":
+        """`z` gives only the shape and type."""
+        anchor = None if batch is None else Anchor.unset(z, batch)
+        return cls(Chains(z, Effort.none(z), anchor, 0), *_even(z), 0, 0)
+
+
+def _even(z: Array) -> tuple[Array, Array]:
+    xp = namespace(z)
+    weights = xp.full(len(z), 1 / len(z))
+    return weights, running_sum(weights) if xp is np else xp.arange(1, len(z) + 1) / len(z)
+
+
+def _reweighted(weights: Array, log_likelihoods: Array) -> tuple[Array, Any]:
+    """The new weights, and their effective size as a share of the pool. NaN if none is left."""
+    xp = namespace(weights)
+    weights = weights * xp.exp(log_likelihoods - log_likelihoods.max())
+    weights = weights / weights.sum()
+    return weights, 1 / (weights @ weights * len(weights))
+
+
+def weighed(pool: Pool, log_likelihoods: Array, rows: Any, allowed: Any = True) -> Pool:
+    """With the weights of new rows, which make `rows` in all, unless they need tempering."""
+    weights, share = _reweighted(pool.weights, log_likelihoods)
+    usable = (share >= _TEMPER_BELOW) & allowed
+    weights = where(usable, weights, pool.weights)
+    life = where(usable & (share >= _MOVE_BELOW), pool.life, 0)
+    if (anchor := pool.chains.anchor) is not None:
+        # A new anchor takes a pass over all rows, which is better made now than in a decision.
+        outgrown = _MOST_GROWTH * anchor.since
+        life = where((pool.rows <= outgrown) & (rows > outgrown) & (anchor.since > 0), 0, life)
+    return Pool(pool.chains, weights, running_sum(weights), where(usable, rows, pool.rows), life)
+
+
+def running_sum(weights: Array) -> Array:
+    """It ends at 1 exactly, so that every uniform number falls on a chain."""
+    cumulative = weights.cumsum()
+    return cumulative / cumulative[-1]
+
+
+def needs_settling(pool: Pool, rows: Any) -> Any:
+    return (pool.life <= 0) | (pool.rows < rows)
+
+
+def can_be_weighed(pool: Pool, density: Any) -> Any:
+    """With a flat prior and few rows the posterior may be improper, and its chains anywhere."""
+    return (pool.chains.moves > 0) & (not density.flat_sites or pool.rows > 2 * density.dim + 2)
+
+
+class _Path(NamedTuple):
+    """The pool has the likelihood of the rows up to `stop`, those past its own to the `power`.
+
+    While `bridging`, the prior has that power too, and the starting law the rest.
+    """
+
+    pool: Pool
+    stop: Any
+    power: Any
+    bridging: Any
+    stages: Any
+    lost: Any
+    estimated: Any = False
+
+
+def settle(
+    random: Random,
+    pool: Pool,
+    source: Source,
+    settings: Settings,
+    first_batch: int | None,
+    *,
+    thorough: bool = False,
+    patient: Any = False,
+) -> Pool:
+    """A freshly moved pool that has learnt all the rows of `source`.
+
+    A `patient` one keeps an ageing anchor for longer, since a new one takes a pass over all rows.
+    """
+    xp, target = namespace(pool.weights), source.target
+    starts_right = target.density.prior_can_be_drawn & (target.gamma == 1)
+    slack = where(patient, 2.0, 1.0)
+
+    def restarted(path: _Path) -> _Path:
+        z = source.start(fold_in(random, 2 * path.stages), settings.chains)
+        return _Path(
+            Pool.unstarted(z, first_batch), 0, 0.0, negation(starts_right), path.stages, False
+        )
+
+    def is_stale(path: _Path, drift: Any) -> Any:
+        pool, anchor = path.pool, path.pool.chains.anchor
+        if anchor is None:
+            return False
+
+        def judged(_: Any) -> Any:
+            grown = pool.rows > _MOST_GROWTH * slack * anchor.since
+            return grown | (estimator.drift(anchor, pool.chains.z, pool.weights) > slack * drift)
+
+        batched = estimator.is_worthwhile(source, anchor._replace(batch=first_batch), 0, path.stop)
+        return changed_if(batched, judged, False)
+
+    def take_block(carry: tuple[_Path, Any, Any, Any]) -> tuple[_Path, Any, Any, Any]:
+        path, restarts, audits, _ = carry
+        path = changed_if(path.lost, restarted, path)
+        first = path.pool.rows
+        block = least(source.size, greatest(_BLOCK_GROWTH * least(first, 2**28), _FIRST_BLOCK))
+        path = path._replace(stop=where(path.power > 0, path.stop, block))
+
+        def tempered(path: _Path) -> _Path:
+            path, old, new = _estimates(path, source, first_batch, is_stale(path, _MOST_DRIFT))
+            path = path._replace(estimated=old.corrected | new.corrected)
+
+            def stage(carry: tuple[_Path, Any]) -> tuple[_Path, Any]:
+                own = fold_in(random, 2 * carry[0].stages + 1)
+                path = _stage(own, carry[0], source, old, new, settings, thorough)
+                ended = path.lost | (path.power >= 1)
+                left = changed_if(negation(ended), lambda _: _has_left(path), False)
+                return path, ended | left
+
+            return while_loop(xp, lambda carry: negation(carry[1]), stage, (path, False))[0]
+
+        is_prior = (source.size == 0) & starts_right
+        path = changed_if(negation(is_prior), tempered, path)
+        complete = is_prior | (path.power >= 1)
+        rows = where(complete, path.stop, path.pool.rows)
+        path = path._replace(
+            pool=path.pool._replace(rows=rows),
+            power=where(complete, 0.0, path.power),
+            bridging=path.bridging & negation(complete),
+        )
+        # The last move must end among the probes of the audit that it relied on.
+        whole = complete & (rows == source.size)
+        again = changed_if(
+            whole & path.estimated & (audits < _FINAL_AUDITS),
+            lambda _: is_stale(path, _MOST_DRIFT),
+            False,
+        )
+        hopeless = path.lost & (restarts > 0)
+        return path, restarts + path.lost, audits + whole, hopeless | (whole & negation(again))
+
+    begins = (pool.rows == 0) | negation(can_be_weighed(pool, target.density))
+    carry = _Path(pool, 0, 0.0, False, 0, begins), 0, 0, False
+    path = while_loop(xp, lambda carry: negation(carry[3]), take_block, carry)[0]
+    life = _SHORTEST_LIFE + (_LONGEST_LIFE - _SHORTEST_LIFE) * uniform(fold_in(random, 2**30))
+    chains = path.pool.chains._replace(moves=pool.chains.moves + 1)
+    # No chain could have produced the rows, so none may serve.
+    failed = chains.effort._replace(problems=problems.DRAW_NOT_FINITE)
+    chains = changed_if(path.lost, lambda x: x._replace(z=xp.nan * x.z, effort=failed), chains)
+    return path.pool._replace(
+        chains=chains, rows=source.size, life=xp.int32(life * settings.chains)
+    )
+
+
+def _has_left(path: _Path) -> Any:
+    (z, _, anchor, _), weights = path.pool.chains, path.pool.weights
+    if anchor is None:
+        return False
+    return changed_if(
+        path.estimated,
+        lambda _: estimator.drift(anchor, z, weights) > _DRIFT_BETWEEN_STAGES,
+        False,
+    )
+
+
+def _estimates(
+    path: _Path, source: Source, first_batch: int | None, stale: Any
+) -> tuple[_Path, Estimate, Estimate]:
+    """Of the energy of the pool's own rows, and of the block that follows them."""
+    pool, stop = path.pool, path.stop
+    anchor, rows, xp = pool.chains.anchor, pool.rows, namespace(pool.weights)
+    if anchor is None or first_batch is None:
+        return path, estimator.exact(source, 0, rows), estimator.exact(source, rows, stop)
+    # A pool that still follows the prior is too wide for any quadratic.
+    anchor = changed_if(
+        stale & (rows > 0),
+        lambda old: estimator.renewed(old, pool.chains.z, pool.weights, rows, first_batch),
+        anchor,
+    )
+
+    def estimate(carry: tuple[Any, Anchor, Any, Any]) -> tuple[Any, Anchor, Any, Any]:
+        part, anchor, _, previous = carry
+        is_own = part == 0
+        start, end = where(is_own, 0, rows), where(is_own, rows, stop)
+
+        def audited() -> tuple[Anchor, Estimate]:
+            truth = estimator.summed(source, anchor, where(is_own, anchor.rows, rows), end)
+            truth = truth + where(is_own, anchor.exact, 0)
+            found = estimator.audited(source, anchor, start, end, truth)
+            extended = Anchor(anchor.probes, truth, rows, anchor.since, found.batch)
+            return changed_if(is_own, lambda _: extended, anchor), found
+
+        worthwhile = (rows > 0) & estimator.is_worthwhile(source, anchor, start, end)
+        after, found = branch(
+            worthwhile, audited, lambda: (anchor, estimator.exact(source, start, end))
+        )
+        return part + 1, after, previous, found
+
+    blank = estimator.exact(source, 0, 0)
+    _, anchor, old, new = while_loop(
+        xp, lambda carry: carry[0] < 2, estimate, (0, anchor, blank, blank)
+    )
+    return path._replace(pool=pool._replace(chains=pool.chains._replace(anchor=anchor))), old, new
+
+
+def _stage(
+    random: Random,
+    path: _Path,
+    source: Source,
+    old: Estimate,
+    new: Estimate,
+    settings: Settings,
+    thorough: bool,
+) -> _Path:
+    """Take in as much of the block as the weights can bear, and move."""
+    pool, gamma, bridging = path.pool, source.target.gamma, 1.0 * path.bridging
+    xp, z = namespace(pool.weights), pool.chains.z
+
+    def weigh(_: Any) -> tuple[Array, Any]:
+        energies = estimator.energy_of(source, [(new, gamma)], gamma * bridging, -bridging)(z)
+        gains = -energies[:, ENERGY]
+        gains = xp.where(xp.isfinite(gains) & (pool.weights > 0), gains, -xp.inf)
+        forced = path.power * (path.stages / _MOST_STAGES) ** 2 / z.shape[1] ** 0.5
+        increment = greatest(_increment(pool.weights, gains, 1 - path.power), forced)
+        power = where(increment >= 1 - path.power, 1.0, path.power + increment)
+        return _reweighted(pool.weights, least(increment, 1 - path.power) * gains)[0], power
+
+    has_news = path.bridging | (path.stop > pool.rows)
+    weights, power = changed_if(has_news, weigh, (pool.weights, 1.0))
+    lost = negation(weights.sum() > 0)
+
+    def moved(chains: Chains) -> Chains:
+        prior, base = gamma * where(path.bridging, power, 1.0), bridging * (1 - power)
+        evaluate = estimator.energy_of(source, [(old, gamma), (new, gamma * power)], prior, base)
+        last = (power >= 1) & (path.stop == source.size)
+        correlation = where(last, _AT_THE_END, _BETWEEN_STAGES)
+        given = z, weights, chains.effort.step, settings, correlation, last & thorough
+        position, effort = move(random, evaluate, *given)
+        return chains._replace(z=position, effort=effort)
+
+    chains = changed_if(negation(lost), moved, pool.chains)
+    pool = Pool(chains, *_even(z), pool.rows, pool.life)
+    return path._replace(
+        pool=pool, power=where(lost, 0.0, power), stages=path.stages + 1, lost=lost
+    )
+
+
+def _increment(weights: Array, gains: Array, remaining: Any) -> Any:
+    """All the `remaining` power if the weights can bear it, or else what halves their worth."""
+    xp = namespace(weights)
+    bearable = _reweighted(weights, remaining * gains)[1] >= _TEMPER_BELOW
+
+    def bisected(_: Any) -> Any:
+        # Chains that the rows rule out are lost at any power.
+        wanted = _reweighted(weights, xp.where(gains > -xp.inf, 0.0, gains))[1] / 2
+
+        def halve(carry: tuple[Any, Any]) -> tuple[Any, Any]:
+            exponent, width = carry
+            share = _reweighted(weights, remaining * 2.0 ** (exponent + width) * gains)[1]
+            return where(share >= wanted, exponent + width, exponent), width / 2
+
+        exponent, _ = while_loop(xp, lambda carry: carry[1] > 0.1, halve, (-96.0, 48.0))
+        return remaining * 2.0**exponent
+
+    return changed_if(negation(bearable), bisected, remaining)
+
+
+def estimate_of(pool: Pool, source: Source, first_batch: int | None) -> Estimate:
+    """The audited energy of a settled pool's rows."""
+    return _estimates(_Path(pool, pool.rows, 0.0, False, 0, False), source, first_batch, False)[1]

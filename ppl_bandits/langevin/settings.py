@@ -1,0 +1,75 @@
+"""The options that every form of the Langevin sampler takes."""
+
+from dataclasses import dataclass
+
+from ppl_bandits import _options
+from ppl_bandits.errors import ModelError
+
+MAX_PARAMETERS = 1000
+_POOL_SIZE, _SMALLEST_POOL = 256, 32
+_DEFAULT_STEP_SIZE = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """How a pool's chains are moved.
+
+    Parameters
+    ----------
+    max_gradients
+        The most gradients that a chain may use in one move.
+    plain
+        Take unadjusted Langevin steps instead of Metropolis-tested trajectories. Implied by
+        `step_size` and by `precondition=False`.
+    steps, step_size
+        The number and size of plain steps in a move. Whitened steps default to a size of 0.5.
+    precondition
+        Whether plain steps are taken in whitened coordinates. If not, `step_size` is required.
+    pool_size
+        The number of chains for each posterior, at least 32 and by default 256.
+    """
+
+    max_gradients: int = 4096
+    plain: bool = False
+    steps: int = 6
+    step_size: float | None = None
+    precondition: bool = True
+    pool_size: int | None = None
+
+    def __post_init__(self) -> None:
+        _options.whole_number("max_gradients", self.max_gradients, 2)
+        _options.whole_number("steps", self.steps)
+        if self.pool_size is not None:
+            _options.whole_number("pool_size", self.pool_size, _SMALLEST_POOL)
+        if self.step_size is None:
+            if not self.precondition:
+                raise ValueError("precondition=False needs a step_size, in the model's own units.")
+        elif _options.positive("step_size", self.step_size) > 1 and self.precondition:
+            raise ValueError(f"A whitened step_size is at most 1, not {self.step_size}.")
+
+    @property
+    def chains(self) -> int:
+        """The size of the pool."""
+        return self.pool_size or _POOL_SIZE
+
+    @property
+    def plain_step_size(self) -> float:
+        """The size of a plain step."""
+        return self.step_size or _DEFAULT_STEP_SIZE
+
+    @property
+    def takes_plain_steps(self) -> bool:
+        """Whether the options ask for unadjusted steps."""
+        return self.plain or self.step_size is not None
+
+
+def first_batch_size(requested: int | None, dim: int) -> int:
+    return min(max(16 * dim, 32), 512) if requested is None else requested
+
+
+def check_size(dim: int) -> None:
+    if dim > MAX_PARAMETERS:
+        raise ModelError(
+            f"The model has {dim} parameters, and this sampler allows {MAX_PARAMETERS}. "
+            'Use NUTS (sampler="nuts"), or a smaller model.'
+        )

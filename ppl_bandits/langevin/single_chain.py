@@ -1,0 +1,116 @@
+"""One chain of the kernel, with the mass matrix, step size and batch that a pool has found."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppl_bandits._arrays import Array, Random, fold_in, namespace, while_loop
+from ppl_bandits._numerics import Tree, zeros_like
+from ppl_bandits.langevin import estimator, pool
+from ppl_bandits.langevin.energy import ENERGY, Evaluate, Source, Span, TracedSource
+from ppl_bandits.langevin.estimator import Estimate
+from ppl_bandits.langevin.host_source import HostSource
+from ppl_bandits.langevin.move import fitted
+from ppl_bandits.langevin.preconditioner import Preconditioner
+from ppl_bandits.langevin.settings import Settings
+from ppl_bandits.langevin.trajectory import Chains, Transition, transition
+from ppl_bandits.model.history import History
+from ppl_bandits.model.programs import programs_of
+from ppl_bandits.model.rows import Rows, stretch
+from ppl_bandits.model.target import Target
+
+_CHUNK = 256
+
+
+class Tuning(NamedTuple):
+    """`z` is the pool's chains, and `highest` the highest energy among them."""
+
+    z: Array
+    highest: Any
+    mass: Preconditioner
+    estimate: Estimate
+    step: Any
+    trajectories: Any
+    problems: Any
+
+
+def _tuning(random: Random, source: Source, settings: Settings, first_batch: int | None) -> Tuning:
+    xp, target = namespace(source.size), source.target
+    unstarted = pool.Pool.unstarted(
+        xp.zeros((settings.chains, target.dim), target.gamma.dtype), first_batch
+    )
+    # The plain steps of a chain that is itself under study should not spoil its start.
+    adjusted = Settings(max_gradients=settings.max_gradients, pool_size=settings.pool_size)
+    settled = pool.settle(random, unstarted, source, adjusted, first_batch, thorough=True)
+    (z, effort, _, _), estimate = settled.chains, pool.estimate_of(settled, source, first_batch)
+    at = estimator.energy_of(source, [(estimate, 1.0)], 1.0)(z)
+    mass, _ = fitted(Chains(z.astype(float), at), settled.weights, float(xp.finfo(z.dtype).eps))
+    trajectories = 1 if settings.takes_plain_steps else xp.maximum(effort.trajectories, 1)
+    return Tuning(
+        z, at[:, ENERGY].max(), mass, estimate, effort.step, trajectories, effort.problems
+    )
+
+
+def tuned(
+    key: jax.Array, target: Target, rows: Rows, settings: Settings, first_batch: int | None
+) -> Tuning:
+    return _tuning(key, TracedSource(target, rows), settings, first_batch)
+
+
+@np.errstate(all="ignore")
+def tuned_on_host(
+    target: Target, data: Tree, settings: Settings, first_batch: int | None
+) -> tuple[Tuning, Rows]:
+    """With the only rows that its estimate reads. It depends on the data, and on no chain's key."""
+    data, row = jax.tree.map(np.asarray, data), target.density.row
+    size = len(jax.tree.leaves(data)[0])
+    data = jax.tree.map(lambda x, leaf: x.astype(leaf.dtype, copy=False), data, row)
+    history = History.empty(row, 1, True).appended(np.zeros(size, int), data, np.ones(size, int))
+    source = HostSource(programs_of(target.density, {}), target, history, 0)
+    found = _tuning(np.random.default_rng(0), source, settings, first_batch)
+    (places, weights), dim = found.estimate.rows, target.dim
+    curvature = found.estimate.curvature if found.estimate.corrected else np.zeros((dim, dim))
+    estimate = found.estimate._replace(rows=Span(0, len(places), len(places)), curvature=curvature)
+    chosen, weights = jax.device_put((history.take(places)[0], weights))
+    return found._replace(estimate=estimate), stretch(chosen, weights, 0, len(places), size)
+
+
+def untuned(target: Target, settings: Settings) -> Tuning:
+    """Zeros in the right shapes."""
+    z, resolution = jnp.zeros((settings.chains, target.dim)), 0.0
+    chains = Chains(z, jnp.zeros((len(z), 2 + target.dim)))
+    mass = zeros_like(jax.eval_shape(lambda: fitted(chains, z[:, 0], resolution)[0]))
+    count, vector = jnp.int32(0), z[0]
+    span, square = Span(count, count, count), jnp.outer(vector, vector)
+    estimate = Estimate(span, count, jnp.array(False), vector, vector[0], vector, square)
+    return Tuning(z, vector[0], mass, estimate, vector[0], count, count)
+
+
+def _energy(tuning: Tuning, target: Target, rows: Rows) -> Evaluate:
+    return estimator.energy_of(TracedSource(target, rows, _CHUNK), [(tuning.estimate, 1.0)], 1.0)
+
+
+def started(key: jax.Array, tuning: Tuning, target: Target, rows: Rows, z: jax.Array) -> jax.Array:
+    """`z` if it lies in the posterior's bulk, and otherwise one of the pool's chains."""
+    is_typical = _energy(tuning, target, rows)(z[None])[0, ENERGY] <= tuning.highest
+    return jnp.where(is_typical, z, jax.random.choice(key, jnp.asarray(tuning.z)))
+
+
+def draw(
+    key: jax.Array, tuning: Tuning, target: Target, rows: Rows, z: jax.Array, settings: Settings
+) -> Transition:
+    """As many transitions as took the pool to independent draws."""
+    evaluate, resolution = _energy(tuning, target, rows), float(jnp.finfo(z.dtype).eps)
+
+    def step(carry: tuple[Any, Transition]) -> tuple[Any, Transition]:
+        count, (chains, accept_prob, diverged, gradients) = carry
+        given = evaluate, tuning.mass, chains, tuning.step, settings, resolution
+        done = transition(fold_in(key, count), *given)
+        accept_prob += done.accept_prob / tuning.trajectories
+        totals = accept_prob, diverged | done.diverged, gradients + done.gradients
+        return count + 1, Transition(done.chains, *totals)
+
+    start = Transition(Chains(z[None], evaluate(z[None])), jnp.zeros(1), jnp.zeros(1, bool), 1)
+    return while_loop(jnp, lambda carry: carry[0] < tuning.trajectories, step, (0, start))[1]

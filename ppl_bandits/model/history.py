@@ -1,0 +1,218 @@
+"""Every row that an agent has learnt, on the host.
+
+A history is a snapshot. Its successor shares its buffers and writes only past its end, so it stays
+whole while another thread learns, and if that fails. Only the newest may be appended to.
+"""
+
+import math
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.tree_util import tree_leaves
+
+from ppl_bandits._numerics import Tree, each
+from ppl_bandits.model.rows import FIRST_PAGE, MAX_ROWS, PAGES, Store, capacity_for
+
+# JAX reads an array that is aligned like this where it lies, and copies any other.
+_ALIGNMENT = 64
+
+
+class Buffers(NamedTuple):
+    """Rows in order of arrival, and `slots` and `pages` as in `Store`.
+
+    A weight is the power of the row's likelihood. `counts` repeats it as the integer that compiled
+    samplers are given. `tallies` keeps what `distinct.py` has found for each posterior.
+    """
+
+    data: Tree
+    weights: np.ndarray
+    counts: np.ndarray
+    arms: np.ndarray
+    slots: np.ndarray
+    pages: np.ndarray
+    tallies: dict[int, Any]
+
+
+def _zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def _moved(column: np.ndarray, used: int, length: int) -> np.ndarray:
+    new = _zeros((length, *column.shape[1:]), column.dtype)
+    new[:used] = column[:used]
+    return new
+
+
+def _slots_for(capacity: int, posteriors: int) -> int:
+    # With room for more posteriors, so that a new arm seldom moves the index.
+    return 2 * capacity + (FIRST_PAGE << posteriors.bit_length())
+
+
+def _page_of(position: int) -> tuple[int, int]:
+    page = (position // FIRST_PAGE + 1).bit_length() - 1
+    return page, position - FIRST_PAGE * ((1 << page) - 1)
+
+
+class History(NamedTuple):
+    """`sizes` and `totals` count each posterior's rows and observations, and `pulls` each arm's."""
+
+    buffers: Buffers
+    size: int
+    slots_used: int
+    sizes: np.ndarray
+    pulls: np.ndarray
+    reward_sums: np.ndarray | None
+    total: int = 0
+    joint: bool = False
+
+    @classmethod
+    def empty(cls, row: Tree, n_arms: int, joint: bool) -> "History":
+        capacity, posteriors = capacity_for(0, row), 1 if joint else n_arms
+        data = jax.tree.map(lambda leaf: _zeros((capacity, *leaf.shape), leaf.dtype), row)
+        # An empty view shows the first row, with a count of 0. Few models are at odds with ones.
+        for column in tree_leaves(data):
+            column[0] = 1
+        columns = [_zeros((capacity,), dtype) for dtype in (np.float64, np.int32, np.int32)]
+        slots = _zeros((_slots_for(capacity, posteriors),), np.int32)
+        buffers = Buffers(data, *columns, slots, np.zeros((posteriors, PAGES), np.int32), {})  # type: ignore[call-arg,arg-type]
+        sums = np.zeros(n_arms) if getattr(row.get("reward"), "shape", None) == () else None
+        sizes, pulls = np.zeros(posteriors, np.int64), np.zeros(n_arms, np.int64)
+        return cls(buffers, 0, 0, sizes, pulls, sums, joint=joint)
+
+    @classmethod
+    def of_store(cls, store: Store, pulls: np.ndarray, sums: Any, joint: bool) -> "History":
+        """A simulated run's rows, to be read and not appended to. It does not know their arms."""
+        data, counts, slots, pages, sizes, _, size, slots_used = jax.tree.map(np.asarray, store)
+        buffers = Buffers(data, counts.astype(float), counts, 0 * counts, slots, pages, {})
+        sizes, total = sizes.astype(np.int64), int(pulls.sum())
+        return cls(buffers, int(size), int(slots_used), sizes, pulls, sums, total, joint)
+
+    @property
+    def totals(self) -> np.ndarray:
+        return np.array([self.total]) if self.joint else self.pulls
+
+    @property
+    def mean_rewards(self) -> np.ndarray | None:
+        return None if self.reward_sums is None else self.reward_sums / np.maximum(self.pulls, 1)
+
+    def copy(self, capacity: int | None = None) -> "History":
+        """With buffers of its own."""
+        old, used = self.buffers, max(self.size, 1)
+        capacity = capacity or len(old.weights)
+        data, weights, counts, arms = jax.tree.map(lambda x: _moved(x, used, capacity), old[:4])
+        slots = _moved(old.slots, self.slots_used, _slots_for(capacity, len(self.sizes)))
+        return self._replace(buffers=Buffers(data, weights, counts, arms, slots, old.pages + 0, {}))
+
+    def appended(self, arms: np.ndarray, rows: Tree, counts: np.ndarray) -> "History":
+        start, stop = self.size, self.size + len(arms)
+        if stop > len(self.buffers.weights):
+            row = each(lambda x: x[0, ...], rows)
+            return self.copy(capacity_for(stop, row)).appended(arms, rows, counts)
+        buffers, sums, joint = self.buffers, self.reward_sums, self.joint
+        for column, new in zip(tree_leaves(buffers.data), tree_leaves(rows), strict=True):
+            column[start:stop] = new
+        sizes, pulls = self.sizes.copy(), self.pulls.copy()
+        if len(arms) == 1:
+            # Plain numbers are several times as quick as arrays of one.
+            arm, added = arms.item(), counts.item()
+            buffers.weights[start], buffers.arms[start] = added, arm
+            buffers.counts[start] = min(added, MAX_ROWS)
+            groups: Any = [(0 if joint else arm, (start,))]
+            pulls[arm] += added
+            if sums is not None:
+                sums = sums.copy()
+                sums[arm] += added * rows["reward"].item()
+        else:
+            buffers.weights[start:stop], buffers.arms[start:stop] = counts, arms
+            np.minimum(counts, MAX_ROWS, out=buffers.counts[start:stop], casting="unsafe")
+            groups, added = _grouped(0 * arms if joint else arms, start), int(counts.sum())
+            np.add.at(pulls, arms, counts)
+            if sums is not None:
+                sums = sums + np.bincount(
+                    arms, buffers.weights[start:stop] * rows["reward"], len(sums)
+                )
+        slots_used = self.slots_used
+        for posterior, places in groups:
+            slots_used = self._index(posterior, places, slots_used)
+            sizes[posterior] += len(places)
+        return History(buffers, stop, slots_used, sizes, pulls, sums, self.total + added, joint)
+
+    def _index(self, posterior: int, places: Any, slots_used: int) -> int:
+        """List new rows in the posterior's pages."""
+        buffers, position = self.buffers, self.sizes.item(posterior)
+        if (tally := buffers.tallies.get(posterior)) and tally.rows > position:
+            del buffers.tallies[posterior]  # It has seen the rows of an update that failed.
+        while len(places):
+            page, offset = _page_of(position)
+            if not offset:
+                buffers.pages[posterior, page] = slots_used
+                slots_used += FIRST_PAGE << page
+            first = buffers.pages.item(posterior, page) + offset
+            fit = min(len(places), (FIRST_PAGE << page) - offset)
+            buffers.slots[first : first + fit] = places[:fit]
+            places, position = places[fit:], position + fit
+        return slots_used
+
+    def places(self, posterior: int, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """Where some of a posterior's rows lie in the buffers, oldest first."""
+        stop, parts = self.sizes.item(posterior) if stop is None else stop, []
+        while start < stop:
+            page, offset = _page_of(start)
+            first = self.buffers.pages.item(posterior, page) + offset
+            fit = min(stop - start, (FIRST_PAGE << page) - offset)
+            parts.append(self.buffers.slots[first : first + fit])
+            start += fit
+        return parts[0] if len(parts) == 1 else np.concatenate([self.buffers.slots[:0], *parts])
+
+    def place(self, posterior: int, position: int) -> int:
+        page, offset = _page_of(position)
+        return self.buffers.slots.item(self.buffers.pages.item(posterior, page) + offset)
+
+    def changed_since(self, before: "History") -> list[int]:
+        """The posteriors that have gained rows."""
+        if self.size == before.size + 1:
+            return [0 if self.joint else self.buffers.arms.item(before.size)]
+        return np.flatnonzero(self.sizes != before.sizes).tolist()
+
+    def places_at(self, posterior: int, positions: np.ndarray) -> np.ndarray:
+        pages = np.frexp(positions // FIRST_PAGE + 1)[1] - 1
+        offsets = positions - FIRST_PAGE * ((1 << pages) - 1)
+        return self.buffers.slots[self.buffers.pages[posterior, pages] + offsets]
+
+    def take(self, places: Any) -> tuple[Tree, np.ndarray]:
+        """Rows and their weights."""
+        return each(itemgetter(places), self.buffers.data), self.buffers.weights[places]
+
+    def regrouped(self, change: Callable[[np.ndarray], np.ndarray]) -> "History":
+        """The same rows, once `change` has added or dropped arms along each first axis."""
+        sums = None if self.reward_sums is None else change(self.reward_sums)
+        changed = self._replace(pulls=change(self.pulls), reward_sums=sums)
+        if self.joint:
+            return changed
+        buffers, sizes = self.buffers, change(self.sizes)
+        if (length := _slots_for(len(buffers.weights), len(sizes))) > len(buffers.slots):
+            buffers = buffers._replace(slots=_moved(buffers.slots, self.slots_used, length))
+        buffers = buffers._replace(pages=change(buffers.pages), tallies={})
+        return changed._replace(buffers=buffers, sizes=sizes)
+
+    def store(self) -> Store:
+        """The rows as compiled code reads them, with no copy."""
+        buffers, totals = self.buffers, self.totals
+        numbers = (self.sizes, totals, self.size, self.slots_used)
+        return Store(
+            buffers.data, buffers.counts, buffers.slots, buffers.pages, *map(np.int32, numbers)
+        )  # type: ignore[arg-type]
+
+
+def _grouped(posteriors: np.ndarray, first_place: int) -> list[tuple[int, np.ndarray]]:
+    order = np.argsort(posteriors, kind="stable").astype(np.int32)
+    order += first_place
+    sizes = np.bincount(posteriors)
+    ends = sizes.cumsum()
+    return [(p, order[ends[p] - sizes[p] : ends[p]]) for p in np.flatnonzero(sizes).tolist()]

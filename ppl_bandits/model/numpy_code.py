@@ -1,0 +1,281 @@
+"""Translates a small jaxpr into NumPy, which compiles nothing and costs little to call.
+
+The jaxpr is written for one draw and one row. Its translation takes arrays with any further leading
+axes, called lanes, and broadcasts them. Floats keep the precision that they arrive in.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from string import ascii_letters
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.extend.core import Literal
+from scipy import special
+
+_OPERATORS = {"add": "+", "add_any": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"}
+_OPERATORS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_ELEMENTWISE = {
+    **{name: f"({{}} {sign} {{}})" for name, sign in _OPERATORS.items()},
+    **{name: f"np.{name}({{}})" for name in ("exp", "expm1", "log", "log1p", "sqrt", "tanh")},
+    **{name: f"np.{name}({{}})" for name in ("sin", "cos", "sign", "floor", "ceil", "square")},
+    **{name: f"special.{name}({{}})" for name in ("erf", "erfc", "digamma")},
+    "neg": "(-{})",
+    "not": "(~{})",
+    "abs": "abs({})",
+    "is_finite": "(abs({}) < np.inf)",
+    "max": "np.maximum({}, {})",
+    "min": "np.minimum({}, {})",
+    "rem": "np.fmod({}, {})",
+    "rsqrt": "(1 / np.sqrt({}))",
+    "one_minus_square": "((1 - {0}) * (1 + {0}))",
+    "logistic": "special.expit({})",
+    "lgamma": "special.gammaln({})",
+}
+# On integers, these differ between NumPy and JAX.
+_ON_FLOATS = {"div": "({} / {})", "pow": "np.power({}, {})"}
+_REDUCTIONS = {"reduce_sum": "sum", "reduce_max": "max", "reduce_and": "all", "reduce_or": "any"}
+_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+
+
+class _Unsupported(Exception):
+    pass
+
+
+class _Value(NamedTuple):
+    """A variable that has lanes, then only those `axes` of `shape` along which it varies.
+
+    So an axis of length 1 and a broadcast cost nothing, and one number is a NumPy scalar.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]
+
+
+def _long(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(axis for axis, size in enumerate(shape) if size != 1)
+
+
+def _recast(x: Any, rank: int, shape: tuple[int, ...]) -> Any:
+    return x.reshape(x.shape[: x.ndim - rank] + shape)
+
+
+def _stretch(x: Any, shape: tuple[int, ...]) -> Any:
+    return np.broadcast_to(x, x.shape[: x.ndim - len(shape)] + shape)
+
+
+def _choose(condition: Any, if_true: Any, if_false: Any) -> Any:
+    if condition.ndim:
+        return np.where(condition, if_true, if_false)
+    return if_true if condition else if_false
+
+
+def _join(parts: list[Any], rank: int, axis: int) -> Any:
+    lanes = np.broadcast_shapes(*(x.shape[: x.ndim - rank] for x in parts))
+    whole = [np.broadcast_to(x, lanes + x.shape[x.ndim - rank :]) for x in parts]
+    return np.concatenate(whole, axis - rank)
+
+
+def _inner(left: Any, right: Any) -> Any:
+    # With one plain vector, BLAS takes all lanes in one call.
+    if right.ndim == 1:
+        return left @ right
+    return right @ left if left.ndim == 1 else np.einsum("...i,...i->...", left, right)
+
+
+def _take(table: Any, codes: Any) -> Any:
+    """Rows of tables (lanes, n, width) at codes (lanes, k), clamped as JAX clamps them."""
+    if codes.ndim == 1:
+        return table.take(codes, -2, mode="clip")
+    codes = np.clip(codes, 0, table.shape[-2] - 1)[..., None]
+    rank = max(table.ndim, codes.ndim)
+    return np.take_along_axis(*(x[(None,) * (rank - x.ndim)] for x in (table, codes)), -2)
+
+
+class _Writer:
+    def __init__(self) -> None:
+        helpers = (_recast, _stretch, _choose, _join, _inner, _take)
+        self.known: dict[str, Any] = {"np": np, "special": special}
+        self.known |= {helper.__name__: helper for helper in helpers}
+        self.lines: dict[str, str] = {}
+        self.count = 0
+
+    def variable(self, shape: Sequence[int]) -> _Value:
+        self.count += 1
+        return _Value(f"v{self.count}", tuple(shape), _long(shape))
+
+    def constant(self, array: Any, dtype: Any) -> _Value:
+        array = np.asarray(array, dtype)
+        value = self.variable(array.shape)
+        self.known[value.name] = array.squeeze()[()]
+        return value
+
+    def assign(self, code: str, shape: Sequence[int], axes: Any = None) -> _Value:
+        value = self.variable(shape)
+        if all(name in self.known for name in _names(code)):
+            self.known[value.name] = eval(code, self.known)
+        else:
+            self.lines[value.name] = code
+        return value if axes is None else value._replace(axes=axes)
+
+    def aligned(self, value: _Value, axes: tuple[int, ...]) -> str:
+        """Code for the value with an axis, perhaps of length 1, for each of `axes`."""
+        if value.axes == axes or (value.name in self.known and not value.axes):
+            return value.name
+        return f"{value.name}[..., {', '.join(':' if a in value.axes else 'None' for a in axes)}]"
+
+    def spread(self, value: _Value, axes: tuple[int, ...] | None = None) -> str:
+        """Code for the value with `axes` at their full length: by default, all the long ones."""
+        axes = _long(value.shape) if axes is None else axes
+        if value.axes == axes:
+            return value.name
+        code = f"{value.name}[..., {', '.join(':' if a in value.axes else 'None' for a in axes)}]"
+        is_broadcast = value.axes != _long(value.shape)
+        return f"_stretch({code}, {tuple(value.shape[a] for a in axes)})" if is_broadcast else code
+
+    def whole(self, value: _Value) -> str:
+        return self.spread(value, tuple(range(len(value.shape))))
+
+    def recast(self, code: str, rank: int, shape: tuple[int, ...]) -> _Value:
+        return self.assign(f"_recast({code}, {rank}, {tuple(n for n in shape if n != 1)})", shape)
+
+    def run(self, jaxpr: Any, arguments: Sequence[_Value]) -> list[_Value]:
+        values = dict(zip(jaxpr.invars, arguments, strict=True))
+        inner = getattr(jaxpr, "jaxpr", jaxpr)
+        for variable, array in zip(inner.constvars, getattr(jaxpr, "consts", ()), strict=True):
+            values[variable] = self.constant(array, variable.aval.dtype)
+
+        def read(x: Any) -> _Value:
+            return self.constant(x.val, x.aval.dtype) if isinstance(x, Literal) else values[x]
+
+        for equation in jaxpr.eqns:
+            name, given = equation.primitive.name, [read(x) for x in equation.invars]
+            results = [variable.aval for variable in equation.outvars]
+            try:
+                if name in _CALLS:
+                    found = self.run(equation.params[_CALLS[name]], given)
+                elif len(results) == 1:
+                    found = [self.apply(equation, given, results[0].shape, results[0].dtype)]
+                else:
+                    raise _Unsupported
+            except _Unsupported:
+                # These have no line, which matters only if a result needs them.
+                found = [self.variable(result.shape) for result in results]
+            values.update(zip(equation.outvars, found, strict=True))
+        return [read(x) for x in jaxpr.outvars]
+
+    def apply(self, equation: Any, given: list[_Value], shape: Any, dtype: Any) -> _Value:
+        name, options = equation.primitive.name, equation.params
+        if not isinstance(dtype, np.dtype) or not given or options.get("out_dtype") is not None:
+            raise _Unsupported
+        x, rank, kind = given[0], len(given[0].shape), equation.invars[0].aval.dtype
+        if name == "convert_element_type" and not isinstance(kind, np.dtype):
+            raise _Unsupported
+        if template := _ELEMENTWISE.get(name) or (dtype.kind == "f" and _ON_FLOATS.get(name)):
+            return self.elementwise(template, given, shape)
+        match name:
+            case "copy" | "stop_gradient":
+                return x
+            case "convert_element_type" if kind == dtype:
+                return x
+            case "convert_element_type" if dtype.kind != "i" or kind.kind != "f":
+                return self.elementwise(f"np.{dtype.name}({{}})", given, shape)
+            case "integer_pow":
+                return self.elementwise(f"({{}} ** {options['y']})", given, shape)
+            case "select_n" if len(given) == 3 and kind.kind == "b":
+                choose = "np.where" if any(v.axes for v in given) else "_choose"
+                return self.elementwise(f"{choose}({{0}}, {{2}}, {{1}})", given, shape)
+            case "broadcast_in_dim":
+                places = options["broadcast_dimensions"]
+                return _Value(x.name, shape, tuple(int(places[axis]) for axis in x.axes))
+            case "reshape" | "squeeze" if options.get("dimensions") is None or name == "squeeze":
+                before, after = _long(x.shape), _long(shape)
+                if [x.shape[a] for a in before] != [shape[a] for a in after]:
+                    return self.recast(self.spread(x), len(before), shape)
+                return _Value(x.name, shape, tuple(after[before.index(a)] for a in x.axes))
+            case "slice":
+                steps = options["strides"] or (1,) * rank
+                ends = zip(options["start_indices"], options["limit_indices"], steps, strict=True)
+                cuts = [f"{a}" if n == 1 else f"{a}:{b}:{c}" for n, (a, b, c) in zip(shape, ends)]  # noqa: B905
+                return self.assign(f"{self.whole(x)}[..., {', '.join(cuts)}][()]", shape)
+            case "concatenate":
+                parts = ", ".join(map(self.whole, given))
+                return self.recast(f"_join([{parts}], {rank}, {options['dimension']})", rank, shape)
+            case "dot_general":
+                return self.product(*given, *options["dimension_numbers"], shape=shape)
+            case "gather":
+                return self.gather(*given, options=options, shape=shape)
+        if name not in _REDUCTIONS:
+            raise _Unsupported
+        axes = _long(x.shape)
+        over = tuple(i - len(axes) for i, axis in enumerate(axes) if axis in options["axes"])
+        if not over and not axes:
+            return x._replace(shape=shape)
+        return self.assign(f"{self.spread(x)}.{_REDUCTIONS[name]}({over})", shape)
+
+    def elementwise(self, template: str, given: list[_Value], shape: Any) -> _Value:
+        axes = tuple(sorted({axis for value in given for axis in value.axes}))
+        return self.assign(template.format(*(self.aligned(v, axes) for v in given)), shape, axes)
+
+    def product(self, left: _Value, right: _Value, summed: Any, paired: Any, shape: Any) -> _Value:
+        first = list(ascii_letters[: len(left.shape)])
+        second = list(ascii_letters[len(first) : len(first) + len(right.shape)])
+        for own, other in zip((*summed[0], *paired[0]), (*summed[1], *paired[1]), strict=True):
+            second[other] = first[own]
+        kept = [first[axis] for axis in paired[0]]
+        kept += [x for x in first + second if (x in first) != (x in second)]
+        a, b, result = (
+            "".join(letters[axis] for axis in _long(sizes))
+            for letters, sizes in ((first, left.shape), (second, right.shape), (kept, shape))
+        )
+        operands = f"{self.spread(left)}, {self.spread(right)}"
+        if a == b and len(a) == 1 and not result:
+            return self.assign(f"_inner({operands})", shape)
+        return self.assign(f"np.einsum('...{a},...{b}->...{result}', {operands})", shape)
+
+    def gather(self, table: _Value, codes: _Value, *, options: Any, shape: Any) -> _Value:
+        """Only `table[codes]`."""
+        numbers, rest = options["dimension_numbers"], table.shape[1:]
+        trailing = tuple(range(len(shape) - len(rest), len(shape)))
+        plain = tuple(numbers) == (trailing, (0,), (0,), (), ())
+        clamps = options["mode"].name in ("CLIP", "PROMISE_IN_BOUNDS")
+        if not (plain and clamps and tuple(options["slice_sizes"]) == (1, *rest)):
+            raise _Unsupported
+        sizes = (table.shape[0], int(np.prod(rest))), (int(np.prod(codes.shape)),)
+        flat = [
+            f"_recast({self.spread(value)}, {len(_long(value.shape))}, {size})"
+            for value, size in zip((table, codes), sizes, strict=True)
+        ]
+        return self.recast(f"_take({flat[0]}, {flat[1]})", 2, shape)
+
+
+def _names(code: str) -> list[str]:
+    return re.findall(r"\bv\d+\b", code)
+
+
+def translate(jaxpr: Any) -> Callable[..., tuple[Any, ...]] | None:
+    """A function of the jaxpr's flat arguments, or None if it needs an uncommon operation.
+
+    A result has only the lanes of the arguments that it depends on. No text of the user's enters
+    the code, which is made of this module's templates and of numbers.
+    """
+    writer = _Writer()
+    arguments = [writer.variable(variable.aval.shape) for variable in jaxpr.invars]
+    compact = [
+        x if x.axes == tuple(range(len(x.shape))) else writer.recast(x.name, len(x.shape), x.shape)
+        for x in arguments
+    ]
+    with np.errstate(all="ignore"):
+        results = "".join(f"{writer.whole(x)}, " for x in writer.run(jaxpr, compact))
+
+    needed, body = set(_names(results)), [f"return ({results})"]
+    for name, code in reversed(writer.lines.items()):
+        if name in needed:
+            needed.update(_names(code))
+            body.append(f"{name} = {code}")
+    if needed - {*writer.lines, *writer.known, *(x.name for x in arguments)}:
+        return None
+    heading = f"def translated({', '.join(x.name for x in arguments)}):"
+    exec("\n    ".join([heading, *reversed(body)]), writer.known)
+    return writer.known["translated"]

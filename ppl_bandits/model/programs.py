@@ -1,0 +1,94 @@
+"""The small functions of a model that a live agent calls, each traced when it is first needed."""
+
+from collections.abc import Callable
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ppl_bandits._numerics import Tree
+from ppl_bandits.model import contract, support
+from ppl_bandits.model.analysis import outputs_reading
+from ppl_bandits.model.program import Program
+from ppl_bandits.model.target import Density, Target, log_density
+
+
+class Programs:
+    """Each takes one posterior's `params`, and then a draw `z` and a row, as far as it needs them.
+
+    A `trusted` model is one of the package's own, whose translations the tests verify.
+    """
+
+    def __init__(self, density: Density, params: Tree, trusted: bool) -> None:
+        self.density, self._params, self._trusted = density, params, trusted
+        self._z = jax.ShapeDtypeStruct((density.dim,), jnp.result_type(float))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return programs_of, (self.density, self._params, self._trusted)
+
+    def _program(self, function: Callable[..., Tree], *shapes: Tree, verified: bool) -> Program:
+        return Program(function, self._params, *shapes, verified=verified and not self._trusted)
+
+    def _target(self, params: Tree) -> Target:
+        return Target(self.density, params, jnp.ones(()))
+
+    @cached_property
+    def centre(self) -> Program:
+        return self._program(lambda params: self._target(params).prior_centre(), verified=False)
+
+    @cached_property
+    def log_prior(self) -> Program:
+        return self._program(lambda p, z: self._target(p).log_prior(z), self._z, verified=False)
+
+    @cached_property
+    def value(self) -> Program:
+        """Its row has no reward."""
+
+        def value(params: Tree, z: jax.Array, row: Tree) -> jax.Array:
+            return contract.value(self.density, params, z, self.density.placeholder() | row)
+
+        row = {name: x for name, x in self.density.row.items() if name != "reward"}
+        return self._program(value, self._z, row, verified=True)
+
+    @cached_property
+    def log_likelihood(self) -> Program:
+        of_row = partial(log_density, self.density, self.density.likelihood_sites)
+        return self._program(of_row, self._z, self.density.row, verified=True)
+
+    @cached_property
+    def examine(self) -> Program:
+        examine = partial(support.examine, self.density)
+        return self._program(examine, self._z, self.density.row, verified=False)
+
+    @cached_property
+    def sites(self) -> Program:
+        """The latents, and the deterministic sites that read no data, by name."""
+        density, latents = self.density, dict(self.density.latent_shapes)
+
+        def record(row: Tree, params: Tree, z: jax.Array) -> dict[str, jax.Array]:
+            return {
+                name: jnp.asarray(site["value"])
+                for name, site in density.trace(params, z, row)[1].items()
+                if name in latents or (site["type"] == "deterministic" and name != "value")
+            }
+
+        def without_data(params: Tree, z: jax.Array) -> dict[str, jax.Array]:
+            reads_data = outputs_reading(record, density.row, params, z)
+            found = record(density.placeholder(), params, z)
+            return {name: value for name, value in found.items() if not reads_data[name]}
+
+        return self._program(without_data, self._z, verified=True)
+
+
+def programs_of(density: Density, params: Tree, trusted: bool = False) -> Programs:
+    """Agents on the same model share them."""
+    canonical = jax.dtypes.canonicalize_dtype
+    shapes = tuple((name, x.shape, canonical(x.dtype)) for name, x in sorted(params.items()))
+    return _shared(density, shapes, trusted, canonical(float))
+
+
+@lru_cache(256)
+def _shared(density: Density, shapes: Any, trusted: bool, precision: Any) -> Programs:
+    params = {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape, dtype in shapes}
+    return Programs(density, params, trusted)

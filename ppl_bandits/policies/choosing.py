@@ -1,0 +1,49 @@
+"""A policy's choice with its check, and the floor."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ppl_bandits._arrays import Array, namespace
+from ppl_bandits._compile import Static, compiled
+from ppl_bandits._numerics import Tree, firm_types
+from ppl_bandits._streams import as_key
+from ppl_bandits.langevin.problems import INELIGIBLE_CHOICE
+from ppl_bandits.policies.protocol import Evidence, Policy
+
+
+def choose(
+    policy: Policy, key: jax.Array, state: Tree, evidence: Evidence
+) -> tuple[Tree, jax.Array, jax.Array]:
+    """The policy's next state, its choice, and any fault in that."""
+    state, arm = policy.choose(key, state, evidence)
+    allowed = jnp.any(evidence.eligible & (jnp.arange(len(evidence.eligible)) == arm))
+    return firm_types(state), jnp.asarray(arm, jnp.int32), jnp.where(allowed, 0, INELIGIBLE_CHOICE)
+
+
+@compiled
+def choose_each(
+    policy: Static, key: jax.Array, state: Tree, draws: jax.Array, *known: Tree
+) -> tuple[Tree, jax.Array, jax.Array]:
+    """A choice from the same state for each of `draws`. The state returned is the first's."""
+
+    def one(key: jax.Array, draws: jax.Array) -> tuple[Tree, jax.Array, jax.Array]:
+        return choose(policy.value, key, state, Evidence(draws, *known))
+
+    states, arms, faults = jax.vmap(one)(jax.random.split(as_key(key), len(draws)), draws)
+    return jax.tree.map(lambda x: x[0], states), arms, faults
+
+
+def first_state(policy: Policy, n_arms: int) -> Tree:
+    return firm_types(policy.init(n_arms))
+
+
+def floored(arms: Array, luck: Array, floor: float, eligible: Array) -> Array:
+    """Each eligible arm with chance `floor`, and otherwise `arms`, given uniform `luck`."""
+    reached = eligible.cumsum() > (luck / floor)[..., None]
+    return namespace(luck).where(reached.any(axis=-1), reached.argmax(axis=-1), arms)
+
+
+def with_floor(shares: Any, floor: float, candidates: int) -> Any:
+    return floor + max(1 - floor * candidates, 0) * shares

@@ -1,0 +1,160 @@
+"""A live agent's posteriors under any `Sampler`, whose functions are compiled and called."""
+
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppl_bandits._compile import Static, compiled
+from ppl_bandits._numerics import Tree, is_key, zeros_like
+from ppl_bandits._streams import Stream, as_key, key_from
+from ppl_bandits.model.evaluator import Evaluator
+from ppl_bandits.model.history import History
+from ppl_bandits.model.rows import MAX_ROWS, Store
+from ppl_bandits.model.target import Target
+from ppl_bandits.samplers.posteriors import Draws
+from ppl_bandits.samplers.protocol import Sampler
+from ppl_bandits.samplers.stack import Stack
+
+_BLOCK = 256
+
+
+@compiled(runs_once=True)
+def _init(stack: Stack, key: jax.Array, targets: Target) -> Tree:
+    return stack.init(as_key(key), targets)
+
+
+@compiled(static_argnums=(0, 1))
+def _draw(
+    stack: Stack, room: int, size: int, key: jax.Array, states: Tree, targets: Target, store: Store
+) -> tuple[Tree, Tree]:
+    """Up to `room` successive draws, so that one compilation serves every size."""
+
+    @jax.jit
+    def draw(i: jax.Array, states: Tree) -> tuple[Tree, Tree]:
+        states, *drawn = stack.draw(jax.random.fold_in(as_key(key), i), states, targets, store)
+        return states, drawn
+
+    def fill(i: jax.Array, carry: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
+        states, drawn = draw(i, carry[0])
+        return states, jax.tree.map(lambda block, x: block.at[i].set(x), carry[1], drawn)
+
+    one = zeros_like(draw.eval_shape(jnp.int32(0), states)[1])
+    blocks = jax.tree.map(lambda x: jnp.broadcast_to(x, (room, *x.shape)), one)
+    return jax.lax.fori_loop(jnp.int32(0), jnp.int32(size), fill, (states, blocks))
+
+
+@compiled
+def _observe(
+    stack: Stack, key: jax.Array, states: Tree, targets: Target, store: Store, added: jax.Array
+) -> Tree:
+    """`added` has the rows, and then the observations, that each posterior has gained."""
+    (changed,) = jnp.nonzero(added[0], size=len(added[0]))
+
+    def update(i: jax.Array, states: Tree) -> Tree:
+        own = changed[i]
+        own_key = jax.random.fold_in(as_key(key), own)
+        return stack.observe(own_key, states, targets, store, own, (added[0, own], added[1, own]))
+
+    return jax.lax.fori_loop(0, jnp.count_nonzero(added[0]), update, states)
+
+
+class Compiled(NamedTuple):
+    """`Posteriors` whose states lie on the device. They compile again when the store grows."""
+
+    stack: Stack
+    targets: Target
+    entropy: int
+    states: Tree
+
+    most_observations = MAX_ROWS
+
+    @classmethod
+    def begin(
+        cls, sampler: Sampler, evaluator: Evaluator, history: History, entropy: int
+    ) -> "Compiled":
+        stack, targets = Stack(evaluator.model, Static(sampler)), jax.device_put(evaluator.targets)
+        fresh = cls(stack, targets, entropy, _init(stack, Stream(entropy).first_key, targets))
+        return fresh._told(history, history.sizes, history.totals) if history.size else fresh
+
+    def _drawn(self, rng: np.random.Generator, store: Store, size: int) -> tuple["Compiled", Tree]:
+        now, parts, room = self, [], 1 if size == 1 else _BLOCK
+        for start in range(0, size, room):
+            wanted = min(room, size - start)
+            given = wanted, key_from(rng), now.states, self.targets, store
+            states, (z, info, faults) = _draw(self.stack, room, *given)
+            now = now._replace(states=states)
+            parts.append((np.asarray(z)[:wanted], info, np.bitwise_or.reduce(np.asarray(faults))))
+        return now, parts
+
+    def serve(
+        self, rng: np.random.Generator, history: History, size: int
+    ) -> tuple["Compiled", np.ndarray, np.ndarray | None]:
+        now, parts = self._drawn(rng, history.store(), size)
+        z, _, faults = zip(*parts, strict=True)
+        return now, np.concatenate(z), np.bitwise_or.reduce(faults)
+
+    @property
+    def chances(self) -> Any:
+        return None
+
+    def look(
+        self, rng: np.random.Generator, history: History, chains: int, size: int
+    ) -> Iterator[Draws]:
+        copies, store = [self] * chains, jax.device_put(history.store())
+        for start in range(0, size, _BLOCK):
+            # Never 1, so that a look compiles only the block.
+            wanted, found = min(_BLOCK, size - start), []
+            for chain, copy in enumerate(copies):
+                copies[chain], ((z, info, faults),) = copy._drawn(rng, store, max(wanted, 2))
+                found.append(
+                    (
+                        z[:wanted],
+                        jax.tree.map(itemgetter(slice(wanted)), jax.device_get(info)),
+                        faults,
+                    )
+                )
+            z, info, faults = jax.tree.map(lambda *parts: np.stack(parts), *found)
+            yield Draws(z, info, np.bitwise_or.reduce(faults))
+
+    def learnt(self, history: History, before: History) -> "Compiled":
+        return self._told(history, history.sizes - before.sizes, history.totals - before.totals)
+
+    def _told(self, history: History, rows: np.ndarray, observations: np.ndarray) -> "Compiled":
+        key, added = Stream(self.entropy, history.size).key, np.int32([rows, observations])
+        states = _observe(self.stack, key, self.states, self.targets, history.store(), added)
+        return self._replace(states=jax.block_until_ready(states))
+
+    def merged(self, before: "Compiled", latest: "Compiled") -> "Compiled":
+        return self
+
+    def regrouped(self, evaluator: Evaluator, history: History, kept: np.ndarray) -> "Compiled":
+        stack, targets = Stack(evaluator.model, self.stack.static_sampler), evaluator.targets
+        states = jax.tree.map(lambda x: _on_host(x)[kept], self.states)
+        if len(kept) < evaluator.model.n_posteriors:
+
+            def joined(old: Tree, new: jax.Array) -> Tree:
+                return (jnp if is_key(new) else np).concatenate([old, _on_host(new)[len(kept) :]])
+
+            states = jax.tree.map(
+                joined, states, _init(stack, Stream(self.entropy).first_key, targets)
+            )
+        return Compiled(stack, jax.device_put(targets), self.entropy, jax.device_put(states))
+
+    def warm_up(self, history: History) -> None:
+        rng, store = np.random.default_rng(0), history.store()
+        self._drawn(rng, store, 1), self._drawn(rng, store, 2), self.learnt(history, history)
+
+    def state(self) -> Tree:
+        return self.states
+
+    def resumed(self, state: Tree, history: History) -> "Compiled":
+        return self._replace(states=jax.device_put(state))
+
+
+def _on_host(leaf: jax.Array) -> Tree:
+    # Random keys, which a sampler may keep, have no NumPy form.
+    return leaf if is_key(leaf) else np.asarray(leaf)

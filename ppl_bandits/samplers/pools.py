@@ -1,0 +1,249 @@
+"""A live agent's pools of Langevin chains, steered from the host."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ppl_bandits._arrays import Array, Random, normal
+from ppl_bandits._numerics import Tree, each
+from ppl_bandits.langevin import pool, problems
+from ppl_bandits.langevin.energy import ENERGY
+from ppl_bandits.langevin.host_source import WINDOW, HostSource
+from ppl_bandits.langevin.move import Effort, pick
+from ppl_bandits.langevin.pool import Pool
+from ppl_bandits.langevin.settings import Settings
+from ppl_bandits.model.distinct import every_row
+from ppl_bandits.model.evaluator import Evaluator
+from ppl_bandits.model.history import History
+from ppl_bandits.model.target import Target
+from ppl_bandits.samplers.chances import chance_if_independent, chances_of_best
+from ppl_bandits.samplers.posteriors import Draws, blocks, replaced
+
+
+class Recipe(NamedTuple):
+    """A sampler's options for one model."""
+
+    settings: Settings
+    first_batch: int | None
+    output_noise: bool
+
+    def info(self, effort: Effort) -> dict[str, Any]:
+        """What `sample_stats` shows, given the effort behind each draw."""
+        plain, flags = self.settings.takes_plain_steps, problems.unpack(effort.problems)
+        shown = ["diverging", "unresolved", "not_gaussian" if plain else "slow_mixing"]
+        shown += ["inexact_batch"] * (self.first_batch is not None and not plain)
+        return {
+            "acceptance_rate": effort.accept_prob,
+            "n_steps": effort.gradients,
+            "diverged": effort.diverged,
+        } | {name: flags[name] for name in shown}
+
+
+def chain_target(target: Target, output_noise: bool) -> Target:
+    """With output noise, gamma sets that noise and the chains follow the posterior itself."""
+    return replace(target, gamma=target.gamma**0) if output_noise else target
+
+
+def output_noise(random: Random, state: Pool, size: int) -> Array:
+    """Normal noise with the pool's covariance."""
+    z, weights = state.chains.z, state.weights
+    return (normal(random, (size, len(z))) * weights**0.5) @ (z - weights @ z)
+
+
+class Pools(NamedTuple):
+    """`Posteriors` that weigh and move pools.
+
+    `clock` counts the draws that each pool has served, and `due` has the count at which each will
+    next be moved. A move's random numbers follow from `entropy` and from the moves before it.
+    """
+
+    recipe: Recipe
+    evaluator: Evaluator
+    entropy: int
+    pools: tuple[Pool, ...]
+    due: np.ndarray
+    faults: np.ndarray | None
+    first_due: int
+    clock: int
+
+    most_observations = 2**53
+
+    @classmethod
+    def begin(cls, recipe: Recipe, evaluator: Evaluator, history: History, entropy: int) -> "Pools":
+        nothing = cls(recipe, evaluator, entropy, (), np.zeros(0, int), None, 0, 0)
+        return nothing.regrouped(evaluator, history, np.zeros(0, int))
+
+    def _unstarted(self) -> Pool:
+        shape = self.recipe.settings.chains, self.evaluator.model.density.dim
+        z = np.zeros(shape, self.evaluator.targets.gamma.dtype)
+        return Pool.unstarted(z, self.recipe.first_batch)
+
+    def _source_of(self, history: History, posterior: int) -> HostSource:
+        evaluator = self.evaluator
+        gamma = evaluator.targets.gamma[posterior]
+        target = Target(evaluator.model.density, evaluator.params_of(posterior), gamma)
+        target = chain_target(target, self.recipe.output_noise)
+        return HostSource(evaluator.programs, target, history, posterior)
+
+    @np.errstate(all="ignore")
+    def _settled(
+        self, state: Pool, history: History, posterior: int, patient: bool = False
+    ) -> Pool:
+        rng = np.random.default_rng([self.entropy, posterior, state.chains.moves])
+        source, (settings, first_batch, _) = self._source_of(history, posterior), self.recipe
+        return pool.settle(rng, state, source, settings, first_batch, patient=patient)
+
+    def _with_moved(self, moved: dict[int, Pool]) -> "Pools":
+        due = self.due.copy()
+        faults = np.zeros(len(due), np.int32) if self.faults is None else self.faults.copy()
+        for posterior, state in moved.items():
+            due[posterior], faults[posterior] = (
+                self.clock + state.life,
+                state.chains.effort.problems,
+            )
+        changed = replaced(self.pools, moved), due, faults if faults.any() else None, int(due.min())
+        return Pools(*self[:3], *changed, self.clock)
+
+    def serve(
+        self, rng: np.random.Generator, history: History, size: int
+    ) -> tuple["Pools", np.ndarray, np.ndarray | None]:
+        now = self
+        if self.clock >= self.first_due:
+            spent = np.flatnonzero(self.due <= self.clock).tolist()
+            now = self._with_moved(
+                {p: self._settled(self.pools[p], history, p, True) for p in spent}
+            )
+        pairs = zip(now.pools, rng.random((len(now.pools), size)), strict=True)
+        z = np.array([x.chains.z[x.cumulative.searchsorted(luck)] for x, luck in pairs])
+        if self.recipe.output_noise:
+            z += [now._noise(rng, p, size) for p in range(len(z))]
+        return Pools(*now[:-1], now.clock + size), z.swapaxes(0, 1), now.faults
+
+    def _noise(self, rng: np.random.Generator, posterior: int, size: int) -> np.ndarray:
+        gamma = self.evaluator.targets.gamma[posterior]
+        return output_noise(rng, self.pools[posterior], size) / gamma**0.5
+
+    @property
+    def chances(self) -> Any:
+        return None if self.recipe.output_noise else self._chance
+
+    def _chance(self, request: Tree, candidates: np.ndarray, arm: int) -> float:
+        z = np.array([x.chains.z for x in self.pools]).swapaxes(0, 1)
+        values = self.evaluator.values_of_many(z, request)[:, candidates]
+        place = candidates.tolist().index(arm)
+        if self.evaluator.model.joint:
+            return chances_of_best(values, self.pools[0].weights)[place].item()
+        weights = np.array([self.pools[p].weights for p in candidates.tolist()])
+        return chance_if_independent(values, weights.T, place)
+
+    def look(
+        self, rng: np.random.Generator, history: History, chains: int, size: int
+    ) -> Iterator[Draws]:
+        for length in blocks(size, chains * len(self.pools) * self.evaluator.model.density.dim):
+            found = [self._look_at(rng, history, p, chains, length) for p in range(len(self.pools))]
+            z, info = jax.tree.map(lambda *x: np.stack(x, axis=2), *(x[:2] for x in found))
+            yield Draws(z, info, np.array([x.faults for x in found], np.int32))
+
+    @np.errstate(all="ignore")
+    def _look_at(
+        self, rng: np.random.Generator, history: History, posterior: int, chains: int, size: int
+    ) -> Draws:
+        """A chain of the look strings together the paths of several of the pool's own.
+
+        Neighbouring draws are then mostly from one chain, so they show how well the kernel mixes.
+        """
+        served, source = self.pools[posterior], self._source_of(history, posterior)
+        (settings, first_batch, _), width = self.recipe, len(served.weights)
+        states, later = [served], chains * (size - 1)
+        for _ in range(-(-later // width)):
+            states.append(
+                pool.settle(rng, states[-1], source, settings, first_batch, thorough=True)
+            )
+
+        firsts = pick(served.cumulative, (rng.permutation(chains) + rng.random()) / chains)
+        paths, steps = np.divmod(np.arange(later).reshape(chains, -1), max(len(states) - 1, 1))
+        chain = np.column_stack([firsts, rng.permutation(width)[paths]])
+        step = np.column_stack([0 * firsts, 1 + steps])
+        z, efforts = np.array([x.chains.z for x in states]), [x.chains.effort for x in states]
+        stacked = Effort(*map(np.array, zip(*efforts, strict=True)))
+        drawn = Effort(*(x[step, chain] if x.ndim > 1 else x[step] for x in stacked))
+        info = self.recipe.info(drawn)
+        z = z[step, chain]
+        if self.recipe.output_noise:
+            z += self._noise(rng, posterior, chains * size).reshape(z.shape)
+        return Draws(z, info, np.bitwise_or.reduce([x.problems for x in efforts]))
+
+    @np.errstate(all="ignore")
+    def learnt(self, history: History, before: History) -> "Pools":
+        weighed, moved = {}, {}
+        for posterior in history.changed_since(before):
+            state, rows = self.pools[posterior], history.sizes.item(posterior)
+            if rows - state.rows <= WINDOW and pool.can_be_weighed(
+                state, self.evaluator.model.density
+            ):
+                state = pool.weighed(state, self._log_likelihoods(state, history, posterior), rows)
+            if pool.needs_settling(state, rows):
+                moved[posterior] = self._settled(state, history, posterior)
+            else:
+                weighed[posterior] = state
+        now = Pools(*self[:3], replaced(self.pools, weighed), *self[4:])
+        return now._with_moved(moved) if moved else now
+
+    def _log_likelihoods(self, state: Pool, history: History, posterior: int) -> np.ndarray:
+        """Of the rows that the pool has not learnt, at its chains."""
+        evaluator, z, stop = self.evaluator, state.chains.z, history.sizes.item(posterior)
+        gamma = 1.0 if self.recipe.output_noise else evaluator.targets.gamma.item(posterior)
+        if stop - state.rows > 1:
+            new = every_row(history, posterior, state.rows, stop)
+            return -self._source_of(history, posterior).energy([(new, gamma)])(z)[:, ENERGY]
+        row, weight = history.take(history.place(posterior, state.rows))
+        params = evaluator.params_of(posterior)
+        return gamma * weight * evaluator.programs.log_likelihood((len(z),), params, z, row)[0]
+
+    def merged(self, before: "Pools", latest: "Pools") -> "Pools":
+        learnt = {p: x for p, x in enumerate(self.pools) if x is not before.pools[p]}
+        moved = {p: x for p, x in learnt.items() if x.chains is not before.pools[p].chains}
+        now = latest._with_moved(moved)
+        return now._replace(pools=replaced(now.pools, learnt))
+
+    def regrouped(self, evaluator: Evaluator, history: History, kept: np.ndarray) -> "Pools":
+        size, now = evaluator.model.n_posteriors, self._replace(evaluator=evaluator)
+        pools = [self.pools[p]._replace(life=self.due.item(p) - self.clock) for p in kept.tolist()]
+        pools += [now._settled(now._unstarted(), history, p) for p in range(len(kept), size)]
+        return now._of(pools)
+
+    def _of(self, pools: list[Pool]) -> "Pools":
+        blank = self._replace(pools=tuple(pools), due=np.zeros(len(pools), int), faults=None)
+        return blank._with_moved(dict(enumerate(pools)))
+
+    def warm_up(self, history: History) -> None:
+        source, z = self._source_of(history, 0), self.pools[0].chains.z
+        source.start(np.random.default_rng(0), len(z))
+        source.energy([(source.select(0, 0, 0), 1.0)], 1.0)(z)
+        given = source.target.params, z, each(lambda x: x[0], history.buffers.data)
+        self.evaluator.programs.log_likelihood((len(z),), *given)
+
+    def state(self) -> Tree:
+        def stacked(like: Any, *leaves: Any) -> np.ndarray:
+            return np.array(leaves, np.result_type(like))
+
+        return jax.tree.map(stacked, self._unstarted(), *self.pools)._replace(
+            life=self.due - self.clock
+        )
+
+    def resumed(self, state: Tree, history: History) -> "Pools":
+        def of(posterior: int) -> Pool:
+            def leaf(like: Any, stacked: np.ndarray) -> Any:
+                own = np.asarray(stacked[posterior], np.result_type(like))
+                return own if own.ndim else own.item()
+
+            own = jax.tree.map(leaf, self._unstarted(), state)
+            own = own._replace(cumulative=pool.running_sum(own.weights))
+            # In a simulation, a pool puts off tempering until its next draw.
+            is_behind = own.rows < history.sizes[posterior] or not own.chains.moves
+            return self._settled(own, history, posterior) if is_behind else own
+
+        return self._of([of(p) for p in range(len(self.pools))])

@@ -1,0 +1,76 @@
+"""The seam between an agent and its sampler: all of its posteriors, as something to draw from."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from ppl_bandits._numerics import Tree
+from ppl_bandits.model.evaluator import Evaluator
+from ppl_bandits.model.history import History
+
+_BLOCK_NUMBERS = 2**24
+
+
+class Draws(NamedTuple):
+    """`z` and each of `info` have the axes (chain, draw, posterior). `faults` is by posterior."""
+
+    z: np.ndarray
+    info: dict[str, np.ndarray]
+    faults: np.ndarray
+
+
+class Posteriors(Protocol):
+    """A snapshot: no method changes it, so any number of threads may read one."""
+
+    @property
+    def most_observations(self) -> int:
+        """The most that it can learn."""
+
+    def serve(
+        self, rng: np.random.Generator, history: History, size: int
+    ) -> tuple[Self, np.ndarray, np.ndarray | None]:
+        """Its successor, draws (size, posterior, parameter) for decisions, and any faults."""
+
+    @property
+    def chances(self) -> Callable[[Tree, np.ndarray, int], float] | None:
+        """If it is known exactly: the chance that `serve` makes an arm the best of some candidates.
+
+        It takes a request, the candidates and the arm.
+        """
+
+    def look(
+        self, rng: np.random.Generator, history: History, chains: int, size: int
+    ) -> Iterator[Draws]:
+        """Draws that do not repeat, in blocks. Each chain begins with one that `serve` could give."""
+
+    def learnt(self, history: History, before: History) -> Self:
+        """With the rows by which `history` exceeds `before`."""
+
+    def merged(self, before: Self, latest: Self) -> Self:
+        """This successor of `before`, with what serving has meanwhile made of that."""
+
+    def regrouped(self, evaluator: Evaluator, history: History, kept: np.ndarray) -> Self:
+        """The posteriors `kept`, and new ones up to the number that `evaluator` has."""
+
+    def warm_up(self, history: History) -> None:
+        """Compile all that serving and learning can need."""
+
+    def state(self) -> Tree:
+        """The sampler's state, stacked over posteriors, as its compiled functions have it."""
+
+    def resumed(self, state: Tree, history: History) -> Self:
+        """With another such state, which has learnt the rows of `history`."""
+
+
+def blocks(size: int, numbers: int) -> list[int]:
+    """The lengths in which to make `size` draws of so many numbers each."""
+    most = max(_BLOCK_NUMBERS // numbers, 256)
+    return [min(most, size - start) for start in range(0, size, most)]
+
+
+def replaced(items: tuple[Any, ...], changes: dict[int, Any]) -> tuple[Any, ...]:
+    listed = list(items)
+    for index, item in changes.items():
+        listed[index] = item
+    return tuple(listed)

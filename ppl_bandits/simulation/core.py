@@ -1,0 +1,160 @@
+"""One round of a bandit as pure JAX functions, and the passage to and from a live bandit."""
+
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppl_bandits._compile import Static
+from ppl_bandits._numerics import RunningSum, Tree, is_key
+from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.inputs.arrays import in_precision
+from ppl_bandits.langevin.problems import VALUE_NOT_FINITE
+from ppl_bandits.model.bound import BoundModel
+from ppl_bandits.model.history import History
+from ppl_bandits.model.rows import MAX_ROWS, Store
+from ppl_bandits.model.target import Target
+from ppl_bandits.policies import choosing
+from ppl_bandits.policies.protocol import Evidence, Policy
+from ppl_bandits.samplers.protocol import Sampler, ability
+from ppl_bandits.samplers.stack import Stack
+
+# Far from any small number that a policy may fold into the same key.
+_FLOOR_KEY = 2**31 - 1
+
+
+class Record(NamedTuple):
+    """A run's rows, and each arm's totals."""
+
+    store: Store
+    pulls: jax.Array
+    reward_sums: RunningSum | None
+
+    @property
+    def mean_rewards(self) -> jax.Array | None:
+        sums = self.reward_sums
+        return None if sums is None else sums.value / jnp.maximum(self.pulls, 1)
+
+    @property
+    def buffers(self) -> Tree:
+        """The arrays that grow with the rows."""
+        return self.store.data, self.store.counts, self.store.slots
+
+    def with_buffers(self, buffers: Tree) -> "Record":
+        data, counts, slots = buffers
+        return self._replace(store=self.store._replace(data=data, counts=counts, slots=slots))
+
+
+@dataclass(frozen=True)
+class Core:
+    """Everything static about a simulated bandit."""
+
+    stack: Stack
+    static_policy: Static
+    floor: float
+
+    @property
+    def model(self) -> BoundModel:
+        return self.stack.model
+
+    @property
+    def sampler(self) -> Sampler:
+        return self.stack.sampler
+
+    @property
+    def policy(self) -> Policy:
+        return self.static_policy.value
+
+    def draw(
+        self, key: jax.Array, states: Tree, targets: Target, store: Store, request: Tree
+    ) -> tuple[Tree, jax.Array, jax.Array]:
+        """The samplers' next states, and each arm's value and faults."""
+        states, z, _, faults = self.stack.draw(key, states, targets, store)
+        values = self.model.values(targets, z, request)
+        return states, values, faults | jnp.where(jnp.isfinite(values), 0, VALUE_NOT_FINITE)
+
+    def exhausted(self, states: Tree) -> Tree:
+        """States whose next draws are new ones, where a sampler serves from a store of them."""
+        exhaust = ability(self.sampler, "_exhausted")
+        return states if exhaust is None else exhaust(states)
+
+    def decide(
+        self,
+        key: jax.Array,
+        state: tuple[Tree, Tree],
+        targets: Target,
+        record: Record,
+        request: Tree,
+    ) -> tuple[tuple[Tree, Tree], jax.Array, jax.Array]:
+        """The samplers' and policy's next states, the chosen arm, and each arm's faults."""
+        (states, policy_state), everyone = state, jnp.ones(self.model.n_arms, bool)
+        keys = jax.random.split(key, self.policy.n_draws + 1)
+
+        def draw(states: Tree, key: jax.Array) -> tuple[Tree, Tree]:
+            states, *drawn = self.draw(key, states, targets, record.store, request)
+            return states, drawn
+
+        if self.policy.n_draws == 1:
+            states, drawn = draw(states, keys[1])
+            draws, faults = jax.tree.map(itemgetter(None), drawn)
+        else:
+            states, (draws, faults) = jax.lax.scan(draw, states, keys[1:])
+        evidence = Evidence(draws, record.pulls, record.mean_rewards, everyone)
+        policy_state, arm, fault = choosing.choose(self.policy, keys[0], policy_state, evidence)
+        if self.floor:
+            luck = jax.random.uniform(jax.random.fold_in(keys[0], _FLOOR_KEY))
+            arm = choosing.floored(arm, luck, self.floor, everyone).astype(jnp.int32)
+        return (states, policy_state), arm, jnp.bitwise_or.reduce(faults, initial=0) | fault
+
+    def recorded(self, record: Record, arm: jax.Array, row: Tree) -> Record:
+        sums = record.reward_sums
+        if sums is not None:
+            added = jax.tree.map(itemgetter(arm), sums).add(1.0 * row["reward"])
+            sums = jax.tree.map(lambda column, x: column.at[arm].set(x), sums, added)
+        store = record.store.append(self.model.posterior_of(arm), row, jnp.int32(1))
+        # Otherwise XLA may fuse the write into a later read, and copy the whole store to do so.
+        return Record(jax.lax.optimization_barrier(store), record.pulls.at[arm].add(1), sums)
+
+
+class Runnable(NamedTuple):
+    """A bandit as compiled loops take it. `state` is the samplers' and the policy's."""
+
+    core: Core
+    targets: Target
+    state: tuple[Tree, Tree]
+    history: Record
+
+    @classmethod
+    def of(cls, setup: Setup, bandit: Bandit, rounds: int) -> "Runnable":
+        """For runs of at most so many `rounds`."""
+        history, stack = bandit.history, Stack(bandit.model, Static(setup.sampler))
+        if history.total + rounds > MAX_ROWS:
+            raise ValueError(
+                f"A run holds at most {MAX_ROWS:,} observations, not {history.total + rounds:,}."
+            )
+        core, usual = Core(stack, bandit.chooser.static, setup.floor), jnp.result_type(float)
+        targets = in_precision(bandit.evaluator.targets, usual)
+        like = jax.eval_shape(lambda targets: stack.init(jax.random.key(0), targets), targets)
+        states = jax.tree.map(
+            lambda x, to: x if is_key(x) else x.astype(to.dtype), bandit.posteriors.state(), like
+        )
+        sums = None
+        if history.reward_sums is not None:
+            value = history.reward_sums.astype(usual)
+            sums = RunningSum(value, (history.reward_sums - value).astype(usual))
+        store = in_precision(history.store(), usual)
+        record = Record(store, history.pulls.astype(np.int32), sums)  # type: ignore[arg-type]
+        # Otherwise all runs would share the luck of the agent's own pools.
+        return cls(core, targets, (core.exhausted(states), bandit.chooser.state), record)
+
+
+def as_live(start: Bandit, state: tuple[Tree, Tree], record: Record) -> Bandit:
+    """The bandit as a run from `start` has left it."""
+    store, pulls, sums = jax.device_get(record)
+    sums = sums and np.add(*sums, dtype=float)
+    history = History.of_store(store, pulls.astype(np.int64), sums, start.model.joint)
+    chooser = start.chooser._replace(state=state[1])
+    return Bandit(start.evaluator, history, start.posteriors.resumed(state[0], history), chooser)
