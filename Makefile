@@ -16,10 +16,9 @@ demo: install
 	.venv/bin/ppl-bandits simulate models/clicks.py --out results/clicks
 
 test: install
-	.venv/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not long"
+	.venv/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 test-long: install
-	.venv/bin/pytest -n 2 -m long
 	.venv/bin/pytest -n 2 benchmarks
 
 lint: install

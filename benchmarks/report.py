@@ -1,14 +1,19 @@
-"""Prints results as the Markdown tables that the docs hold."""
+"""Prints results as Markdown tables, and writes them into the docs."""
 
 import sys
+import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 
 import ppl_bandits as pb
+
+DOCS = Path(__file__).parents[1] / "docs"
 
 
 def run_parts(*parts: Callable[[], object]) -> None:
@@ -52,3 +57,22 @@ def table(header: list[str], rows: Iterable[Iterable[object]]) -> str:
     lines = [header, ["---"] * len(header), *([_cell(value) for value in row] for row in rows)]
     print(text := "\n".join(f"| {' | '.join(line)} |" for line in lines), end="\n\n", flush=True)
     return text
+
+
+def publish(
+    page: str, name: str, header: list[str], rows: Iterable[Iterable[object]], partial: bool = False
+) -> None:
+    """Print a table, and unless it is `partial`, write it into a page of the docs."""
+    text = table(header, rows)
+    if not partial:
+        replace_block(page, name, text)
+
+
+def replace_block(page: str, name: str, text: str) -> None:
+    """Replace what stands between the comments `<!-- name -->` and `<!-- end -->`."""
+    path = DOCS / f"{page}.md"
+    with FileLock(Path(tempfile.gettempdir(), "ppl-bandits-docs.lock")):
+        before, rest = path.read_text().split(f"<!-- {name} -->")
+        path.write_text(
+            f"{before}<!-- {name} -->\n\n{text}\n\n{rest[rest.index('<!-- end -->') :]}"
+        )

@@ -92,7 +92,7 @@ def test_newton_finds_no_mode_in_a_centred_funnel():
 
 def test_parallel_chains():
     script = """
-from tests.test_kernels import *
+from tests.langevin.test_kernels import *
 assert jax.local_device_count() == 2
 run = mcmc(pb.SGLD(regression), num_chains=2, chain_method="parallel")
 run.run(jax.random.PRNGKey(0), jax.numpy.asarray(X), np.ones(2), y=Y)

@@ -14,7 +14,6 @@ settings.load_profile("seeded")
 
 # The suite's time goes into tracing and compiling. Tracing makes many long-lived objects, and
 # XLA's idle threads spin on cores that other workers need.
-jax.config.update("jax_disable_most_optimizations", True)
 os.environ["XLA_FLAGS"] = "--xla_cpu_parallel_codegen_split_count=1"
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
 gc.set_threshold(100_000, 50, 100)
@@ -30,14 +29,6 @@ def room_for_compiled_code():
     if maps.exists() and maps.read_text().count("\n") > 35_000:
         jax.clear_caches()
         gc.collect()
-
-
-@pytest.fixture
-def optimised():
-    """For the few tests that run for longer than they compile."""
-    jax.config.update("jax_disable_most_optimizations", False)
-    yield
-    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture

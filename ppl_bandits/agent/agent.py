@@ -256,7 +256,7 @@ class Agent:
             return self._now.with_own_luck()
 
     def _read[T](self, read: Callable[[Experiment], tuple[Experiment, T]]) -> tuple[Experiment, T]:
-        """What a read-only method needs. Any shapes that it settles are kept, as they are costly."""
+        """What a read-only method needs. Shapes that it settles are kept, as they are costly."""
         before = self._now
         now, found = read(before)
         if now is not before:

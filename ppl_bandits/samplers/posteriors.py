@@ -42,7 +42,7 @@ class Posteriors(Protocol):
     def look(
         self, rng: np.random.Generator, history: History, chains: int, size: int
     ) -> Iterator[Draws]:
-        """Draws that do not repeat, in blocks. Each chain begins with one that `serve` could give."""
+        """Draws that do not repeat, in blocks. Each chain begins with one as `serve` gives it."""
 
     def learnt(self, history: History, before: History) -> Self:
         """With the rows by which `history` exceeds `before`."""

@@ -4,11 +4,12 @@ import jax
 import numpy as np
 import pytest
 from numpyro.infer.util import potential_energy
-from ppl_bandits.agent.looking import successive_draws
-from scipy import stats
+from scipy import special, stats
 from scipy.special import softmax
 
 import ppl_bandits as pb
+from ppl_bandits.agent.agent import snapshot
+from ppl_bandits.families.gamma import log_gamma
 from tests.checks import SIGMAS, assert_follows
 
 F = pb.families
@@ -40,13 +41,9 @@ def test_the_closed_form_is_the_models_posterior(name, gamma):
             arms[part], data["reward"][part], None if contexts is None else contexts[part]
         )
 
-    density = agent._now.bandit.core.density
-    request = {} if contexts is None else {"context": contexts[0]}
-    z = (
-        successive_draws(agent._now.bandit, agent._now.looking, request, 20_000)
-        .z[:, 0]
-        .astype(float)
-    )
+    bandit = snapshot(agent)[1]
+    density = bandit.model.density
+    z = bandit.posteriors.serve(np.random.default_rng(0), bandit.history, 20_000)[1][:, 0]
 
     axes = np.meshgrid(*[np.linspace(-12, 12, 801)] * density.dim)
     grid = np.stack(axes, axis=-1).reshape(-1, density.dim)
@@ -79,3 +76,15 @@ def test_a_large_mean_does_not_swamp_a_small_variance():
 def test_bad_constants(build, cause):
     with pytest.raises(ValueError, match=cause):
         build()
+
+
+@pytest.mark.parametrize("on_host", [False, True])
+def test_log_gamma_has_the_gamma_law(on_host):
+    shapes, size = np.float32([0.001, 0.3, 1, 1.5, 7, 300, 1e6]), 100_000
+    draw = log_gamma if on_host else jax.jit(log_gamma, static_argnums=2)
+    random = np.random.default_rng(0) if on_host else jax.random.key(0)
+    logs = draw(random, shapes, (size,))
+    for shape, drawn in zip(shapes.astype(float), np.asarray(logs, float).T, strict=True):
+        assert stats.kstest(drawn, stats.loggamma(shape).cdf).pvalue > 0.001
+        assert abs(drawn.mean() - special.digamma(shape)) < 4 * drawn.std() / size**0.5
+    assert np.isnan(draw(random, np.array(np.nan), ()))

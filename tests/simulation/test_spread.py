@@ -64,7 +64,6 @@ def test_dask_simulates_a_model_that_no_worker_can_import(client):
     assert there.equals(pb.simulate(local, COINS, **sizes))
 
 
-@pytest.mark.long
 def test_dask_identifies_and_compares(client):
     executor, explorer = client.get_executor(), agent(policy="eb-tci")
     here = pb.identify(explorer, COINS, runs=2100)
@@ -138,7 +137,6 @@ assert all(a.equals(b) for a, b in zip(on_one, play())) and len(used) == 4, used
 """
 
 
-@pytest.mark.long
 def test_every_local_device_plays():
     settings = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
     settings["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"

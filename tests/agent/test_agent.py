@@ -4,11 +4,9 @@ import subprocess
 import sys
 
 import arviz
-import jax
 import numpy as np
 import pandas
 import pytest
-from ppl_bandits.agent.live import Packed
 
 import ppl_bandits as pb
 
@@ -43,7 +41,7 @@ def future(agent, *context):
         (lambda a: a.update_batch(["red"] * 2, [1]), "one entry for each entry of arms"),
         (lambda a: a.update_batch(["red"] * 2, [1, 1], counts=[1, -1]), "Row 1: count = -1"),
         (lambda a: a.update_batch(["red"], [1], counts=[0.5]), "not a whole number"),
-        (lambda a: a.update_batch(["red"], [1], counts=[2**30 + 1]), "at most 1,073,741,824"),
+        (lambda a: a.update_batch(["red"], [1], counts=[2**54]), "at most 9,007,199,254,740,992"),
         (lambda a: a.update_batch("red", [1]), "list of arms"),
         (lambda a: a.update("red", np.inf), "not finite"),
         (lambda a: a.update("red", "1"), "must be numeric"),
@@ -70,7 +68,6 @@ def test_case_16_bad_input_is_named_and_changes_nothing(call, cause, earlier_row
     ("context", "cause"),
     [
         ([1.0, np.nan], "context\\[1\\] = nan is not finite"),
-        ([1.0, 1e39], "too large for float32.*JAX_ENABLE_X64"),
         ([1.0, 2.0, 3.0], "must have shape \\(2,\\)"),
         ([1.0, [2.0]], "equal length"),
         ({"x": [1.0, 2.0]}, "must be an array"),
@@ -95,18 +92,12 @@ def test_a_refused_first_row_does_not_fix_the_shapes():
 
 def test_a_reward_too_large_to_compute_with_is_refused():
     with pytest.raises(ValueError, match="not finite. If it is a legitimate value"):
-        linear().update("red", 1e30, [1.0, 2.0])
-
-
-def test_an_interrupted_update_leaves_the_agent_whole(monkeypatch):
-    def interrupt(*arguments):
-        raise KeyboardInterrupt
-
-    agent = linear()
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Packed, "learnt", interrupt)
-        agent.update_batch(["blue"] * 3, [9, 9, 9], np.ones((3, 2)))
-    assert future(agent, [1, 1]) == future(linear(), [1, 1])
+        linear().update("red", 1e200, [1.0, 2.0])
+    agent = pb.Agent(pb.families.LinearGaussian(), ARMS, example={"context": [1.0, 2.0]})
+    with pytest.raises(ValueError, match="not finite. If it is a legitimate value"):
+        agent.update("red", 1e30, [1.0, 2.0])
+    with pytest.raises(ValueError, match="too large for float32.*JAX_ENABLE_X64"):
+        agent.select([1.0, 1e39])
 
 
 @pytest.mark.parametrize("arms", [0, [], ["a", "a"], [0.5], "abc", [None], True])
@@ -150,18 +141,6 @@ def test_posterior_is_a_tree_that_arviz_can_summarise_and_save(tmp_path):
     tree.to_netcdf(tmp_path / "posterior.nc")
     green = arviz.from_netcdf(tmp_path / "posterior.nc").posterior["rate"].sel(arm="green")
     assert green.mean() == pytest.approx(91 / 102, abs=4.4 * 0.031 / 30)
-
-
-def test_case_1_compilations_are_logarithmic_and_memory_follows_the_data(compilations):
-    agent = pb.Agent(pb.families.Gaussian(), 50, sampler="exact", seed=0)
-    agent.update(agent.select(), 0.0)
-    del compilations[:]
-    for reward in np.random.default_rng(0).normal(size=5000):
-        agent.update(agent.select(), reward)
-    # The store grew once, which compiles resize, record, observe and decide again.
-    assert 0 < len(compilations) <= 4
-    held = sum(leaf.nbytes for leaf in jax.tree.leaves(agent._now.bandit.history))
-    assert held < 8 * 16 * 5000 < 50 * 4 * 5000
 
 
 def test_a_second_agent_on_the_same_model_compiles_nothing(compilations):

@@ -210,8 +210,8 @@ DENSITIES = [
 @pytest.mark.parametrize(("model", "data", "params"), DENSITIES)
 def test_case_3_three_rows_in_a_buffer_of_64_have_numpyros_own_gradient(model, data, params):
     setup = configure(model, Arms(1), {k: [v] for k, v in params.items()}, "sgld", "thompson")
-    core, targets = setup.describe(data)
-    target, density = jax.tree.map(lambda x: x[0], targets), core.density
+    targets = setup.describe(data).targets
+    target, density = jax.tree.map(lambda x: x[0], targets), targets.density
     data = jax.tree.map(lambda x, leaf: x.astype(leaf.dtype), data, density.row)
     arguments = data | params | ({"n_arms": 1} if "arm" in data else {})
 
@@ -233,7 +233,7 @@ def test_case_3_with_no_rows_an_invalid_placeholder_has_no_effect():
         numpyro.deterministic("value", location := mean())
         numpyro.factor("fit", location * jnp.log(reward - 1))
 
-    _, targets = configure(model, Arms(1), None, "sgld", "thompson").describe({})
+    targets = configure(model, Arms(1), None, "sgld", "thompson").describe({}).targets
     target = jax.tree.map(lambda x: x[0], targets)
     data, _ = rows_of({"reward": np.ones(4)}).take(jnp.arange(4))
     gradient = jax.jit(lambda w: jax.grad(potential.data_energy(target, data, w))(jnp.ones(1)))
@@ -241,7 +241,6 @@ def test_case_3_with_no_rows_an_invalid_placeholder_has_no_effect():
     np.testing.assert_array_equal(gradient(jnp.zeros(4)), 0)
 
 
-@pytest.mark.long
 def test_several_outcomes_with_a_masked_amount():
     agent = pb.Agent(revenue.model, revenue.arms, arm_params=revenue.arm_params, seed=0)
     bought = RNG.random(300) < 0.2

@@ -72,8 +72,7 @@ def test_the_papers_sgld_stops_concentrating_just_as_its_constants_predict(n):
 
 
 @pytest.mark.parametrize("sampler", [S.PaperULA, S.PaperSGLD])
-@pytest.mark.long
-def test_the_theorems_constants(sampler, optimised):
+def test_the_theorems_constants(sampler):
     n, m, smoothness, nu = 20, 0.9, 1.1, 1.0
     step = m / (32 * n * (smoothness + smoothness / n) ** 2)
     gamma = nu * m**2 / (32 * (16 * smoothness * nu * m + 4 * smoothness**3))

@@ -20,13 +20,13 @@ from scipy import stats
 
 import ppl_bandits as pb
 from ppl_bandits.agent.saved import parts, state
+from tests.agent.test_agent import ARMS, clicks, future
+from tests.agent.test_arm_changes import changed
+from tests.agent.test_serving import Alternating
 from tests.checks import SIGMAS, assert_follows
-from tests.test_agent import ARMS, clicks, future
-from tests.test_changing_arms import changed
-from tests.test_serving import Alternating
 
 resource = pytest.importorskip("resource")
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def play(agent, rounds):
@@ -40,7 +40,7 @@ def play(agent, rounds):
 RESUME_AND_BE_KILLED = """
 import resource, signal, sys
 import tests.conftest, ppl_bandits as pb
-from tests.test_saving import play
+from tests.agent.test_saving import play
 agent = pb.Agent.load(sys.argv[1])
 print(play(agent, range(200, 400)), flush=True)
 signal.signal(signal.SIGXFSZ, signal.SIG_DFL)

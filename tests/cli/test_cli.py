@@ -62,7 +62,6 @@ def test_diagnose_passes_with_status_0_and_writes_its_files(run, tmp_path):
 
 
 @pytest.mark.parametrize(("samplers", "status"), [("exact,laplace", 0), ("laplace,exact", 1)])
-@pytest.mark.long
 def test_compare_exits_by_its_first_sampler(run, tmp_path, samplers, status):
     (tmp_path / "coins.py").write_text(COINS)
     options = ["--samplers", samplers, "--horizon", 10, "--runs", 2, "--html", tmp_path / "a.html"]
@@ -113,7 +112,6 @@ def test_the_command_starts_without_jax():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-@pytest.mark.long
 def test_a_second_run_reuses_compiled_code(tmp_path):
     model = tmp_path / "coins.py"
     model.write_text("import ppl_bandits as pb\nmodel, arms = pb.families.Bernoulli(), 2")

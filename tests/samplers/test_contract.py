@@ -10,9 +10,12 @@ from numpyro.infer import BarkerMH
 from scipy import stats
 
 import ppl_bandits as pb
-from ppl_bandits.agent import programs
+from ppl_bandits._compile import Static
+from ppl_bandits.agent.agent import snapshot
 from ppl_bandits.agent.setup import configure
 from ppl_bandits.inputs.arms import Arms
+from ppl_bandits.model.rows import Store
+from ppl_bandits.samplers.stack import Stack
 from tests.checks import assert_follows
 
 
@@ -64,11 +67,7 @@ SIZE = 2000
 REWARDS = np.random.default_rng(0).normal(size=600)
 
 
-# These two share most of their code with "sgld" and "sgld-paper".
-LONG = {"plain": pytest.mark.long, "ula-paper": pytest.mark.long}
-
-
-@pytest.fixture(params=[pytest.param(name, marks=LONG.get(name, ())) for name in SAMPLERS])
+@pytest.fixture(params=SAMPLERS)
 def name(request):
     return request.param
 
@@ -150,24 +149,24 @@ def test_seeds_repeat_and_looking_changes_nothing(name):
 
 def test_state_keeps_its_shapes_and_types(name):
     agent = make(name)
-    before = jax.tree.map(jax.typeof, agent._now.bandit.state)
+    before = jax.tree.map(jax.typeof, snapshot(agent)[1].posteriors.state())
     agent.update("a", 1.0)
     agent.select()
-    assert jax.tree.map(jax.typeof, agent._now.bandit.state) == before
+    assert jax.tree.map(jax.typeof, snapshot(agent)[1].posteriors.state()) == before
 
 
-def test_it_runs_under_float64(name):
+def test_its_compiled_form_runs_under_float64(name):
     with jax.enable_x64(True):
         setup = configure(pb.families.Gaussian(), Arms(2), None, SAMPLERS[name](), "thompson")
-        core, targets = setup.describe({})
+        evaluator = setup.describe({})
+        stack, targets = Stack(evaluator.model, Static(setup.sampler)), evaluator.targets
 
-        def one_round(key):
-            chains, history = core.init(key, targets), core.empty_history(4)
-            arm = one = jnp.int32(1)
-            history = core.record(history, arm, {"reward": jnp.zeros(())}, one)
-            observed = core.observe(key, chains, targets, history.store, arm, (one, one))
-            return chains, *core.draw(key, observed, targets, history.store, {})
+        def one_round(key, targets):
+            states, arm = stack.init(key, targets), jnp.int32(1)
+            store = Store.empty(evaluator.row, 2, 4).append(arm, {"reward": jnp.zeros(())}, arm)
+            observed = stack.observe(key, states, targets, store, arm, (arm, arm))
+            return states, *stack.draw(key, observed, targets, store)
 
-        start, end, drawn = jax.eval_shape(one_round, programs.as_key(np.zeros(2, np.uint32)))
+        start, end, z, *_ = jax.eval_shape(one_round, jax.random.key(0), targets)
     assert start == end
-    assert drawn.z.dtype == drawn.values.dtype == np.float64
+    assert z.dtype == np.float64

@@ -7,8 +7,8 @@ import pandas
 import pytest
 from scipy import stats
 
+from tests.agent.test_serving import CLOSE, LAWS, chance_of_best, learnt
 from tests.checks import SIGMAS
-from tests.test_serving import CLOSE, LAWS, chance_of_best, learnt
 
 TOTALS = "arm,seen,clicks\n" + "".join(
     f"{a},100,{n}\n" for a, n in zip(["007", "NA", "b"], CLOSE, strict=True)

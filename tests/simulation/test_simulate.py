@@ -27,7 +27,7 @@ def agent(**options):
     ("method", "expected"),
     [
         ("exact", [61.0, 60.1, 87.6]),
-        pytest.param("sgld", [61.0, 60.1, 87.6], marks=pytest.mark.long),
+        ("sgld", [61.0, 60.1, 87.6]),
         ("ucb", [97.1, 97.2, 96.9]),
     ],
 )

@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 import ppl_bandits as pb
+from tests.agent.test_agent import clicks, future
 from tests.checks import assert_follows, assert_share
-from tests.test_agent import clicks, future
 
 
 def changed(**options):

@@ -15,8 +15,8 @@ from scipy import integrate, stats
 
 import ppl_bandits as pb
 from ppl_bandits.inputs import limits
+from tests.agent.test_agent import ARMS, clicks, future, linear
 from tests.checks import SIGMAS, assert_follows, assert_share
-from tests.test_agent import ARMS, clicks, future, linear
 
 
 def learnt(successes, trials=100, **options):
@@ -262,7 +262,7 @@ def test_threads_lose_no_update():
             lambda: pb.Agent(pb.families.LinearGaussian(), 900, sampler="exact").select(
                 np.ones(900)
             ),
-            "About 220 arms of 900 parameters would fit",
+            "About 110 arms of 900 parameters would fit",
         ),
     ],
 )
@@ -273,7 +273,7 @@ def test_refusals_name_the_cause_or_what_would_fit(call, cause):
 
 def test_rows_past_the_limit_are_refused_whole(monkeypatch):
     agent = linear()
-    monkeypatch.setattr(limits, "MAX_ROW_BYTES", 240)
+    monkeypatch.setattr(limits, "MAX_ROW_BYTES", 480)
     with pytest.raises(ValueError, match="10 of this width would fit"):
         agent.update_batch(["red"] * 10, np.ones(10), np.ones((10, 2)))
     assert "1 observation" in repr(agent)

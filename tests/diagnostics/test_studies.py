@@ -65,7 +65,6 @@ def test_studies_refuse_a_model_that_they_cannot_draw_from():
             pb.diagnostics.calibration(pb.Agent(model, 2, sampler="sgld-paper"))
 
 
-@pytest.mark.long
 def test_concentration_of_exact_draws_matches_closed_forms():
     agent, runs = pb.Agent(GAUSSIAN, 2, sampler="exact"), 40
     options = {"params": {"mean": [0.0, 2.0]}, "sizes": [100, 1000], "gammas": [1, 0.1]}
@@ -116,7 +115,6 @@ def test_the_constants_of_a_log_concave_model_are_found():
     ("model", "causes"),
     [(outliers.model, ["no m", "no L"]), (pb.families.Bernoulli(), ["no m", "discrete", "linear"])],
 )
-@pytest.mark.long
 def test_failed_assumptions_are_stated(model, causes):
     report = pb.diagnostics.curvature(pb.Agent(model, 1, sampler="sgld-paper"))
     assert not report.ok and "assumptions fail" in report.verdict

@@ -248,7 +248,7 @@ def test_an_interrupted_search_keeps_its_results_and_resumes_as_if_unbroken(tmp_
 
 def test_a_search_in_format_1_opens_whole_and_can_be_extended(tmp_path):
     path = tmp_path / "search.jsonl"
-    path.write_bytes((Path(__file__).parent / "released" / "search_1.jsonl").read_bytes())
+    path.write_bytes((Path(__file__).parents[1] / "released" / "search_1.jsonl").read_bytes())
     space = {"x": dist.Uniform(0, 1), "kind": ["a", None]}
     with pytest.warns(UserWarning, match="1 of 6 evaluations failed"):
         history = maximize(lambda _: 9, space, budget=6, path=path).history

@@ -54,7 +54,6 @@ def test_float32_that_cannot_resolve_the_posterior_is_reported():
     assert any("Arm 1" in str(w.message) and "JAX_ENABLE_X64" in str(w.message) for w in caught)
 
 
-@pytest.mark.long
 def test_and_float64_then_resolves_it():
     with jax.enable_x64(True):
         agent = pb.Agent(truth.normal, 1, arm_params={"scale": [1.0]}, seed=0)

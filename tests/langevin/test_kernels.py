@@ -58,7 +58,6 @@ def test_cases_4_and_5_chains_differ_and_arviz_reads_them(kernel, method):
     assert tree.sample_stats["lp"][0, 0] == pytest.approx(log_joint, abs=0.05)
 
 
-@pytest.mark.long
 def test_case_4_warm_up_then_run_twice_then_change_the_data():
     run = mcmc(pb.SGLD(regression), num_chains=2, chain_method="vectorized", jit_model_args=True)
     run.warmup(KEY, X[:50], np.ones(2), y=Y[:50])
