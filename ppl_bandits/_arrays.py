@@ -43,14 +43,14 @@ def uniform(random: Random, shape: tuple[int, ...] = ()) -> Array:
     return jax.random.uniform(random, shape)
 
 
-def _typed_like[T](before: T, after: T) -> T:
+def typed_like[T](before: T, after: T) -> T:
     return jax.tree.map(lambda old, new: jnp.asarray(new, jnp.result_type(old)), before, after)
 
 
 def while_loop[T](xp: Any, condition: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
     if xp is jnp:
-        state = _typed_like(state, state)
-        return jax.lax.while_loop(condition, lambda now: _typed_like(now, step(now)), state)
+        state = typed_like(state, state)
+        return jax.lax.while_loop(condition, lambda now: typed_like(now, step(now)), state)
     while condition(state):
         state = step(state)
     return state
@@ -60,8 +60,8 @@ def changed_if[T](condition: Any, change: Callable[[T], T], state: T) -> T:
     """`change(state)` if `condition` holds, and otherwise `state`."""
     if on_host(condition):
         return change(state) if condition else state
-    state = _typed_like(state, state)
-    return jax.lax.cond(condition, lambda: _typed_like(state, change(state)), lambda: state)
+    state = typed_like(state, state)
+    return jax.lax.cond(condition, lambda: typed_like(state, change(state)), lambda: state)
 
 
 def branch[T](condition: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:

@@ -50,7 +50,7 @@ def on_demand[T](condition: jax.Array, change: Callable[..., T], state: T, *inpu
         def once(carry: tuple[jax.Array, T]) -> tuple[jax.Array, T]:
             return jnp.array(False), change(carry[1], *inputs)
 
-        return jax.lax.while_loop(itemgetter(0), once, (condition, state))[1]
+        return jax.lax.while_loop(lambda carry: carry[0], once, (condition, state))[1]
 
     @apply.def_vmap
     def in_turn(size: int, mapped: Tree, conditions: Tree, states: T, inputs: Tree) -> Tree:

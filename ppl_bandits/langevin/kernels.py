@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import constrain_fn
 
 from ppl_bandits import _options
-from ppl_bandits._arrays import changed_if
+from ppl_bandits._arrays import changed_if, typed_like
 from ppl_bandits._numerics import firm_types, when
 from ppl_bandits.errors import SamplerWarning
 from ppl_bandits.langevin import problems, single_chain
@@ -26,6 +27,9 @@ from ppl_bandits.model.target import Target
 
 type Args = tuple[Any, ...]
 type Kwargs = dict[str, Any] | None
+
+# A new chain's fingerprint says where it starts. That of any data is odd.
+_AS_GIVEN, _FROM_THE_POOL = 0, 2
 
 
 class LangevinState(NamedTuple):
@@ -99,14 +103,14 @@ class ULA(MCMCKernel):
         target, _ = self._posterior(model_args, model_kwargs)
         density = target.density
         check_size(target.dim)
+        begins = _FROM_THE_POOL if init_params is None else _AS_GIVEN
 
         def one_chain(key: jax.Array, given: dict[str, jax.Array] | None) -> LangevinState:
-            # NaN is never within the posterior's bulk, so such a chain starts from the pool.
-            z = jnp.full(target.dim, jnp.nan) if given is None else density.flatten(given)
+            z = target.prior_centre() if given is None else density.flatten(given)
             tuning = single_chain.untuned(target, self._settings)
             zero, count = jnp.zeros(()), jnp.int32(0)
             start = (count, density.unflatten(z.astype(float)), zero, zero, count, jnp.array(False))
-            return firm_types(LangevinState(*start, key, tuning, jnp.uint32(0), count))
+            return firm_types(LangevinState(*start, key, tuning, jnp.uint32(begins), count))
 
         return jax.jit(_over_chains(one_chain, rng_key))(rng_key, init_params)
 
@@ -120,28 +124,27 @@ class ULA(MCMCKernel):
                 with jax.core.eval_context():
                     self._warm = fingerprint, *single_chain.tuned_on_host(target, data, *options)
             _, tuning, rows = self._warm
-            tune: Any = lambda *_: tuning  # noqa: E731
         else:
-            rows = rows_of(data)
-            tune = partial(single_chain.tuned, settings=options[0], first_batch=options[1])
-        step = partial(self._step, target, rows, fingerprint, tune)
+            rows, is_one = rows_of(data), numpyro.util.is_prng_key(state.rng_key)
+            tuning = jax.tree.map(itemgetter(() if is_one else 0), state.adapt_state)
+            is_new = jnp.any(state.fingerprint != fingerprint)
+            tuning = changed_if(
+                is_new, lambda _: single_chain.tuned(*options, target, rows), tuning
+            )
+        step = partial(self._step, target, rows, fingerprint, tuning)
         moved = _over_chains(step, state.rng_key)(state)
         news = jnp.bitwise_or.reduce(jnp.ravel(moved.problems & ~state.problems))
         jax.lax.cond(news != 0, lambda: jax.debug.callback(_warn, news), lambda: None)
         return moved
 
     def _step(
-        self, target: Target, rows: Rows, fingerprint: Any, tune: Any, state: LangevinState
+        self, target: Target, rows: Rows, fingerprint: Any, tuning: Tuning, state: LangevinState
     ) -> LangevinState:
-        key, tune_key, start_key, draw_key = jax.random.split(state.rng_key, 4)
-        changed = state.fingerprint != fingerprint
-
-        def restart(carry: Any) -> Any:
-            tuning = tune(tune_key, target, rows)
-            return tuning, single_chain.started(start_key, tuning, target, rows, carry[1])
-
-        before = state.adapt_state, target.density.flatten(state.z)
-        tuning, z = when(changed, partial(changed_if, jnp.array(True), restart), before)
+        key, start_key, draw_key = jax.random.split(state.rng_key, 3)
+        changed, placed = state.fingerprint != fingerprint, state.fingerprint != _FROM_THE_POOL
+        tuning = typed_like(state.adapt_state, tuning)
+        restart = partial(single_chain.started, start_key, tuning, target, rows, placed)
+        z = when(changed, restart, target.density.flatten(state.z))
         done = single_chain.draw(draw_key, tuning, target, rows, z, self._settings)
         (z,), (at,) = done.chains
         found = tuning.problems | problems.pack({"diverging": ~jnp.isfinite(at.sum())})
@@ -226,7 +229,7 @@ def _over_chains[F: Callable[..., Any]](function: F, key: jax.Array) -> F:
 
 
 def _fingerprint(arguments: Any) -> Any:
-    """A checksum of the model's arguments, never 0, by which a warm state notices new data."""
+    """A checksum of the model's arguments, always odd, by which a warm state notices new data."""
     total: Any = np.zeros(1, np.uint32)
     for leaf in jax.tree.leaves(arguments):
         if hasattr(leaf, "to_numpy"):

@@ -1,5 +1,6 @@
 """One chain of the kernel, with the mass matrix, step size and batch that a pool has found."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -53,17 +54,17 @@ def _tuning(random: Random, source: Source, settings: Settings, first_batch: int
     )
 
 
-def tuned(
-    key: jax.Array, target: Target, rows: Rows, settings: Settings, first_batch: int | None
-) -> Tuning:
-    return _tuning(key, TracedSource(target, rows), settings, first_batch)
+@partial(jax.jit, static_argnums=(0, 1))
+def tuned(settings: Settings, first_batch: int | None, target: Target, rows: Rows) -> Tuning:
+    """It depends on the data, and on no chain's key."""
+    return _tuning(jax.random.key(0), TracedSource(target, rows), settings, first_batch)
 
 
 @np.errstate(all="ignore")
 def tuned_on_host(
     target: Target, data: Tree, settings: Settings, first_batch: int | None
 ) -> tuple[Tuning, Rows]:
-    """With the only rows that its estimate reads. It depends on the data, and on no chain's key."""
+    """The same, with the only rows that its estimate reads."""
     data, row = jax.tree.map(np.asarray, data), target.density.row
     size = len(jax.tree.leaves(data)[0])
     data = jax.tree.map(lambda x, leaf: x.astype(leaf.dtype, copy=False), data, row)
@@ -92,10 +93,12 @@ def _energy(tuning: Tuning, target: Target, rows: Rows) -> Evaluate:
     return estimator.energy_of(TracedSource(target, rows, _CHUNK), [(tuning.estimate, 1.0)], 1.0)
 
 
-def started(key: jax.Array, tuning: Tuning, target: Target, rows: Rows, z: jax.Array) -> jax.Array:
-    """`z` if it lies in the posterior's bulk, and otherwise one of the pool's chains."""
+def started(
+    key: jax.Array, tuning: Tuning, target: Target, rows: Rows, placed: jax.Array, z: jax.Array
+) -> jax.Array:
+    """`z` if it was `placed` within the posterior's bulk, and otherwise one of the pool's chains."""
     is_typical = _energy(tuning, target, rows)(z[None])[0, ENERGY] <= tuning.highest
-    return jnp.where(is_typical, z, jax.random.choice(key, jnp.asarray(tuning.z)))
+    return jnp.where(placed & is_typical, z, jax.random.choice(key, tuning.z))
 
 
 def draw(

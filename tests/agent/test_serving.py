@@ -262,7 +262,7 @@ def test_threads_lose_no_update():
             lambda: pb.Agent(pb.families.LinearGaussian(), 900, sampler="exact").select(
                 np.ones(900)
             ),
-            "About 110 arms of 900 parameters would fit",
+            "About 220 arms of 900 parameters would fit",
         ),
     ],
 )

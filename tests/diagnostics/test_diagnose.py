@@ -172,8 +172,7 @@ def test_collapsing_rows_keeps_each_arms_totals(rows):
     agent = pb.Agent(pb.families.Poisson(), 3, sampler="exact")
     arms, rewards, counts = np.array(rows, int).reshape(-1, 3).T
     agent.update_batch(arms, rewards, counts=counts)
-    store = agent._now.bandit.history.store
-    for arm, view in enumerate(nuts.distinct_rows(store)):
+    for arm, view in enumerate(nuts.distinct_rows(agent._now.bandit.history)):
         data, weights = FIRST_FOUR(view)
         expected = np.bincount(rewards[arms == arm], counts[arms == arm], 4)
         assert np.bincount(np.asarray(data["reward"], int), weights, 4).tolist() == list(expected)
