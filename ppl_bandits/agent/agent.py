@@ -25,7 +25,7 @@ from ppl_bandits.agent import (
     warming,
 )
 from ppl_bandits.agent.best_arm import Verdict
-from ppl_bandits.agent.decisions import Requests
+from ppl_bandits.agent.decisions import Decided, Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.saved import loading, saving
 from ppl_bandits.agent.setup import Bandit, Setup, configure
@@ -39,7 +39,6 @@ if TYPE_CHECKING:
 
 DRAWS = 4096
 LEVEL = 0.95
-_ONCE = np.ones(1, np.int64)
 
 
 class Agent:
@@ -122,11 +121,12 @@ class Agent:
             arms = self._now.setup.arms
             candidates = arms.candidates(among)
             now, request = reading.request(self._now, context, arm_context, candidates)
-            decided = decisions.decide(now, Requests(request, {}, 1), candidates)
-            result: Any = arms.labels[decided.arms.item()]
+            after, bandit, arm = decisions.decide_one(now, request, candidates)
+            result: Any = arms.labels[arm]
             if return_probability:
+                decided = Decided(after, Requests(request, {}, 1), np.array([arm]), bandit)
                 result = result, propensities.of_served(decided, candidates)[0]
-            self._now = decided.after
+            self._now = after
         return result
 
     def select_batch(
@@ -175,6 +175,7 @@ class Agent:
             self._now, order = decisions.rank(now, request, candidates)
         return now.setup.arms.at(order[:k])
 
+    @np.errstate(all="ignore")
     def update(
         self, arm: Label, reward: Any, context: Any = None, *, arm_context: Any = None
     ) -> None:
@@ -182,13 +183,13 @@ class Agent:
         given = {"reward": reward, "context": context, "arm_context": arm_context}
         with self._learning:
             now = before = self._now
-            index = now.setup.arms.index(arm)
-            arms, rows = np.array([index]), reading.as_plain(now, given)
-            if not (rows := rows and updates.plain_row(now.running.evaluator, index, rows)):
+            index, row = now.setup.arms.index(arm), reading.as_plain(now, given)
+            if not (row and updates.is_plainly_valid(now.running.evaluator, index, row)):
                 # The general reader says what is wrong, and can judge a missing outcome.
                 now, data = reading.one_row(now, **given)
-                rows = updates.checked_rows(now.running.evaluator, arms, data)
-            self._commit(before, updates.learn(now, arms, rows, _ONCE))
+                rows = updates.checked_rows(now.running.evaluator, np.array([index]), data)
+                row = each(itemgetter(0), rows)
+            self._commit(before, updates.learn_one(now, index, row))
 
     def update_batch(
         self,

@@ -1,7 +1,7 @@
-"""Decisions. One is a batch of one."""
+"""Decisions: a draw from every posterior, the arms' values under it, and the policy's choice."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -40,13 +40,12 @@ class Requests(NamedTuple):
 
 
 class Decided(NamedTuple):
-    """A block of decisions: the arms served, and the bandit and draws that they came from."""
+    """A block of decisions: the arms served, and the bandit that they came from."""
 
     after: Experiment
     requests: Requests
     arms: np.ndarray
     bandit: Bandit
-    z: np.ndarray
 
 
 def blocks(now: Experiment, requests: Requests) -> list[Requests]:
@@ -63,41 +62,77 @@ def blocks(now: Experiment, requests: Requests) -> list[Requests]:
 def decide(now: Experiment, requests: Requests, candidates: np.ndarray) -> Decided:
     """One block of decisions, with no update between them."""
     rng = now.luck.acting
-    now, z, values = _draw(now, requests, now.running.chooser.n_draws, candidates)
+    now, values = _draw(now, requests, now.running.chooser.n_draws, candidates)
     bandit = now.running
     state, arms = choose(now, bandit, rng, values, candidates)
     if state is not bandit.chooser.state:
         now = now.with_bandit(bandit._replace(chooser=bandit.chooser._replace(state=state)))
     if floor := now.setup.floor:
         arms = choosing.floored(arms, rng.random(len(arms)), floor, now.setup.arms.mask(candidates))
-    return Decided(now, requests, arms, bandit, z)
+    return Decided(now, requests, arms, bandit)
+
+
+@np.errstate(all="ignore")
+def decide_one(
+    now: Experiment, request: Tree, candidates: np.ndarray
+) -> tuple[Experiment, Bandit, int]:
+    """The decision of a block of one, which plain numbers make twice as quick under Thompson."""
+    evaluator, history, posteriors, chooser = bandit = now.running
+    if not (chooser.scores and chooser.n_draws):
+        now, _, arms, bandit = decide(now, Requests(request, {}, 1), candidates)
+        return now, bandit, arms.item()
+    rng, setup = now.luck.acting, now.setup
+    after, z, faults = posteriors.serve_one(rng, history)
+    values = evaluator.values_of_one(z, request)
+    scores = values.tolist()
+    if faults is not None or not math.isfinite(sum(scores)):
+        now = _reported(now, z, values, faults, candidates)
+    if after is not posteriors:
+        now = now.with_bandit(bandit := Bandit(evaluator, history, after, chooser))
+    if candidates is not setup.arms.present or setup.arms.removed:
+        scores = values[candidates].tolist()
+    if scores.count(highest := max(scores)) == 1:
+        arm = candidates.item(scores.index(highest))
+    else:
+        arm = candidates.item(_highest(rng, np.array([scores])).item())
+    if setup.floor:
+        arm = choosing.floored(arm, rng.random(1), setup.floor, setup.arms.mask(candidates)).item()
+    return now, bandit, arm
 
 
 def rank(now: Experiment, request: Tree, candidates: np.ndarray) -> tuple[Experiment, np.ndarray]:
     """The candidates in the order of one draw, with ties at random."""
-    now, _, values = _draw(now, Requests(request, {}, 1), 1, candidates)
+    now, values = _draw(now, Requests(request, {}, 1), 1, candidates)
     shuffled = now.luck.acting.permutation(candidates)
     return now, shuffled[np.argsort(-values[0, 0, shuffled], kind="stable")]
 
 
 def _draw(
     now: Experiment, requests: Requests, draws: int, candidates: np.ndarray
-) -> tuple[Experiment, np.ndarray, np.ndarray]:
-    """Draws and their values, with the leading axes (decision, draw)."""
+) -> tuple[Experiment, np.ndarray]:
+    """The values of some draws, with the leading axes (decision, draw)."""
     (evaluator, history, posteriors, chooser), size = now.running, requests.size
     if not draws:
-        return now, np.zeros((size, 0)), np.zeros((size, 0, evaluator.model.n_arms))
+        return now, np.zeros((size, 0, evaluator.model.n_arms))
     after, z, faults = posteriors.serve(now.luck.acting, history, size * draws)
     z = z.reshape(size, draws, *z.shape[1:])
     values = evaluator.values(z, requests.over_draws() if requests.varying else requests.shared)
-    if faults is not None or not math.isfinite(np.vdot(values, values)):
-        faults = health.faults_of(z, values, faults) * now.setup.arms.mask(candidates)
-        if (news := faults & ~now.warned).any():
-            health.report(news, now.setup.arms)
-            now = now._replace(warned=now.warned | news & ~FATAL)
+    if faults is not None or not np.isfinite(values).all():
+        now = _reported(now, z, values, faults, candidates)
     if after is not posteriors:
         now = now.with_bandit(Bandit(evaluator, history, after, chooser))
-    return now, z, values
+    return now, values
+
+
+def _reported(
+    now: Experiment, z: np.ndarray, values: np.ndarray, faults: Any, candidates: np.ndarray
+) -> Experiment:
+    """Raise for the candidates' fatal faults, and warn of those that are new."""
+    news = health.faults_of(z, values, faults) * now.setup.arms.mask(candidates) & ~now.warned
+    if not news.any():
+        return now
+    health.report(news, now.setup.arms)
+    return now._replace(warned=now.warned | news & ~FATAL)
 
 
 def choose(

@@ -22,7 +22,7 @@ def of_served(decided: Decided, candidates: np.ndarray) -> list[float]:
     Among those, the decision's own draw counts as one. So no propensity is 0, and its inverse,
     which weights the row in an estimate, is unbiased but for a factor of 1 - (1 - p)^trials.
     """
-    now, requests, served, bandit, _ = decided
+    now, requests, served, bandit = decided
     if _is_uniform(bandit):
         return [1 / len(candidates)] * requests.size
     is_thompson, floor = bandit.chooser.scores is not None, now.setup.floor

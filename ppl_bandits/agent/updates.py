@@ -1,4 +1,4 @@
-"""Checks new rows against the model, and learns them. One row is a batch of one."""
+"""Checks new rows against the model, and learns them."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +7,7 @@ from operator import itemgetter
 import jax
 import numpy as np
 
-from ppl_bandits._numerics import Tree, each
+from ppl_bandits._numerics import Tree
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.setup import Bandit
 from ppl_bandits.inputs import arrays, limits
@@ -19,25 +19,35 @@ from ppl_bandits.model.rows import MAX_ROWS
 def learn(now: Experiment, arms: np.ndarray, rows: Tree, counts: np.ndarray) -> Experiment:
     """`rows` have been checked, and each of `counts` is above 0."""
     evaluator, before, posteriors, chooser = now.running
-    if before.size + len(arms) > len(before.buffers.weights):
-        limits.check_rows(before.size + len(arms), evaluator.row)
     history = before.appended(arms, rows, counts)
     if history.total > MAX_ROWS:
-        # A compiled policy counts in 32 bits, as a compiled sampler does.
-        most = posteriors.most_observations if chooser.scores else MAX_ROWS
-        limits.check_observations(history.total, most)
+        _check_total(now.running, history.total)
     return now.with_bandit(Bandit(evaluator, history, posteriors.learnt(history, before), chooser))
 
 
-def plain_row(evaluator: Evaluator, arm: int, row: Tree) -> Tree | None:
-    """A row in the stored types as a batch, or None if it needs `checked_rows`."""
+def learn_one(now: Experiment, arm: int, row: Tree) -> Experiment:
+    """The same for one observation. The caller keeps NumPy from warning."""
+    evaluator, before, posteriors, chooser = bandit = now.running
+    if before.size == len(before.buffers.weights):
+        limits.check_rows(before.size + 1, evaluator.row)
+    if before.total >= MAX_ROWS:
+        _check_total(bandit, before.total + 1)
+    history = before.appended_one(arm, row)
+    posteriors = posteriors.learnt_one(history, before, 0 if history.joint else arm, row)
+    return now.with_bandit(Bandit(evaluator, history, posteriors, chooser))
+
+
+def _check_total(bandit: Bandit, total: int) -> None:
+    # A compiled policy counts in 32 bits, as a compiled sampler does.
+    most = bandit.posteriors.most_observations if bandit.chooser.scores else MAX_ROWS
+    limits.check_observations(total, most)
+
+
+def is_plainly_valid(evaluator: Evaluator, arm: int, row: Tree) -> bool:
+    """Completes a row in the stored types with its arm. If it fails, `checked_rows` is to judge."""
     if "arm" in evaluator.row:
         row["arm"] = evaluator.row["arm"].dtype.type(arm)
-    return each(_as_batch, row) if evaluator.passes(arm, row) else None
-
-
-def _as_batch(value: np.ndarray) -> np.ndarray:
-    return value[None]
+    return evaluator.passes(arm, row)
 
 
 def checked_rows(evaluator: Evaluator, arms: np.ndarray, given: dict[str, Tree]) -> Tree:

@@ -32,6 +32,8 @@ class Family(ABC):
     common: tuple[str, ...] = ()
     # Constants that need not be above 0.
     signed = ("prior_mean", "features")
+    # Whether its algebra needs the argument `first`.
+    reads_first = False
 
     def __init__(self, **constants: np.ndarray) -> None:
         self.constants = constants
@@ -69,7 +71,10 @@ class Family(ABC):
     @staticmethod
     @abstractmethod
     def statistics(params: Tree, data: Tree, counts: Array, first: Tree) -> Tree:
-        """Sufficient statistics of some rows, which add up. `first` is the arm's first row."""
+        """Sufficient statistics of some rows, which add up, or of one row if `counts` is None.
+
+        `first` is the arm's first row.
+        """
 
     @staticmethod
     @abstractmethod

@@ -20,6 +20,8 @@ def _regression(features: Array, reward: Array, prior_sd: Array, noise_sd: Array
 
 
 def _moments(features: Array, reward: Array, counts: Array, noise_sd: Array) -> Tree:
+    if counts is None:
+        features, reward, counts = features[None], reward[None], 1.0
     weighted = features.T * (counts / noise_sd**2)
     return weighted @ features, weighted @ reward
 

@@ -12,8 +12,15 @@ from ppl_bandits.families.base import Family, Posterior
 from ppl_bandits.families.gamma import log_gamma
 
 
+def _totals(counts: Array | None, *terms: Array) -> tuple[Array, ...]:
+    """The number of observations, and the sum of each term over them."""
+    if counts is None:
+        return 1.0, *terms
+    return (1.0 * counts).sum(), *((1.0 * counts) @ term for term in terms)
+
+
 def _count_and_sum(params: Tree, data: Tree, counts: Array, first: Tree) -> Tree:
-    return (1.0 * counts).sum(), (1.0 * counts) @ data["reward"]
+    return _totals(counts, data["reward"])
 
 
 class Gaussian(Family):
@@ -63,11 +70,12 @@ class Bernoulli(Family):
 
     @staticmethod
     def statistics(params: Tree, data: Tree, counts: Array, first: Tree) -> Tree:
-        return namespace(counts).array([data["reward"], 1 - data["reward"]]) @ (1.0 * counts)
+        return _totals(counts, data["reward"], 1 - data["reward"])[1:]
 
     @staticmethod
     def update(params: Tree, sums: Tree, first: Tree, gamma: Array) -> Tree:
-        return gamma * (namespace(sums).array([params["alpha"], params["beta"]]) + sums)
+        alpha, beta = gamma * (params["alpha"] + sums[0]), gamma * (params["beta"] + sums[1])
+        return namespace(alpha).array([alpha, beta])
 
     @staticmethod
     def posterior(hyper: Tree) -> Posterior:
@@ -114,6 +122,8 @@ class NormalInverseGamma(Family):
     around `prior_mean` that is worth `prior_count` observations.
     """
 
+    reads_first = True
+
     def __init__(
         self,
         prior_mean: ArrayLike = 0,
@@ -140,7 +150,7 @@ class NormalInverseGamma(Family):
     def statistics(params: Tree, data: Tree, counts: Array, first: Tree) -> Tree:
         # Measured from the first reward, so that a large mean does not swamp the variance.
         offset = data["reward"] - first["reward"]
-        return namespace(offset).array([1 + 0 * offset, offset, offset**2]) @ (1.0 * counts)
+        return _totals(counts, offset, offset**2)
 
     @staticmethod
     def update(params: Tree, sums: Tree, first: Tree, gamma: Array) -> Tree:

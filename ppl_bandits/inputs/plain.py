@@ -4,6 +4,7 @@ It accepts only what the general reader would read the same way, and leaves all 
 error, to that. It takes a tenth of the time, which is half of a live round.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ppl_bandits.inputs.frames import Columns
 
 # Every stored type of number holds this much without overflow.
 _LARGEST = 2**31 - 1
+_SHORT = 64
 _NUMBERS = (float, int, np.integer, np.floating, np.bool_)
 
 
@@ -28,7 +30,12 @@ def read(stored: Tree, columns: Columns, given: dict[str, Any]) -> dict[str, Tre
     try:
         for name, value in given.items():
             if name in stored:
-                found[name] = _entry(value, stored[name], columns.get(name))
+                is_named = type(value) is dict and name in columns
+                found[name] = (
+                    _named(value, stored[name], columns[name])
+                    if is_named
+                    else _array(value, stored[name])
+                )
             elif value is not None:
                 return None
     except (_NotPlain, KeyError, OverflowError, TypeError, ValueError):
@@ -36,9 +43,7 @@ def read(stored: Tree, columns: Columns, given: dict[str, Any]) -> dict[str, Tre
     return found
 
 
-def _entry(value: Any, stored: Tree, columns: tuple[Any, ...] | None) -> Tree:
-    if type(value) is not dict or not columns:
-        return _array(value, stored)
+def _named(value: dict[Any, Any], stored: Tree, columns: tuple[Any, ...]) -> Tree:
     if isinstance(stored, dict):
         return {key: _array(value[key], stored[key]) for key in columns}
     if len(stored.shape) != 1:
@@ -50,24 +55,23 @@ def _array(value: Any, stored: Any) -> Any:
     if type(stored) is dict:
         raise _NotPlain
     dtype = stored.dtype
-    if isinstance(value, _NUMBERS):
+    if type(value) is not np.ndarray and isinstance(value, _NUMBERS):
         if stored.shape or not -_LARGEST <= float(value) <= _LARGEST:
             raise _NotPlain
         converted = dtype.type(value)
     else:
-        # Entries with names, such as a pandas row, are matched by those.
-        is_list = type(value) is list and not (value and hasattr(value[0], "keys"))
-        if not (is_list or type(value) is np.ndarray):
+        if type(value) is not np.ndarray:
+            # Entries with names, such as a pandas row, are matched by those.
+            if type(value) is not list or (value and hasattr(value[0], "keys")):
+                raise _NotPlain
+            value = np.asarray(value)
+        if not value.shape or value.shape != stored.shape or value.dtype.kind not in "biuf":
             raise _NotPlain
-        value = np.asarray(value)
-        if value.shape != stored.shape or value.dtype.kind not in "biuf":
+        is_short = value.ndim == 1 and len(value) <= _SHORT
+        length = math.hypot(*value.tolist()) if is_short else np.abs(value, dtype=float).max()
+        if not length <= _LARGEST:
             raise _NotPlain
-        size = (
-            np.vdot(value, value) if value.dtype.char == "d" else np.square(value, dtype="d").sum()
-        )
-        if not size <= _LARGEST**2:
-            raise _NotPlain
-        converted = value.astype(dtype)[()]
+        converted = value.astype(dtype)
     if dtype.kind != "f" and np.count_nonzero(converted != value):
         raise _NotPlain
     return converted

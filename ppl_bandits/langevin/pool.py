@@ -6,6 +6,7 @@ its size, it is resampled and moved. Rows that would spoil the weights come in b
 
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from ppl_bandits._arrays import (
@@ -73,34 +74,41 @@ class Pool(NamedTuple):
 def _even(z: Array) -> tuple[Array, Array]:
     xp = namespace(z)
     weights = xp.full(len(z), 1 / len(z))
-    return weights, running_sum(weights) if xp is np else xp.arange(1, len(z) + 1) / len(z)
+    return weights, xp.arange(1, len(z) + 1) / len(z)
 
 
-def _reweighted(weights: Array, log_likelihoods: Array) -> tuple[Array, Any]:
-    """The new weights, and their effective size as a share of the pool. NaN if none is left."""
-    xp = namespace(weights)
-    weights = weights * xp.exp(log_likelihoods - log_likelihoods.max())
-    weights = weights / weights.sum()
-    return weights, 1 / (weights @ weights * len(weights))
+def _reweighted(weights: Array, log_likelihoods: Array) -> tuple[Array, Array, Any]:
+    """The new weights, their running sum, and their effective size as a share of the pool.
+
+    The sum ends at 1 exactly, so that every uniform number falls on a chain. All three are NaN if
+    no weight is left.
+    """
+    if type(weights) is np.ndarray:
+        # These spellings take half the time, which is a tenth of a live round.
+        weights = weights * np.exp(log_likelihoods - log_likelihoods[log_likelihoods.argmax()])
+        cumulative = np.add.accumulate(weights)
+    else:
+        weights = weights * jnp.exp(log_likelihoods - log_likelihoods.max())
+        cumulative = weights.cumsum()
+    total = cumulative[-1]
+    weights = weights / total
+    return weights, cumulative / total, 1 / (weights.dot(weights) * len(weights))
 
 
 def weighed(pool: Pool, log_likelihoods: Array, rows: Any, allowed: Any = True) -> Pool:
     """With the weights of new rows, which make `rows` in all, unless they need tempering."""
-    weights, share = _reweighted(pool.weights, log_likelihoods)
-    usable = (share >= _TEMPER_BELOW) & allowed
-    weights = where(usable, weights, pool.weights)
-    life = where(usable & (share >= _MOVE_BELOW), pool.life, 0)
-    if (anchor := pool.chains.anchor) is not None:
+    chains, weights, cumulative, before, life = pool
+    *changed, share = _reweighted(weights, log_likelihoods)
+    lasts = (share >= _MOVE_BELOW) & allowed
+    if (anchor := chains.anchor) is not None:
         # A new anchor takes a pass over all rows, which is better made now than in a decision.
         outgrown = _MOST_GROWTH * anchor.since
-        life = where((pool.rows <= outgrown) & (rows > outgrown) & (anchor.since > 0), 0, life)
-    return Pool(pool.chains, weights, running_sum(weights), where(usable, rows, pool.rows), life)
-
-
-def running_sum(weights: Array) -> Array:
-    """It ends at 1 exactly, so that every uniform number falls on a chain."""
-    cumulative = weights.cumsum()
-    return cumulative / cumulative[-1]
+        lasts &= (before > outgrown) | (rows <= outgrown) | (outgrown == 0)
+    if lasts is np.True_:
+        return Pool(chains, *changed, rows, life)
+    pairs = zip((*changed, rows), (weights, cumulative, before), strict=True)
+    usable = (share >= _TEMPER_BELOW) & allowed
+    return Pool(chains, *(where(usable, *pair) for pair in pairs), where(lasts, life, 0))
 
 
 def needs_settling(pool: Pool, rows: Any) -> Any:
@@ -311,15 +319,15 @@ def _stage(
 def _increment(weights: Array, gains: Array, remaining: Any) -> Any:
     """All the `remaining` power if the weights can bear it, or else what halves their worth."""
     xp = namespace(weights)
-    bearable = _reweighted(weights, remaining * gains)[1] >= _TEMPER_BELOW
+    bearable = _reweighted(weights, remaining * gains)[2] >= _TEMPER_BELOW
 
     def bisected(_: Any) -> Any:
         # Chains that the rows rule out are lost at any power.
-        wanted = _reweighted(weights, xp.where(gains > -xp.inf, 0.0, gains))[1] / 2
+        wanted = _reweighted(weights, xp.where(gains > -xp.inf, 0.0, gains))[2] / 2
 
         def halve(carry: tuple[Any, Any]) -> tuple[Any, Any]:
             exponent, width = carry
-            share = _reweighted(weights, remaining * 2.0 ** (exponent + width) * gains)[1]
+            share = _reweighted(weights, remaining * 2.0 ** (exponent + width) * gains)[2]
             return where(share >= wanted, exponent + width, exponent), width / 2
 
         exponent, _ = while_loop(xp, lambda carry: carry[1] > 0.1, halve, (-96.0, 48.0))

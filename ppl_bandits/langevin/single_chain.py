@@ -96,7 +96,7 @@ def _energy(tuning: Tuning, target: Target, rows: Rows) -> Evaluate:
 def started(
     key: jax.Array, tuning: Tuning, target: Target, rows: Rows, placed: jax.Array, z: jax.Array
 ) -> jax.Array:
-    """`z` if it was `placed` within the posterior's bulk, and otherwise one of the pool's chains."""
+    """`z` if it was `placed` in the posterior's bulk, and otherwise one of the pool's chains."""
     is_typical = _energy(tuning, target, rows)(z[None])[0, ENERGY] <= tuning.highest
     return jnp.where(placed & is_typical, z, jax.random.choice(key, tuning.z))
 

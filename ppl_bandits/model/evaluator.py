@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.tree_util import tree_leaves
 
 from ppl_bandits._numerics import Tree, each
 from ppl_bandits.model import support
@@ -28,7 +27,10 @@ class Evaluator:
         self.row = jax.tree.map(self._stored, density.row)
         arms = np.arange(model.n_arms) if model.indices is None else np.array(model.indices)
         self._arms = {"arm": arms.astype(self.row["arm"].dtype)} if "arm" in self.row else {}
-        self._rows_repeat = "context" not in self.row and "arm_context" not in self.row
+        self._rows_repeat = (
+            set(self.row) <= {"arm", "reward"} and getattr(self.row["reward"], "shape", None) == ()
+        )
+        self._lanes = (model.n_arms,)
         self._valid: set[tuple[Any, ...]] = set()
 
     def _stored(self, leaf: Any) -> Any:
@@ -36,8 +38,10 @@ class Evaluator:
         return jax.ShapeDtypeStruct(leaf.shape, dtype)
 
     def params_of(self, posteriors: Any) -> Tree:
+        if not (params := self.targets.params):
+            return params
         chosen = 0 if self.model.joint else posteriors
-        return {name: x[chosen] for name, x in self.targets.params.items()}
+        return {name: x[chosen] for name, x in params.items()}
 
     @cached_property
     def centres(self) -> np.ndarray:
@@ -53,6 +57,11 @@ class Evaluator:
         """
         lanes = (*more, *z.shape[:-2], self.model.n_arms)
         return self.programs.value(lanes, self.targets.params, z, request | self._arms)[0]
+
+    def values_of_one(self, z: np.ndarray, request: Tree) -> np.ndarray:
+        """As `values` for one draw. The caller keeps NumPy from warning."""
+        given = self.targets.params, z, request | self._arms if self._arms else request
+        return self.programs.value.unguarded(self._lanes, *given)[0]
 
     def values_of_many(self, z: np.ndarray, request: Tree) -> np.ndarray:
         """As `values` for one request, in blocks."""
@@ -75,14 +84,14 @@ class Evaluator:
         return self.centres + offsets[:, None]
 
     def passes(self, arm: int, row: Tree) -> bool:
-        """A quick test that most valid rows pass. `faults` judges the others."""
-        posterior = self.model.posterior_of(arm)
+        """A quick test that most valid rows pass. The caller keeps NumPy from warning."""
         # Clicks and counts come again and again.
-        key = self._rows_repeat and (arm, *[x.tobytes() for x in tree_leaves(row)])
+        key = self._rows_repeat and (arm, row["reward"])
         if key in self._valid:
             return True
-        point = self._points[0, posterior]
-        if not all(self.programs.examine((), self.params_of(posterior), point, row)[1:]):
+        posterior = self.model.posterior_of(arm)
+        given = self.params_of(posterior), self._points[0, posterior], row
+        if not all(self.programs.examine.unguarded((), *given)[1:]):
             return False
         if key and len(self._valid) < _REMEMBERED_ROWS:
             self._valid.add(key)

@@ -49,6 +49,14 @@ def _moved(column: np.ndarray, used: int, length: int) -> np.ndarray:
     return new
 
 
+def _write(data: Tree, places: int | slice, rows: Tree) -> None:
+    for name, column in data.items():
+        if type(column) is dict:
+            _write(column, places, rows[name])
+        else:
+            column[places] = rows[name]
+
+
 def _slots_for(capacity: int, posteriors: int) -> int:
     # With room for more posteriors, so that a new arm seldom moves the index.
     return 2 * capacity + (FIRST_PAGE << posteriors.bit_length())
@@ -115,49 +123,53 @@ class History(NamedTuple):
             row = each(lambda x: x[0, ...], rows)
             return self.copy(capacity_for(stop, row)).appended(arms, rows, counts)
         buffers, sums, joint = self.buffers, self.reward_sums, self.joint
-        for column, new in zip(tree_leaves(buffers.data), tree_leaves(rows), strict=True):
-            column[start:stop] = new
-        sizes, pulls = self.sizes.copy(), self.pulls.copy()
-        if len(arms) == 1:
-            # Plain numbers are several times as quick as arrays of one.
-            arm, added = arms.item(), counts.item()
-            buffers.weights[start], buffers.arms[start] = added, arm
-            buffers.counts[start] = min(added, MAX_ROWS)
-            groups: Any = [(0 if joint else arm, (start,))]
-            pulls[arm] += added
-            if sums is not None:
-                sums = sums.copy()
-                sums[arm] += added * rows["reward"].item()
-        else:
-            buffers.weights[start:stop], buffers.arms[start:stop] = counts, arms
-            np.minimum(counts, MAX_ROWS, out=buffers.counts[start:stop], casting="unsafe")
-            groups, added = _grouped(0 * arms if joint else arms, start), int(counts.sum())
-            np.add.at(pulls, arms, counts)
-            if sums is not None:
-                sums = sums + np.bincount(
-                    arms, buffers.weights[start:stop] * rows["reward"], len(sums)
+        _write(buffers.data, slice(start, stop), rows)
+        buffers.weights[start:stop], buffers.arms[start:stop] = counts, arms
+        np.minimum(counts, MAX_ROWS, out=buffers.counts[start:stop], casting="unsafe")
+        sizes, pulls, slots_used = self.sizes.copy(), self.pulls.copy(), self.slots_used
+        np.add.at(pulls, arms, counts)
+        if sums is not None:
+            sums = sums + np.bincount(arms, buffers.weights[start:stop] * rows["reward"], len(sums))
+        for posterior, places in _grouped(0 * arms if joint else arms, start):
+            while len(places):
+                slot, room, slots_used = self._next_slot(
+                    posterior, sizes.item(posterior), slots_used
                 )
-        slots_used = self.slots_used
-        for posterior, places in groups:
-            slots_used = self._index(posterior, places, slots_used)
-            sizes[posterior] += len(places)
-        return History(buffers, stop, slots_used, sizes, pulls, sums, self.total + added, joint)
+                fit, places = places[:room], places[room:]
+                buffers.slots[slot : slot + len(fit)] = fit
+                sizes[posterior] += len(fit)
+        total = self.total + int(counts.sum())
+        return History(buffers, stop, slots_used, sizes, pulls, sums, total, joint)
 
-    def _index(self, posterior: int, places: Any, slots_used: int) -> int:
-        """List new rows in the posterior's pages."""
-        buffers, position = self.buffers, self.sizes.item(posterior)
-        if (tally := buffers.tallies.get(posterior)) and tally.rows > position:
+    def appended_one(self, arm: int, row: Tree) -> "History":
+        """As `appended` for one observation, which plain numbers make five times as quick."""
+        buffers, place, slots_used, sizes, pulls, sums, total, joint = self
+        if place == len(buffers.weights):
+            return self.copy(capacity_for(place + 1, row)).appended_one(arm, row)
+        _write(buffers.data, place, row)
+        buffers.weights[place], buffers.counts[place], buffers.arms[place] = 1.0, 1, arm
+        posterior, sizes, pulls = 0 if joint else arm, sizes.copy(), pulls.copy()
+        position = sizes.item(posterior)
+        slot, _, slots_used = self._next_slot(posterior, position, slots_used)
+        buffers.slots[slot], sizes[posterior], pulls[arm] = place, position + 1, pulls.item(arm) + 1
+        if sums is not None and (reward := float(row["reward"])):
+            sums = sums.copy()
+            sums[arm] = sums.item(arm) + reward
+        return History(buffers, place + 1, slots_used, sizes, pulls, sums, total + 1, joint)
+
+    def _next_slot(self, posterior: int, position: int, slots_used: int) -> tuple[int, int, int]:
+        """Where to list a new row, the room left in that page, and the slots that are then used."""
+        buffers, (page, offset) = self.buffers, _page_of(position)
+        if (tally := buffers.tallies.get(posterior)) and tally.rows > self.sizes.item(posterior):
             del buffers.tallies[posterior]  # It has seen the rows of an update that failed.
-        while len(places):
-            page, offset = _page_of(position)
-            if not offset:
-                buffers.pages[posterior, page] = slots_used
-                slots_used += FIRST_PAGE << page
-            first = buffers.pages.item(posterior, page) + offset
-            fit = min(len(places), (FIRST_PAGE << page) - offset)
-            buffers.slots[first : first + fit] = places[:fit]
-            places, position = places[fit:], position + fit
-        return slots_used
+        if not offset:
+            buffers.pages[posterior, page] = slots_used
+            slots_used += FIRST_PAGE << page
+        return (
+            buffers.pages.item(posterior, page) + offset,
+            (FIRST_PAGE << page) - offset,
+            slots_used,
+        )
 
     def places(self, posterior: int, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Where some of a posterior's rows lie in the buffers, oldest first."""
@@ -170,14 +182,13 @@ class History(NamedTuple):
             start += fit
         return parts[0] if len(parts) == 1 else np.concatenate([self.buffers.slots[:0], *parts])
 
-    def place(self, posterior: int, position: int) -> int:
-        page, offset = _page_of(position)
-        return self.buffers.slots.item(self.buffers.pages.item(posterior, page) + offset)
+    def first(self, posterior: int) -> Tree:
+        """A posterior's first row, or any row if it has none."""
+        place = self.buffers.slots.item(self.buffers.pages.item(posterior, 0))
+        return each(itemgetter(place if self.sizes.item(posterior) else 0), self.buffers.data)
 
     def changed_since(self, before: "History") -> list[int]:
         """The posteriors that have gained rows."""
-        if self.size == before.size + 1:
-            return [0 if self.joint else self.buffers.arms.item(before.size)]
         return np.flatnonzero(self.sizes != before.sizes).tolist()
 
     def places_at(self, posterior: int, positions: np.ndarray) -> np.ndarray:

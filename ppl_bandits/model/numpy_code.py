@@ -5,13 +5,17 @@ axes, called lanes, and broadcasts them. Floats keep the precision that they arr
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from string import ascii_letters
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax.extend.core import Literal
+from jax.tree import leaves_with_path
 from scipy import special
+
+from ppl_bandits._numerics import Tree
 
 _OPERATORS = {"add": "+", "add_any": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"}
 _OPERATORS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -24,8 +28,8 @@ _ELEMENTWISE = {
     "not": "(~{})",
     "abs": "abs({})",
     "is_finite": "(abs({}) < np.inf)",
-    "max": "np.maximum({}, {})",
-    "min": "np.minimum({}, {})",
+    "max": "_maximum({}, {})",
+    "min": "_minimum({}, {})",
     "rem": "np.fmod({}, {})",
     "rsqrt": "(1 / np.sqrt({}))",
     "one_minus_square": "((1 - {0}) * (1 + {0}))",
@@ -35,6 +39,11 @@ _ELEMENTWISE = {
 # On integers, these differ between NumPy and JAX.
 _ON_FLOATS = {"div": "({} / {})", "pow": "np.power({}, {})"}
 _REDUCTIONS = {"reduce_sum": "sum", "reduce_max": "max", "reduce_and": "all", "reduce_or": "any"}
+_WHERE = "np.where({0}, {2}, {1})"
+# Most choices guard against what never happens, so the other branch is computed only if it does.
+_LAZY_WHERE = "({2} if _always({0}) else _choose({0}, {2}, {1}))"
+_LONGEST_INLINED = 300
+_NAME = re.compile(r"\bv\d+\b")
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 
 
@@ -65,10 +74,20 @@ def _stretch(x: Any, shape: tuple[int, ...]) -> Any:
     return np.broadcast_to(x, x.shape[: x.ndim - len(shape)] + shape)
 
 
+def _maximum(x: Any, y: Any) -> Any:
+    return np.maximum(x, y) if x.ndim or y.ndim else x if x > y or x != x else y
+
+
+def _minimum(x: Any, y: Any) -> Any:
+    return np.minimum(x, y) if x.ndim or y.ndim else x if x < y or x != x else y
+
+
+def _always(condition: Any) -> bool:
+    return condition is np.True_ or (condition is not np.False_ and 0 not in condition.tobytes())
+
+
 def _choose(condition: Any, if_true: Any, if_false: Any) -> Any:
-    if condition.ndim:
-        return np.where(condition, if_true, if_false)
-    return if_true if condition else if_false
+    return np.where(condition, if_true, if_false) if condition.ndim else if_false
 
 
 def _join(parts: list[Any], rank: int, axis: int) -> Any:
@@ -79,9 +98,11 @@ def _join(parts: list[Any], rank: int, axis: int) -> Any:
 
 def _inner(left: Any, right: Any) -> Any:
     # With one plain vector, BLAS takes all lanes in one call.
-    if right.ndim == 1:
-        return left @ right
-    return right @ left if left.ndim == 1 else np.einsum("...i,...i->...", left, right)
+    if left.ndim == 1:
+        left, right = right, left
+    if right.ndim > 1:
+        return np.einsum("...i,...i->...", left, right)
+    return left.dot(right) if left.ndim < 3 else left @ right
 
 
 def _take(table: Any, codes: Any) -> Any:
@@ -95,7 +116,7 @@ def _take(table: Any, codes: Any) -> Any:
 
 class _Writer:
     def __init__(self) -> None:
-        helpers = (_recast, _stretch, _choose, _join, _inner, _take)
+        helpers = (_recast, _stretch, _maximum, _minimum, _always, _choose, _join, _inner, _take)
         self.known: dict[str, Any] = {"np": np, "special": special}
         self.known |= {helper.__name__: helper for helper in helpers}
         self.lines: dict[str, str] = {}
@@ -104,6 +125,18 @@ class _Writer:
     def variable(self, shape: Sequence[int]) -> _Value:
         self.count += 1
         return _Value(f"v{self.count}", tuple(shape), _long(shape))
+
+    def argument(self, path: Any, shape: tuple[int, ...]) -> _Value:
+        keys = "".join(f"[{self.key(entry.key)}]" for entry in path[1:])
+        kept = ", ".join("0" if size == 1 else ":" for size in shape)
+        value = self.variable(shape)
+        self.lines[value.name] = f"a{path[0].idx}{keys}" + f"[..., {kept}][()]" * (1 in shape)
+        return value
+
+    def key(self, key: Any) -> str:
+        self.count += 1
+        self.known[f"k{self.count}"] = key
+        return f"k{self.count}"
 
     def constant(self, array: Any, dtype: Any) -> _Value:
         array = np.asarray(array, dtype)
@@ -184,8 +217,8 @@ class _Writer:
             case "integer_pow":
                 return self.elementwise(f"({{}} ** {options['y']})", given, shape)
             case "select_n" if len(given) == 3 and kind.kind == "b":
-                choose = "np.where" if any(v.axes for v in given) else "_choose"
-                return self.elementwise(f"{choose}({{0}}, {{2}}, {{1}})", given, shape)
+                varies = any(value.axes for value in given)
+                return self.elementwise(_WHERE if varies else _LAZY_WHERE, given, shape)
             case "broadcast_in_dim":
                 places = options["broadcast_dimensions"]
                 return _Value(x.name, shape, tuple(int(places[axis]) for axis in x.axes))
@@ -232,6 +265,10 @@ class _Writer:
         operands = f"{self.spread(left)}, {self.spread(right)}"
         if a == b and len(a) == 1 and not result:
             return self.assign(f"_inner({operands})", shape)
+        if not a and b == result:
+            return self.assign(
+                f"({self.spread(left)}[..., {'None, ' * len(b)}] * {self.spread(right)})", shape
+            )
         return self.assign(f"np.einsum('...{a},...{b}->...{result}', {operands})", shape)
 
     def gather(self, table: _Value, codes: _Value, *, options: Any, shape: Any) -> _Value:
@@ -251,31 +288,36 @@ class _Writer:
 
 
 def _names(code: str) -> list[str]:
-    return re.findall(r"\bv\d+\b", code)
+    return _NAME.findall(code)
 
 
-def translate(jaxpr: Any) -> Callable[..., tuple[Any, ...]] | None:
-    """A function of the jaxpr's flat arguments, or None if it needs an uncommon operation.
+def translate(jaxpr: Any, shapes: tuple[Tree, ...]) -> Callable[..., tuple[Any, ...]] | None:
+    """A function that returns the jaxpr's flat results, or None if it needs an uncommon operation.
 
-    A result has only the lanes of the arguments that it depends on. No text of the user's enters
-    the code, which is made of this module's templates and of numbers.
+    It takes arguments like `shapes`, which are arrays or nested dicts of them. A result has only
+    the lanes of the arguments that it depends on. No text of the user's enters the code, which is
+    made of this module's templates and of numbers.
     """
     writer = _Writer()
-    arguments = [writer.variable(variable.aval.shape) for variable in jaxpr.invars]
-    compact = [
-        x if x.axes == tuple(range(len(x.shape))) else writer.recast(x.name, len(x.shape), x.shape)
-        for x in arguments
-    ]
+    arguments = [writer.argument(path, x.shape) for path, x in leaves_with_path(shapes)]
     with np.errstate(all="ignore"):
-        results = "".join(f"{writer.whole(x)}, " for x in writer.run(jaxpr, compact))
+        results = "".join(f"{writer.whole(x)}, " for x in writer.run(jaxpr, arguments))
 
-    needed, body = set(_names(results)), [f"return ({results})"]
+    uses, needed = Counter(_names(results)), {}
     for name, code in reversed(writer.lines.items()):
-        if name in needed:
-            needed.update(_names(code))
-            body.append(f"{name} = {code}")
-    if needed - {*writer.lines, *writer.known, *(x.name for x in arguments)}:
+        if name in uses:
+            uses.update(_names(code))
+            needed[name] = code
+    if set(uses) - {*needed, *writer.known}:
         return None
-    heading = f"def translated({', '.join(x.name for x in arguments)}):"
-    exec("\n    ".join([heading, *reversed(body)]), writer.known)
+
+    body, inlined = [], {}
+    for name, code in [*reversed(needed.items()), ("results", f"({results})")]:
+        code = _NAME.sub(lambda match: inlined.get(match[0], match[0]), code)
+        if uses[name] == 1 and len(code) < _LONGEST_INLINED:
+            inlined[name] = code
+        else:
+            body.append(f"{name} = {code}")
+    heading = f"def translated({', '.join(f'a{i}' for i in range(len(shapes)))}):"
+    exec("\n    ".join([heading, *body, "return results"]), writer.known)
     return writer.known["translated"]

@@ -1,7 +1,7 @@
 """A JAX function of one draw and one row, called on host arrays of any number of either."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -32,32 +32,39 @@ class Program:
     def __init__(self, function: Callable[..., Tree], *shapes: Tree, verified: bool) -> None:
         self._jaxpr, results = jax.make_jaxpr(function, return_shape=True)(*shapes)
         self._results, self.structure = jax.tree.flatten(results)
-        self._arguments = tree_leaves(shapes)
-        self._translated = translate(self._jaxpr)
+        self._arguments, self._given = jax.tree.flatten(shapes)
+        self._translated = translate(self._jaxpr, shapes)
         self._in_doubt = verified and self._translated is not None
 
     @property
     def is_translated(self) -> bool:
         return self._translated is not None
 
-    @np.errstate(all="ignore")
-    def __call__(self, lanes: tuple[int, ...], *arguments: Tree) -> list[Any]:
-        """The leaves of the result, with the leading axes `lanes`, to which arguments broadcast."""
-        leaves = tree_leaves(arguments)
+    def unguarded(self, lanes: tuple[int, ...], *arguments: Tree) -> Sequence[Any]:
+        """The leaves of the result, with the leading axes `lanes`, to which arguments broadcast.
+
+        Calling the program does the same, and also keeps NumPy from warning of overflows.
+        """
         if self._in_doubt:
-            self._verify(lanes, leaves)
+            self._verify(lanes, tree_leaves(arguments))
         if self._translated is None:
-            return self._compiled(lanes, leaves)
+            return self._compiled(lanes, tree_leaves(arguments))
+        found = self._translated(*arguments)
+        if not lanes or (len(found) == 1 and found[0].shape == lanes + self._results[0].shape):
+            return found
         return [
             x if x.shape == (shape := lanes + like.shape) else np.broadcast_to(x, shape)
-            for x, like in zip(self._translated(*leaves), self._results, strict=True)
+            for x, like in zip(found, self._results, strict=True)
         ]
+
+    __call__ = np.errstate(all="ignore")(unguarded)
 
     def _verify(self, lanes: tuple[int, ...], leaves: list[Any]) -> None:
         assert self._translated is not None
         size = min(math.prod(lanes), self._block)
         first = self._flattened(lanes, leaves, np.arange(size))
-        for ours, theirs in zip(self._translated(*first), self._compiled((size,), first)):  # noqa: B905
+        found = self._translated(*jax.tree.unflatten(self._given, first))
+        for ours, theirs in zip(found, self._compiled((size,), first), strict=True):
             # Terms that cancel leave rounding in proportion to the largest of them.
             scale = np.abs(1.0 * theirs[np.isfinite(theirs)]).max(initial=0)
             if not np.allclose(ours, theirs, 1e-3, 1e-4 * scale, equal_nan=True):

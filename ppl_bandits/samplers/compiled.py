@@ -97,6 +97,12 @@ class Compiled(NamedTuple):
         z, _, faults = zip(*parts, strict=True)
         return now, np.concatenate(z), np.bitwise_or.reduce(faults)
 
+    def serve_one(
+        self, rng: np.random.Generator, history: History
+    ) -> tuple["Compiled", np.ndarray, np.ndarray | None]:
+        now, ((z, _, faults),) = self._drawn(rng, history.store(), 1)
+        return now, z[0], faults if faults.any() else None
+
     @property
     def chances(self) -> Any:
         return None
@@ -122,6 +128,11 @@ class Compiled(NamedTuple):
 
     def learnt(self, history: History, before: History) -> "Compiled":
         return self._told(history, history.sizes - before.sizes, history.totals - before.totals)
+
+    def learnt_one(
+        self, history: History, before: History, posterior: int, row: Tree
+    ) -> "Compiled":
+        return self.learnt(history, before)
 
     def _told(self, history: History, rows: np.ndarray, observations: np.ndarray) -> "Compiled":
         key, added = Stream(self.entropy, history.size).key, np.int32([rows, observations])

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from operator import itemgetter
+from operator import add, itemgetter
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._numerics import RunningSum, Tree, each, spacing
+from ppl_bandits._numerics import RunningSum, Tree, spacing
 from ppl_bandits.errors import ModelError
 from ppl_bandits.families.base import Family, Posterior
 from ppl_bandits.langevin import problems
@@ -18,7 +18,7 @@ from ppl_bandits.model.evaluator import Evaluator
 from ppl_bandits.model.history import History
 from ppl_bandits.model.rows import Rows
 from ppl_bandits.model.target import Density, Target
-from ppl_bandits.samplers.posteriors import Draws, blocks, replaced
+from ppl_bandits.samplers.posteriors import Draws, blocks
 from ppl_bandits.samplers.protocol import Gamma, Info
 
 _CHUNK = 2**14
@@ -90,13 +90,9 @@ class Exact:
         return state, posterior.sample(key), {"unresolved": _is_unresolved(posterior)}
 
 
-def _parts(tree: Tree) -> tuple[Any, ...]:
+def _sum(first: Tree, second: Tree) -> Tree:
     """A family's sums and hyper-parameters are an array, or a tuple of them."""
-    return tree if type(tree) is tuple else (tree,)
-
-
-def _like(tree: Tree, parts: list[Any]) -> Tree:
-    return tuple(parts) if type(tree) is tuple else parts[0]
+    return tuple(map(add, first, second)) if type(first) is tuple else first + second
 
 
 class ClosedForms(NamedTuple):
@@ -120,6 +116,11 @@ class ClosedForms(NamedTuple):
         with np.errstate(all="ignore"):
             return self, self.family.posterior(self.hyper).sample(rng, (size,)), None
 
+    def serve_one(
+        self, rng: np.random.Generator, history: History
+    ) -> tuple["ClosedForms", np.ndarray, None]:
+        return self, self.family.posterior(self.hyper).sample(rng), None
+
     @property
     def chances(self) -> Any:
         return None
@@ -137,25 +138,46 @@ class ClosedForms(NamedTuple):
     def _added(self, sums: Tree, history: History, posterior: int, start: int) -> tuple[Tree, Tree]:
         """A posterior's sums with its rows from `start` on, and the hyper-parameters of those."""
         params, stop = self.evaluator.params_of(posterior), history.sizes.item(posterior)
-        first = history.take(history.place(posterior, 0) if stop else 0)[0]
+        first = history.first(posterior)
         for chunk in range(start, stop, _CHUNK):
-            data, weights = history.take(
-                history.places(posterior, chunk, min(chunk + _CHUNK, stop))
-            )
-            added = self.family.statistics(params, each(_doubled, data), weights, first)
-            sums = _like(sums, [a + b for a, b in zip(_parts(sums), _parts(added), strict=True)])
+            rows = history.take(history.places(posterior, chunk, min(chunk + _CHUNK, stop)))
+            sums = _sum(sums, self.family.statistics(params, *rows, first))
         return sums, self.family.update(
             params, sums, first, self.evaluator.targets.gamma[posterior]
         )
 
+    def _with(self, changed: dict[int, tuple[Tree, Tree]]) -> "ClosedForms":
+        family, evaluator, sums, hyper = self
+        sums, hyper = (
+            list(sums),
+            tuple(x.copy() for x in hyper) if type(hyper) is tuple else hyper.copy(),
+        )
+        for posterior, (sums[posterior], own) in changed.items():
+            if type(hyper) is tuple:
+                for column, entry in zip(hyper, own, strict=True):
+                    column[posterior] = entry
+            else:
+                hyper[posterior] = own
+        return ClosedForms(family, evaluator, tuple(sums), hyper)
+
     @np.errstate(all="ignore")
     def learnt(self, history: History, before: History) -> "ClosedForms":
-        sums, hyper = {}, [column.copy() for column in _parts(self.hyper)]
-        for p in history.changed_since(before):
-            sums[p], own = self._added(self.sums[p], history, p, before.sizes.item(p))
-            for column, entry in zip(hyper, _parts(own), strict=True):
-                column[p] = entry
-        return ClosedForms(*self[:2], replaced(self.sums, sums), _like(self.hyper, hyper))
+        changed = history.changed_since(before)
+        return self._with(
+            {p: self._added(self.sums[p], history, p, before.sizes.item(p)) for p in changed}
+        )
+
+    def learnt_one(
+        self, history: History, before: History, posterior: int, row: Tree
+    ) -> "ClosedForms":
+        family, evaluator, sums, _ = self
+        params, first = (
+            evaluator.params_of(posterior),
+            family.reads_first and history.first(posterior),
+        )
+        total = _sum(sums[posterior], family.statistics(params, row, None, first))
+        hyper = family.update(params, total, first, evaluator.targets.gamma.item(posterior))
+        return self._with({posterior: (total, hyper)})
 
     def merged(self, before: "ClosedForms", latest: "ClosedForms") -> "ClosedForms":
         return self
@@ -183,7 +205,3 @@ class ClosedForms(NamedTuple):
         total = jax.tree.map(np.add, value, lost)
         sums = tuple(jax.tree.map(itemgetter(p), total) for p in range(len(self.sums)))
         return self._replace(sums=sums, hyper=hyper)
-
-
-def _doubled(column: np.ndarray) -> np.ndarray:
-    return column.astype(float, copy=False) if column.dtype.kind == "f" else column

@@ -1,5 +1,6 @@
 """A live agent's pools of Langevin chains, steered from the host."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -107,20 +108,34 @@ class Pools(NamedTuple):
         changed = replaced(self.pools, moved), due, faults if faults.any() else None, int(due.min())
         return Pools(*self[:3], *changed, self.clock)
 
+    def _with_spent_moved(self, history: History) -> "Pools":
+        spent = np.flatnonzero(self.due <= self.clock).tolist()
+        return self._with_moved({p: self._settled(self.pools[p], history, p, True) for p in spent})
+
     def serve(
         self, rng: np.random.Generator, history: History, size: int
     ) -> tuple["Pools", np.ndarray, np.ndarray | None]:
-        now = self
-        if self.clock >= self.first_due:
-            spent = np.flatnonzero(self.due <= self.clock).tolist()
-            now = self._with_moved(
-                {p: self._settled(self.pools[p], history, p, True) for p in spent}
-            )
+        now = self if self.clock < self.first_due else self._with_spent_moved(history)
         pairs = zip(now.pools, rng.random((len(now.pools), size)), strict=True)
-        z = np.array([x.chains.z[x.cumulative.searchsorted(luck)] for x, luck in pairs])
+        z = np.array([x.chains.z.take(x.cumulative.searchsorted(luck), 0) for x, luck in pairs])
         if self.recipe.output_noise:
             z += [now._noise(rng, p, size) for p in range(len(z))]
         return Pools(*now[:-1], now.clock + size), z.swapaxes(0, 1), now.faults
+
+    def serve_one(
+        self, rng: np.random.Generator, history: History
+    ) -> tuple["Pools", np.ndarray, np.ndarray | None]:
+        recipe, evaluator, entropy, pools, due, faults, first_due, clock = self
+        if clock >= first_due or recipe.output_noise:
+            now, z, faults = self.serve(rng, history, 1)
+            return now, z[0], faults
+        pairs = zip(pools, rng.random(len(pools)).tolist(), strict=True)
+        z = np.array([x.chains.z[bisect_left(x.cumulative.data, luck)] for x, luck in pairs])
+        return (
+            Pools(recipe, evaluator, entropy, pools, due, faults, first_due, clock + 1),
+            z,
+            faults,
+        )
 
     def _noise(self, rng: np.random.Generator, posterior: int, size: int) -> np.ndarray:
         gamma = self.evaluator.targets.gamma[posterior]
@@ -181,27 +196,31 @@ class Pools(NamedTuple):
         weighed, moved = {}, {}
         for posterior in history.changed_since(before):
             state, rows = self.pools[posterior], history.sizes.item(posterior)
-            if rows - state.rows <= WINDOW and pool.can_be_weighed(
-                state, self.evaluator.model.density
-            ):
-                state = pool.weighed(state, self._log_likelihoods(state, history, posterior), rows)
+            source = self._source_of(history, posterior)
+            if rows - state.rows <= WINDOW and pool.can_be_weighed(state, source.target.density):
+                new = every_row(history, posterior, state.rows, rows), source.target.gamma
+                state = pool.weighed(state, -source.energy([new])(state.chains.z)[:, ENERGY], rows)
             if pool.needs_settling(state, rows):
                 moved[posterior] = self._settled(state, history, posterior)
             else:
                 weighed[posterior] = state
-        now = Pools(*self[:3], replaced(self.pools, weighed), *self[4:])
+        now = self._replace(pools=replaced(self.pools, weighed))
         return now._with_moved(moved) if moved else now
 
-    def _log_likelihoods(self, state: Pool, history: History, posterior: int) -> np.ndarray:
-        """Of the rows that the pool has not learnt, at its chains."""
-        evaluator, z, stop = self.evaluator, state.chains.z, history.sizes.item(posterior)
-        gamma = 1.0 if self.recipe.output_noise else evaluator.targets.gamma.item(posterior)
-        if stop - state.rows > 1:
-            new = every_row(history, posterior, state.rows, stop)
-            return -self._source_of(history, posterior).energy([(new, gamma)])(z)[:, ENERGY]
-        row, weight = history.take(history.place(posterior, state.rows))
-        params = evaluator.params_of(posterior)
-        return gamma * weight * evaluator.programs.log_likelihood((len(z),), params, z, row)[0]
+    def learnt_one(self, history: History, before: History, posterior: int, row: Tree) -> "Pools":
+        recipe, evaluator, entropy, pools, due, faults, first_due, clock = self
+        state = pools[posterior]
+        z, rows = state.chains.z, state.rows + 1
+        if pool.can_be_weighed(state, evaluator.model.density):
+            given = evaluator.params_of(posterior), z, row
+            terms = evaluator.programs.log_likelihood.unguarded((len(z),), *given)[0].astype(float)
+            if (gamma := evaluator.targets.gamma.item(posterior)) != 1 and not recipe.output_noise:
+                terms *= gamma
+            state = pool.weighed(state, terms, rows)
+        if pool.needs_settling(state, rows):
+            return self._with_moved({posterior: self._settled(state, history, posterior)})
+        pools = (*pools[:posterior], state, *pools[posterior + 1 :])
+        return Pools(recipe, evaluator, entropy, pools, due, faults, first_due, clock)
 
     def merged(self, before: "Pools", latest: "Pools") -> "Pools":
         learnt = {p: x for p, x in enumerate(self.pools) if x is not before.pools[p]}
@@ -241,7 +260,7 @@ class Pools(NamedTuple):
                 return own if own.ndim else own.item()
 
             own = jax.tree.map(leaf, self._unstarted(), state)
-            own = own._replace(cumulative=pool.running_sum(own.weights))
+            own = own._replace(cumulative=own.cumulative / own.cumulative[-1])
             # In a simulation, a pool puts off tempering until its next draw.
             is_behind = own.rows < history.sizes[posterior] or not own.chains.moves
             return self._settled(own, history, posterior) if is_behind else own

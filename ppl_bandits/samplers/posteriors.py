@@ -32,6 +32,11 @@ class Posteriors(Protocol):
     ) -> tuple[Self, np.ndarray, np.ndarray | None]:
         """Its successor, draws (size, posterior, parameter) for decisions, and any faults."""
 
+    def serve_one(
+        self, rng: np.random.Generator, history: History
+    ) -> tuple[Self, np.ndarray, np.ndarray | None]:
+        """The same with no axis of size. The caller keeps NumPy from warning."""
+
     @property
     def chances(self) -> Callable[[Tree, np.ndarray, int], float] | None:
         """If it is known exactly: the chance that `serve` makes an arm the best of some candidates.
@@ -46,6 +51,9 @@ class Posteriors(Protocol):
 
     def learnt(self, history: History, before: History) -> Self:
         """With the rows by which `history` exceeds `before`."""
+
+    def learnt_one(self, history: History, before: History, posterior: int, row: Tree) -> Self:
+        """The same for one observation, which is `row`. The caller keeps NumPy from warning."""
 
     def merged(self, before: Self, latest: Self) -> Self:
         """This successor of `before`, with what serving has meanwhile made of that."""
