@@ -14,6 +14,8 @@ def _options(runs_once: bool) -> dict[str, Any]:
     options = {
         # XLA's library reductions are many times slower than its own on small batched arrays.
         "xla_cpu_experimental_ynn_fusion_type": "",
+        # The default is 256 bits, and a fifth slower where the processor has more.
+        "xla_cpu_prefer_vector_width": 512,
         # Level 0 compiles in half the time. Levels above 1 run no faster.
         "xla_backend_optimization_level": 0 if runs_once else 1,
     }

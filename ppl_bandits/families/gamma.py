@@ -17,12 +17,10 @@ def log_gamma(random: Random, shape: Array, size: tuple[int, ...] = ()) -> Array
     """The logs of Gamma(`shape`, 1) draws, with the axes `size` before those of `shape`."""
     if type(random) is not np.random.Generator:
         return _marsaglia_tsang(random, jnp.broadcast_to(shape, size + shape.shape))
-    if not size and shape.size <= _FEW and min(shapes := shape.ravel().tolist()) >= 1:
-        # NumPy takes longer to check an array of shapes than to draw this many one by one.
-        return np.log(list(map(random.standard_gamma, shapes))).reshape(shape.shape)
+    smallest = min(shape.ravel().tolist()) if shape.size <= _FEW else shape.min()
+    if smallest >= 1:
+        return np.log(random.standard_gamma(shape, size + shape.shape if size else None))
     size += shape.shape
-    if shape.min() >= 1:
-        return np.log(random.standard_gamma(shape, size))
     # A small shape's draw could underflow. It is a larger one's, times a power of a uniform.
     larger = random.standard_gamma(np.fmax(shape, 0) + 1, size)
     return np.log(larger) - random.standard_exponential(size) / shape

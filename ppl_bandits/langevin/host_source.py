@@ -21,7 +21,7 @@ from ppl_bandits.model.programs import Programs
 from ppl_bandits.model.target import Target
 
 # One call takes a window of rows, and loops over as many of its chunks as are filled.
-WINDOW, _CHUNK = 1024, 32
+WINDOW = 1024
 # The probes at which every row's influence is measured, and the rows for each block of that pass.
 _FEW_PROBES, _BLOCK = 8, 4096
 
@@ -31,15 +31,17 @@ def _of_window(programs: Programs, params: Tree, z: jax.Array, data: Tree, given
     """`given` is the rows' weights, their number, and the powers of prior and starting law."""
     target = Target(programs.density, params, jnp.ones(()))
     weights, (filled, prior, base) = given[:WINDOW], given[WINDOW:]
+    # Short chunks stay in the cache, and long ones suit large matrix products.
+    length = 16 if target.dim <= 32 else 64
 
     def add(i: jax.Array, total: jax.Array) -> jax.Array:
         chunk = jax.tree.map(
-            lambda x: jax.lax.dynamic_slice_in_dim(x, i * _CHUNK, _CHUNK), (data, weights)
+            lambda x: jax.lax.dynamic_slice_in_dim(x, i * length, length), (data, weights)
         )
         return total + energy.of_rows(target, z, *chunk)
 
     first = jnp.where((prior != 0) | (base != 0), energy.of_prior(target, z, prior, base), 0)
-    return jax.lax.fori_loop(0, jnp.ceil(filled / _CHUNK).astype(int), add, first)
+    return jax.lax.fori_loop(0, jnp.ceil(filled / length).astype(int), add, first)
 
 
 @compiled(static_argnums=(0, 1), runs_once=True)

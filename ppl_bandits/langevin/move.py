@@ -25,7 +25,7 @@ from ppl_bandits.langevin.trajectory import QUARTER_TURN, Chains, leapfrog_steps
 _MAX_TRAJECTORIES = 64
 _REFIT_EVERY = 4
 # A short trajectory is cheap to repeat. A long one is not, and is a sign of a hard posterior.
-_ACCEPTANCE_IF_SHORT, _ACCEPTANCE_IF_LONG = 0.75, 0.88
+_ACCEPTANCE_IF_SHORT, _ACCEPTANCE_IF_LONG = 0.82, 0.88
 # A mean that moves by more sd than this was not the posterior's, so the move begins again.
 _MOST_DRIFT = 0.6
 # The warnings' thresholds, which docs/samplers.md states.
@@ -147,8 +147,10 @@ def _adapted(
 ) -> Any:
     steps, size = leapfrog_steps(mass, used, settings.max_gradients)
     surplus = accept_prob - where(steps > 2, _ACCEPTANCE_IF_LONG, _ACCEPTANCE_IF_SHORT)
+    # One step has about five times the rejections of two, so only a fine result earns it.
+    longest = where((steps > 1) & (accept_prob < 0.97), 0.95, 1.0) * QUARTER_TURN
     step = where(surplus < 0, size, step) * namespace(surplus).exp(1.5 * surplus)
-    return greatest(least(step, QUARTER_TURN), 1e-9)
+    return greatest(least(step, longest), 1e-9)
 
 
 def _coordinates(chains: Chains) -> Array:

@@ -31,11 +31,11 @@ from ppl_bandits.langevin.settings import Settings
 
 # As shares of the pool: it moves when its effective size is under the first, and rows that would
 # leave less than the second come in by stages.
-_MOVE_BELOW, _TEMPER_BELOW = 0.4, 0.2
+_MOVE_BELOW, _TEMPER_BELOW = 0.25, 0.125
 # The correlation with their start that chains may keep, between stages and at the end.
 _BETWEEN_STAGES, _AT_THE_END = 0.4, 0.15
-# A pool serves from 2 to 6 times its size, at random, so that many do not fall due at once.
-_SHORTEST_LIFE, _LONGEST_LIFE = 2, 6
+# A pool serves from 4 to 8 times its size, at random, so that many do not fall due at once.
+_SHORTEST_LIFE, _LONGEST_LIFE = 4, 8
 # A load comes in blocks, each of which makes the rows four times as many.
 _FIRST_BLOCK, _BLOCK_GROWTH = 512, 4
 # The anchor is renewed when the pool has drifted this many sd, or the rows have grown this much.

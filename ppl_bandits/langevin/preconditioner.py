@@ -94,4 +94,6 @@ def fit(z: Array, gradients: Array, weights: Array, resolution: float) -> Precon
     # A Newton step from the mean, which lands on a Gaussian's own.
     shift = found.gradient(slope[None])
     shift = shift / xp.maximum(abs(shift).max() / _MOST_SHIFT, 1)
-    return found._replace(centre=found.position(-shift)[0])
+    # By chance alone, a sample's largest sd is about so many times the true one.
+    by_chance = 1 + (len(found.root) * weights.dot(weights)) ** 0.5
+    return found._replace(centre=found.position(-shift)[0], spread=found.spread / by_chance)

@@ -65,7 +65,7 @@ def transition(
 def leapfrog_steps(mass: Preconditioner, step: Any, max_gradients: int) -> tuple[Any, Any]:
     """Their number and size, for a largest size of `step`."""
     xp = namespace(mass.spread)
-    time = QUARTER_TURN * where(mass.spread > 1.2, least(mass.spread, _MAX_SPREAD), 1.0)
+    time = QUARTER_TURN * where(mass.spread > 1.1, least(mass.spread, _MAX_SPREAD), 1.0)
     steps = least(xp.ceil(time / step - 1e-3), min(_MAX_STEPS, max_gradients - 1))
     return steps, least(time / steps, step)
 
