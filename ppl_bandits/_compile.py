@@ -16,6 +16,8 @@ def _options(runs_once: bool) -> dict[str, Any]:
         "xla_cpu_experimental_ynn_fusion_type": "",
         # The default is 256 bits, and a fifth slower where the processor has more.
         "xla_cpu_prefer_vector_width": 512,
+        # Waking other threads for small loops costs more than it saves. Large products still do.
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
         # Level 0 compiles in half the time. Levels above 1 run no faster.
         "xla_backend_optimization_level": 0 if runs_once else 1,
     }
@@ -24,7 +26,7 @@ def _options(runs_once: bool) -> dict[str, Any]:
     try:
         jax.jit(lambda: 0).lower().compile(compiler_options=options)
     except jax.errors.JaxRuntimeError:
-        return {}  # The first is experimental, so a later XLA may not know it.
+        return {}  # A later XLA may not know them all.
     return options
 
 

@@ -1,5 +1,7 @@
 """Runs once, on a copy, everything that serving will need, so that all of it is compiled."""
 
+import gc
+
 import numpy as np
 
 from ppl_bandits._numerics import Tree
@@ -13,6 +15,10 @@ def warm_up(now: Experiment, request: Tree) -> None:
     bandit.posteriors.warm_up(bandit.history)
     evaluator.values(evaluator.centres, request)
     evaluator.faults(present[:1], bandit.history.take(slice(1))[0])
+    with np.errstate(all="ignore"):
+        evaluator.passes(0, bandit.history.first(0))
     for size in (1, 2):
         values = np.zeros((size, bandit.chooser.n_draws, model.n_arms), evaluator.centres.dtype)
         decisions.choose(now, bandit, now.luck.acting, values, present)
+    # Tracing leaves many objects, and Python would pause a later call to go through them.
+    gc.collect()

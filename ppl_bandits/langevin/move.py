@@ -68,7 +68,7 @@ def pick(cumulative: Array, luck: Array) -> Array:
 def fitted(chains: Chains, weights: Array, resolution: float) -> tuple[Preconditioner, Array]:
     """The preconditioner, and the weights with none on chains whose energy is not finite."""
     xp, (z, at) = namespace(weights), chains
-    sound = xp.isfinite((at * at).sum(axis=1) + z.sum(axis=1))
+    sound = xp.isfinite((at * at) @ xp.ones(at.shape[1]) + z @ xp.ones(z.shape[1]))
 
     def mended(given: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         weights = xp.where(sound, given[2] + 1e-30, 0)
@@ -100,7 +100,7 @@ def move(
     weighted = Chains(z.astype(float), evaluate(z))
     mass, weights = fitted(weighted, weights, resolution)
     chosen = pick(weights.cumsum(), (uniform(fold_in(random, 0)) + xp.arange(size)) / size)
-    start = Chains(weighted.z[chosen], weighted.at[chosen])
+    start = Chains(weighted.z.take(chosen, 0), weighted.at.take(chosen, 0))
     # The largest of this many sample correlations is about so large by chance.
     noise = math.sqrt(2 * math.log(dim + 1) / size)
 
@@ -172,8 +172,9 @@ def _compared(before: Array, after: Array) -> tuple[Any, Any]:
 
 def _problems(end: _Progress, correlation: Any, settings: Settings, resolution: float) -> Any:
     (z, at), effort, xp = end.chains, end.effort, namespace(end.chains.z)
-    centre = z.mean(axis=0)
-    sd = (xp.einsum("ij,ij->j", z - centre, z - centre) / len(z)) ** 0.5
+    even = xp.full(len(z), 1 / len(z))
+    centre = even @ z
+    sd = (even @ (z - centre) ** 2) ** 0.5
     found = {
         "diverging": (effort.diverged.mean() > _DIVERGENT_SHARE) | ~xp.isfinite(at.sum()),
         "unresolved": (resolution * abs(centre) > problems.MAX_GRAININESS * sd).any(),

@@ -85,14 +85,17 @@ def _reweighted(weights: Array, log_likelihoods: Array) -> tuple[Array, Array, A
     """
     if type(weights) is np.ndarray:
         # These spellings take half the time, which is a tenth of a live round.
-        weights = weights * np.exp(log_likelihoods - log_likelihoods[log_likelihoods.argmax()])
-        cumulative = np.add.accumulate(weights)
-    else:
-        weights = weights * jnp.exp(log_likelihoods - log_likelihoods.max())
-        cumulative = weights.cumsum()
-    total = cumulative[-1]
-    weights = weights / total
-    return weights, cumulative / total, 1 / (weights.dot(weights) * len(weights))
+        gains = log_likelihoods - log_likelihoods[log_likelihoods.argmax()]
+        weights = weights * np.exp(gains)
+        total = (cumulative := np.add.accumulate(weights))[-1]
+        return (
+            weights / total,
+            cumulative / total,
+            float(total**2 / weights.dot(weights)) / len(weights),
+        )
+    weights = weights * jnp.exp(log_likelihoods - log_likelihoods.max())
+    total = (cumulative := weights.cumsum())[-1]
+    return weights / total, cumulative / total, 1 / (jnp.sum((weights / total) ** 2) * len(weights))
 
 
 def weighed(pool: Pool, log_likelihoods: Array, rows: Any, allowed: Any = True) -> Pool:
@@ -104,7 +107,7 @@ def weighed(pool: Pool, log_likelihoods: Array, rows: Any, allowed: Any = True) 
         # A new anchor takes a pass over all rows, which is better made now than in a decision.
         outgrown = _MOST_GROWTH * anchor.since
         lasts &= (before > outgrown) | (rows <= outgrown) | (outgrown == 0)
-    if lasts is np.True_:
+    if lasts is True:
         return Pool(chains, *changed, rows, life)
     pairs = zip((*changed, rows), (weights, cumulative, before), strict=True)
     usable = (share >= _TEMPER_BELOW) & allowed
@@ -218,9 +221,8 @@ def settle(
     # No chain could have produced the rows, so none may serve.
     failed = chains.effort._replace(problems=problems.DRAW_NOT_FINITE)
     chains = changed_if(path.lost, lambda x: x._replace(z=xp.nan * x.z, effort=failed), chains)
-    return path.pool._replace(
-        chains=chains, rows=source.size, life=xp.int32(life * settings.chains)
-    )
+    life = (int if xp is np else jnp.int32)(life * settings.chains)
+    return path.pool._replace(chains=chains, rows=source.size, life=life)
 
 
 def _has_left(path: _Path) -> Any:

@@ -20,8 +20,9 @@ _MOST_STRETCH, _MOST_SHIFT = 100.0, 30.0
 class Preconditioner(NamedTuple):
     """Whitened coordinates `u`, in which the posterior is close to a standard normal.
 
-    `root` and `inverse` act within the span of `basis`, or everywhere if that is None. `spread` is
-    the posterior's largest sd in these coordinates, which is above 1 unless it is Gaussian.
+    `root` and `inverse` act within the span of `basis`, beside a `scale` for each coordinate. With
+    no basis they act everywhere, and include that scale. `spread` is the posterior's largest sd in
+    these coordinates, which is above 1 unless it is Gaussian.
     """
 
     centre: Array
@@ -38,13 +39,15 @@ class Preconditioner(NamedTuple):
         return x + (within @ matrix - within) @ self.basis.T
 
     def position(self, u: Array) -> Array:
-        return self.centre + self._times(u, self.root) * self.scale
+        offset = self._times(u, self.root)
+        return self.centre + (offset if self.basis is None else offset * self.scale)
 
     def whitened(self, z: Array) -> Array:
-        return self._times((z - self.centre) / self.scale, self.inverse)
+        offset = z - self.centre
+        return self._times(offset if self.basis is None else offset / self.scale, self.inverse)
 
     def gradient(self, gradient: Array) -> Array:
-        return self._times(gradient * self.scale, self.root.T)
+        return self._times(gradient if self.basis is None else gradient * self.scale, self.root.T)
 
 
 def covariance_root(x: Array, ridge: float) -> Array:
@@ -76,9 +79,9 @@ def fit(z: Array, gradients: Array, weights: Array, resolution: float) -> Precon
     x_sd = (xp.einsum("ij,ij->j", x, x) + (resolution * mean) ** 2 + 1e-30) ** 0.5
     g_sd = xp.einsum("ij,ij->j", g, g) ** 0.5 + 1 / (_MOST_STRETCH**2 * x_sd)
     scale, spreads = (x_sd / g_sd) ** 0.5, (x_sd * g_sd) ** 0.5
-    one = xp.ones((1, 1))
-    found = Preconditioner(mean, scale, None, one, one, spreads.max())
-    if dim > 1:
+    if dim == 1:
+        found = Preconditioner(mean, scale, None, scale[None], 1 / scale[None], spreads[0])
+    else:
         x, g, basis, ridge = x / scale, g * scale, None, 0.0
         if 2 * dim > chains:
             leading = [xp.linalg.eigh(y @ y.T)[1][:, -(chains // 8) :].T @ y for y in (x, g)]
@@ -90,6 +93,8 @@ def fit(z: Array, gradients: Array, weights: Array, resolution: float) -> Precon
         left, variances, right = xp.linalg.svd(xp.where(xp.isfinite(product), product, 0))
         root = right @ x_root / variances[:, None] ** 0.5
         inverse = g_root.T @ left / variances**0.5
+        if basis is None:
+            root, inverse = root * scale, inverse / scale[:, None]
         found = Preconditioner(mean, scale, basis, root, inverse, variances[0] ** 0.5)
     # A Newton step from the mean, which lands on a Gaussian's own.
     shift = found.gradient(slope[None])

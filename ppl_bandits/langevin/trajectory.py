@@ -6,6 +6,8 @@ A live agent's pools, a simulation's, and the chains of `pb.SGLD` all move by th
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ppl_bandits._arrays import (
     Array,
     Random,
@@ -92,6 +94,9 @@ def _trajectory(
     sizes = step * (shortest + (1.2 - shortest) * jitter)
     sizes = xp.where((steps > 2) & (care < 0.125), sizes / 4, sizes)[:, None]
     cos, sin, half = xp.cos(sizes), xp.sin(sizes), sizes / 2
+    if xp is np:
+        # NumPy is slow to broadcast along a short axis.
+        cos, sin, half = (x.repeat(dim, axis=1) for x in (cos, sin, half))
 
     def leapfrog(path: tuple[Any, ...]) -> tuple[Any, ...]:
         taken, u, momentum, force, _ = path
@@ -108,7 +113,7 @@ def _trajectory(
     _, _, momentum, force, end = while_loop(xp, lambda path: path[0] < steps, leapfrog, path)
 
     def squared(x: Array) -> Array:
-        return xp.einsum("ij,ij->i", x, x)
+        return (x * x) @ xp.ones(dim)
 
     before, after = start.at[:, ENERGY], end.at[:, ENERGY]
     error = after - before + (squared(momentum) - squared(first_momentum)) / 2

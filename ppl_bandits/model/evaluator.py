@@ -83,6 +83,10 @@ class Evaluator:
         offsets = support.offsets(self.model.density.dim).astype(self.centres.dtype)
         return self.centres + offsets[:, None]
 
+    @cached_property
+    def _first_points(self) -> list[np.ndarray]:
+        return list(self._points[0])
+
     def passes(self, arm: int, row: Tree) -> bool:
         """A quick test that most valid rows pass. The caller keeps NumPy from warning."""
         # Clicks and counts come again and again.
@@ -90,7 +94,7 @@ class Evaluator:
         if key in self._valid:
             return True
         posterior = self.model.posterior_of(arm)
-        given = self.params_of(posterior), self._points[0, posterior], row
+        given = self.params_of(posterior), self._first_points[posterior], row
         if not all(self.programs.examine.unguarded((), *given)[1:]):
             return False
         if key and len(self._valid) < _REMEMBERED_ROWS:

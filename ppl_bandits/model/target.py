@@ -88,7 +88,8 @@ def log_density(
 ) -> jax.Array:
     """The sum of the terms in `names`."""
     terms, _ = density.trace(params, z, row)
-    return sum((v for name, v in terms.items() if name in names), jnp.zeros((), z.dtype))
+    first, *rest = [term for name, term in terms.items() if name in names] or [0]
+    return jnp.asarray(sum(rest, first), z.dtype)
 
 
 @jax.tree_util.register_dataclass

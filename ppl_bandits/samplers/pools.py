@@ -9,14 +9,14 @@ import jax
 import numpy as np
 
 from ppl_bandits._arrays import Array, Random, normal
-from ppl_bandits._numerics import Tree, each
+from ppl_bandits._numerics import Tree
 from ppl_bandits.langevin import pool, problems
 from ppl_bandits.langevin.energy import ENERGY
 from ppl_bandits.langevin.host_source import WINDOW, HostSource
 from ppl_bandits.langevin.move import Effort, pick
 from ppl_bandits.langevin.pool import Pool
 from ppl_bandits.langevin.settings import Settings
-from ppl_bandits.model.distinct import every_row
+from ppl_bandits.model.distinct import Selection, every_row
 from ppl_bandits.model.evaluator import Evaluator
 from ppl_bandits.model.history import History
 from ppl_bandits.model.target import Target
@@ -241,8 +241,9 @@ class Pools(NamedTuple):
     def warm_up(self, history: History) -> None:
         source, z = self._source_of(history, 0), self.pools[0].chains.z
         source.start(np.random.default_rng(0), len(z))
-        source.energy([(source.select(0, 0, 0), 1.0)], 1.0)(z)
-        given = source.target.params, z, each(lambda x: x[0], history.buffers.data)
+        # With a row, since XLA finishes a loop's code when it first runs it.
+        source.energy([(Selection(np.zeros(1, int), np.ones(1)), 1.0)], 1.0)(z)
+        given = source.target.params, z, history.first(0)
         self.evaluator.programs.log_likelihood((len(z),), *given)
 
     def state(self) -> Tree:
