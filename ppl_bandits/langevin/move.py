@@ -23,7 +23,9 @@ from ppl_bandits.langevin.settings import Settings
 from ppl_bandits.langevin.trajectory import QUARTER_TURN, Chains, leapfrog_steps, transition
 
 _MAX_TRAJECTORIES = 64
-_REFIT_EVERY = 4
+# The mass matrix is fitted again at these intervals while the chains drift, or early on while they
+# mix badly. They must then forget the points of that fit too, or it would bias them.
+_REFIT_EVERY, _LAST_REFIT, _MIXING_BADLY = 4, 16, 0.6
 # A short trajectory is cheap to repeat. A long one is not, and is a sign of a hard posterior.
 _ACCEPTANCE_IF_SHORT, _ACCEPTANCE_IF_LONG = 0.82, 0.88
 # A mean that moves by more sd than this was not the posterior's, so the move begins again.
@@ -54,6 +56,7 @@ class _Progress(NamedTuple):
     effort: Effort
     origin: Array
     correlation: Any
+    slowest: Any
     needed: Any
 
 
@@ -106,8 +109,12 @@ def move(
 
     def advance(now: _Progress) -> _Progress:
         count = now.effort.trajectories
-        refit = (count > 0) & (count % _REFIT_EVERY == 0)
-        mass = changed_if(refit, lambda _: fitted(now.chains, even, resolution)[0], now.mass)
+        poor = (now.correlation >= 1) | ((now.correlation > _MIXING_BADLY) & (count <= _LAST_REFIT))
+        mass, origin = changed_if(
+            (count > 0) & (count % _REFIT_EVERY == 0) & poor,
+            lambda _: (fitted(now.chains, even, resolution)[0], _coordinates(now.chains)),
+            (now.mass, now.origin),
+        )
         # One long step seldom leaves a heavy tail, so after a first try they are shorter.
         step = where(count > 0, least(now.effort.step, QUARTER_TURN / 2), now.effort.step)
         done = transition(
@@ -118,16 +125,20 @@ def move(
         effort = Effort(step, count + 1, gradients, accept_prob, done.diverged, 0)
 
         reached = _coordinates(done.chains)
-        found, drift = _compared(now.origin, reached)
-        has_drifted = drift > _MOST_DRIFT
-        found = where(has_drifted, 1.0, found - noise)
+        correlations, drift = _compared(origin, reached)
+        has_drifted, slowest = drift > _MOST_DRIFT, correlations.argmax()
+        # The coordinate that was slowest before is not picked by this trajectory's noise.
+        found = greatest(
+            correlations[slowest] - noise, where(count > 0, correlations[now.slowest], 0.0)
+        )
+        found = where(has_drifted, 1.0, found)
         # One step that is nearly always accepted has drawn afresh from a Gaussian.
         fresh = (done.gradients == 1) & (accept_prob > 0.98)
         again = where(thorough & negation(fresh), count + 1, 0)
         needed = where(found <= correlation, count + 1 + again, _MAX_TRAJECTORIES)
         needed = 1 if settings.takes_plain_steps else least(needed, now.needed)
-        origin = where(has_drifted, reached, now.origin)
-        return _Progress(done.chains, mass, effort, origin, found, needed)
+        origin = where(has_drifted, reached, origin)
+        return _Progress(done.chains, mass, effort, origin, found, slowest, needed)
 
     def unfinished(now: _Progress) -> Any:
         following = leapfrog_steps(now.mass, now.effort.step, settings.max_gradients)[0]
@@ -135,7 +146,7 @@ def move(
         return (now.effort.trajectories < now.needed) & (affordable | (now.effort.gradients == 0))
 
     effort = Effort.none(z)._replace(step=step)
-    begun = _Progress(start, mass, effort, _coordinates(start), 1.0, _MAX_TRAJECTORIES)
+    begun = _Progress(start, mass, effort, _coordinates(start), 1.0, 0, _MAX_TRAJECTORIES)
     end = while_loop(xp, unfinished, advance, begun)
     moved = end.chains.z.astype(stored)
     found = _problems(end, correlation, settings, resolution)
@@ -159,7 +170,7 @@ def _coordinates(chains: Chains) -> Array:
 
 
 def _compared(before: Array, after: Array) -> tuple[Any, Any]:
-    """The largest correlation of two sets of coordinates, and the largest shift of their means."""
+    """The correlations of two sets of coordinates, and the largest shift of their means."""
     xp = namespace(before)
     first_mean, second_mean = before.mean(axis=1), after.mean(axis=1)
     first, second = before - first_mean[:, None], after - second_mean[:, None]
@@ -167,7 +178,7 @@ def _compared(before: Array, after: Array) -> tuple[Any, Any]:
     # What does not vary at all, as the energy of a flat posterior, has nothing to forget.
     variances = variances + 1e-30
     shifts = (second_mean - first_mean) ** 2 * before.shape[1] / variances
-    return (xp.vecdot(first, second) / variances).max(), shifts.max() ** 0.5
+    return xp.vecdot(first, second) / variances, shifts.max() ** 0.5
 
 
 def _problems(end: _Progress, correlation: Any, settings: Settings, resolution: float) -> Any:
