@@ -3,61 +3,43 @@
 python -m benchmarks.fidelity [conjugate] [logistic] [hierarchical]
 """
 
-import copy
 import sys
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise, product
 
-import jax
 import numpy as np
-from ppl_bandits.agent.core import Bandit, Core
+from scipy import stats
 from scipy.special import expit
 
 import ppl_bandits as pb
 from benchmarks import truth
-from benchmarks.report import counting_warnings, run_parts, table
+from benchmarks.report import counting_warnings, publish, run_parts
 from models import hierarchical_clicks
-from ppl_bandits._compile import compiled
-from ppl_bandits._numerics import Tree, when
 
 DRAWS, SEEDS = 5000, 5
 
 
-@compiled
-def _one_at_a_time(
-    core: Core, targets: Tree, chains: Tree, history: Tree, rows: Tree, start: int, stop: int
-) -> Tree:
-    def round_(i: jax.Array, carry: Tree) -> Tree:
-        chains, history = carry
-        row, arm, one = jax.tree.map(lambda x: x[i], rows[1]), rows[0][i], np.int32(1)
-        draw_key, key = jax.random.split(jax.random.fold_in(jax.random.key(0), i))
-        request = {name: value for name, value in row.items() if name == "context"}
-        chains = when(
-            (i < 10_000) | (i % 100 == 0),
-            lambda chains: core.draw(draw_key, chains, targets, history.store, request)[0],
-            chains,
-        )
-        history = core.record(history, arm, row, one)
-        posterior = core.posterior_of(arm)
-        return core.observe(key, chains, targets, history.store, posterior, (one, one)), history
-
-    return jax.lax.fori_loop(start, stop, round_, (chains, history))
-
-
-def streamed(agent: pb.Agent, arms: np.ndarray, rows: dict, sizes: list[int]) -> Iterator[pb.Agent]:
-    """The agent at each size, after an update for each row and a draw for each of the first 10,000.
-
-    These are the functions behind `select` and `update`, in a compiled loop to reach 10^6 rows.
-    """
-    core, targets, (chains, policy), history = agent._now.bandit
-    history = history._replace(store=history.store.resized(max(len(arms), 2**20)))
-    data = jax.device_put((arms, rows))
+def streamed(agent: pb.Agent, sizes: list[int], *rows: np.ndarray) -> Iterator[pb.Agent]:
+    """The agent at each size. Each of the first 10,000 rows follows a decision, then each 100th."""
     for start, stop in pairwise([0, *sizes]):
-        chains, history = _one_at_a_time(core, targets, chains, history, data, start, stop)
-        grown = copy.copy(agent)
-        grown._now = grown._now._replace(held=Bandit(core, targets, (chains, policy), history))
-        yield grown
+        for i in range(start, stop):
+            arm, reward, *context = (column[i] for column in rows)
+            if i < 10_000 or not i % 100:
+                agent.select(*context)
+            agent.update(int(arm), reward, *context)
+        yield agent
+
+
+def _served(case: truth.Conjugate) -> float:
+    """W2 from a standard normal to the normal scores of the draws that decisions would use."""
+    sizes, scores = list(range(0, 3000, 10)), []
+    for scale, seed in product(case.scales, range(SEEDS)):
+        y = case.rewards(np.random.default_rng(seed), scale, sizes[-1])
+        fresh = pb.Agent(case.model, 1, arm_params={"scale": [scale]}, seed=seed)
+        for n, agent in zip(sizes, streamed(fresh, sizes, np.zeros(len(y)), y), strict=True):
+            scores.append(case.posterior(y[:n], scale).cdf(agent.draw().item()))
+    return truth.w2_to_law(stats.norm.ppf(scores), stats.norm())
 
 
 def conjugate() -> None:
@@ -73,7 +55,7 @@ def conjugate() -> None:
                 fresh = partial(pb.Agent, case.model, 1, arm_params={"scale": [scale]}, seed=seed)
                 arms = np.zeros(len(y), int)
                 if arrival == "singly":
-                    agents = streamed(fresh(), arms, {"reward": y}, reached)
+                    agents = streamed(fresh(), reached, arms, y)
                 else:
                     agents = (_loaded(fresh(), arms[:n], y[:n]) for n in reached)
                 for j, agent in enumerate(agents):
@@ -83,11 +65,12 @@ def conjugate() -> None:
                     lag[i, j, seed] = abs(truth.lag_one(draws))
             # The median over seeds, and then the worst over scales.
             w2, lag = (np.ma.median(np.ma.masked_invalid(x), axis=2).max(0) for x in (w2, lag))
-            results.append(
-                [name, arrival, w2[small].max(), w2[~small].max(), lag.max(), len(warned)]
-            )
+            served = _served(case) if arrival == "singly" else ""
+            found = w2[small].max(), w2[~small].max(), served, lag.max()
+            results.append([name, arrival, *found, len(warned)])
             print(results[-1], set(warned), file=sys.stderr, flush=True)
-    table(["Model", "Rows arrive", "W2, 0 to 30", "W2, 100 to 10^6", "Lag 1", "Warnings"], results)
+    header = ["Model", "Rows arrive", "W2, 0 to 30 rows", "W2, 100 to 10⁶ rows", "W2, as served"]
+    publish("benchmarks", "conjugate", [*header, "Lag 1", "Warnings"], results)
 
 
 def _loaded(agent: pb.Agent, *rows: np.ndarray) -> pb.Agent:
@@ -105,7 +88,7 @@ def logistic() -> None:
         y = 1.0 * (rng.random(len(x)) < expit(x @ rng.normal(size=10)))
         arms = np.zeros(len(y), int)
         fresh = partial(pb.Agent, truth.logistic, 1, example=example, seed=seed)
-        singly = streamed(fresh(), arms, {"context": x, "reward": y}, sizes)
+        singly = streamed(fresh(), sizes, arms, y, x)
         for n, grown in zip(sizes, singly, strict=True):
             first, second = (reference(s, context=x[:n], reward=y[:n])["w"] for s in (0, 1))
             rows, warned = (arms[:n], y[:n], x[:n]), []
@@ -118,8 +101,10 @@ def logistic() -> None:
                 [*distances, truth.lag_one(ours[1]).max(), len(warned)]
             )
             print(n, results[n][-1], file=sys.stderr, flush=True)
-    table(
-        ["Rows", "NUTS floor", "In bulk", "Singly", "Laplace", "Lag 1", "Warnings"],
+    publish(
+        "benchmarks",
+        "logistic",
+        ["Rows", "NUTS floor", "In bulk", "Singly", "`laplace`", "Lag 1", "Warnings"],
         [[n, *np.median(r, axis=0)[:-1], int(np.sum(r, axis=0)[-1])] for n, r in results.items()],
     )
 
@@ -137,18 +122,14 @@ def hierarchical() -> None:
             arms = rng.choice(8, sizes[-1], p=shares)
             y = 1.0 * (rng.random(len(arms)) < expit(rng.normal(-3, 0.5, 8))[arms])
             fresh = partial(pb.Agent, hierarchical_clicks.model, 8, seed=seed)
-            # Each single update comes with a draw, and these are costly: the last rows come singly.
+            singly = streamed(fresh(), sizes, arms, y)
             for n in sizes:
                 totals = {
                     "trials": np.bincount(arms[:n], minlength=8),
                     "successes": np.bincount(arms[:n], y[:n], minlength=8),
                 }
                 first, second = (expit(reference(s, **totals)["logit"]) for s in (0, 1))
-                head = max(n - 2000, 0)
-                begun = _loaded(fresh(), arms[:head], y[:head])
-                tail = {"arm": arms[head:n], "reward": y[head:n]}
-                agents = [_loaded(fresh(), arms[:n], y[:n])]
-                agents += streamed(begun, arms[head:n], tail, [n - head])
+                agents = [_loaded(fresh(), arms[:n], y[:n]), next(singly)]
                 warned = []
                 with counting_warnings(warned):
                     ours = [agent.draw(size=DRAWS) for agent in agents]
@@ -164,17 +145,19 @@ def hierarchical() -> None:
                     file=sys.stderr,
                     flush=True,
                 )
-    table(
+    publish(
+        "benchmarks",
+        "hierarchical",
         [
             "Arms",
             "Rows",
             "NUTS floor",
             "In bulk",
             "Singly",
-            "Worst seed",
+            "Worst data set",
             "Lag 1",
-            "Gradients",
-            "Warnings",
+            "Gradients a move",
+            "Warnings in 10 runs",
         ],
         [
             [

@@ -14,15 +14,14 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from ppl_bandits.agent.live import Packed
 from scipy import stats
 
 import ppl_bandits as pb
 from benchmarks import truth
-from benchmarks.report import counting_warnings, mean_and_error, table
+from benchmarks.report import counting_warnings, mean_and_error, publish
 from ppl_bandits._numerics import Tree
 from ppl_bandits._streams import Stream
-from ppl_bandits.agent import learning, programs
+from ppl_bandits.agent.agent import snapshot_at
 from ppl_bandits.cli import model_file
 from ppl_bandits.diagnostics import measures, nuts
 from ppl_bandits.diagnostics.reference import posteriors
@@ -63,10 +62,7 @@ class Example:
         arms = np.random.default_rng(seed).choice(self.n_arms, SIZES[-1] + 1, p=shares)
         now, rewards = jax.device_get(self._play(seed, arms))
         agent = self.agent(sampler, seed)
-        bandit = fit_together(agent, self.file.env)[1]
-        # Room for the largest size from the start, so that each program compiles once.
-        roomy = learning.with_room(Packed.of(bandit), SIZES[-1])
-        agent._now = agent._now._replace(held=roomy, size=1)
+        fit_together(agent, self.file.env)
         labels = np.array(agent.arms)[arms]
         shown = None if now.arm_context is None else now.arm_context[np.arange(len(arms)), arms]
 
@@ -87,17 +83,17 @@ class Example:
 
     def nuts_values(self, seed: int, size: int) -> np.ndarray:
         agent, request = self.loaded("sgld-paper", seed, size, singly=0)
-        core, targets, _, history = agent._now.bandit
+        setup, bandit, request = snapshot_at(agent, *map(request.get, ("context", "arm_context")))
         if self.name == "hierarchical_scores":
-            ((data, _),) = history.store.on_host()
+            data, _ = bandit.history.take(slice(size))
             return truth.normal_hierarchy_gains(seed, data["arm"], data["reward"], DRAWS)
         stream, z = Stream.spawn(seed, 1)[0], []
-        for target, rows in posteriors(agent._now.setup, agent._now.bandit):
+        for target, rows in posteriors(setup, bandit):
             found = nuts.checked_draws(stream, target, rows, DRAWS // nuts.CHAINS)
             z.append(found.z.reshape(DRAWS, -1))
             for doubt in found.doubts():
                 print(f"NUTS on {self.name}, {size} rows, seed {seed}: {doubt}", file=sys.stderr)
-        return programs.values_of(core, targets, np.stack(z, axis=1)[None], request)[0]
+        return bandit.evaluator.values_of_many(np.stack(z, axis=1), request)
 
     def regret(self, sampler: str) -> np.ndarray:
         result = pb.simulate(self.agent(sampler, 0), self.file.env, horizon=HORIZON, runs=RUNS)
@@ -133,7 +129,7 @@ def nuts_regret(name: str) -> np.ndarray:
         return _kept(f"{name}-regret", partial(Example(name).regret, "nuts"))
 
 
-def measure(name: str, sampler: str) -> list[str]:
+def measure(name: str, sampler: str) -> list[object]:
     example, found, warned = Example(name), {}, []
     for (n, seed), reference in references(name).items():
         with counting_warnings(warned):
@@ -152,7 +148,7 @@ def measure(name: str, sampler: str) -> list[str]:
         _marked(f"{w2:.2f} / {ks:.2f}" if w2 else f"heavy / {ks:.2f}", w2 > 0.2 or ks > 0.1)
         for w2, ks in medians
     ]
-    return [*cells, f"{baseline.mean():.1f}", _marked(mean_and_error(excess), far)]
+    return [*cells, f"{baseline.mean():.1f}", _marked(mean_and_error(excess), far), len(warned)]
 
 
 def _marked(text: str, missed: bool) -> str:
@@ -167,7 +163,8 @@ def main() -> None:
             rows.append([f"`{name}`", f"`{sampler}`", *measure(name, sampler)])
             print(rows[-1], file=sys.stderr, flush=True)
         jax.clear_caches()
-    table(["Model", "Sampler", *(f"{n:,} rows" for n in SIZES), "NUTS's regret", "Excess"], rows)
+    header = ["Model", "Sampler", *(f"{n:,} rows" for n in SIZES), "NUTS's regret", "Excess"]
+    publish("benchmarks", "gallery", [*header, "Warnings"], rows, partial=len(sys.argv) > 1)
 
 
 if __name__ == "__main__":

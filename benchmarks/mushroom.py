@@ -17,7 +17,7 @@ import numpyro.distributions as dist
 import pandas
 
 import ppl_bandits as pb
-from benchmarks.report import counting_warnings, mean_and_error, table
+from benchmarks.report import counting_warnings, mean_and_error, publish
 
 EAT, MEAL, ILLNESS = 0, 5.0, -35.0
 HORIZON, RUNS = 2000, 5
@@ -82,7 +82,9 @@ def main(path: str) -> None:
         rows.append([name, mean_and_error(np.asarray(regret)), seconds, len(warned)])
         print(rows[-1], warned, file=sys.stderr, flush=True)
     print(f"{env.features.shape[1]} features, {HORIZON:,} rounds, {RUNS} runs\n")
-    table(["Agent", "Regret", "Seconds, with compiling", "Warnings"], rows)
+    publish(
+        "benchmarks", "mushroom", ["Agent", "Regret", "Seconds, with compiling", "Warnings"], rows
+    )
 
 
 if __name__ == "__main__":

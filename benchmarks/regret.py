@@ -6,7 +6,7 @@ python -m benchmarks.regret [priors] [close_arms]
 import sys
 
 import ppl_bandits as pb
-from benchmarks.report import mean_and_error, run_parts, table
+from benchmarks.report import mean_and_error, publish, run_parts
 from ppl_bandits.cli.papers.langevin import experiment
 
 
@@ -17,10 +17,10 @@ def priors() -> None:
         for prior in final["prior"].values.tolist()
         for exact, ours in [final.sel(prior=prior).values]
     ]
-    table(["Prior", "`exact`", "Default", "Difference"], rows)
+    publish("benchmarks", "priors", ["Prior", "`exact`", "Default", "Difference"], rows)
 
 
-def _close_arms(runs_by_sampler: dict[str, int], rounds: list[int], seed: int) -> None:
+def _close_arms(name: str, runs_by_sampler: dict[str, int], rounds: list[int], seed: int) -> None:
     env, rows = pb.envs.Gaussian([0.03, 0]), []
     for sampler, runs in runs_by_sampler.items():
         agent = pb.Agent(pb.families.Gaussian(), 2, sampler=sampler, seed=seed)
@@ -28,14 +28,16 @@ def _close_arms(runs_by_sampler: dict[str, int], rounds: list[int], seed: int) -
         regret = result.regret.sel(round=rounds).values.T
         rows.append([f"`{sampler}`", runs, *map(mean_and_error, regret)])
         print(rows[-1], file=sys.stderr, flush=True)
-    table(["Sampler", "Runs", *(f"{n:,} rounds" for n in rounds)], rows)
+    publish("benchmarks", name, ["Sampler", "Runs", *(f"{n:,} rounds" for n in rounds)], rows)
 
 
 def close_arms() -> None:
     # The paper's sampler costs about 50 times as much a round.
-    _close_arms({"exact": 100, "sgld": 100, "sgld-paper": 4}, [50_000, 100_000, 200_000], seed=0)
+    _close_arms(
+        "close", {"exact": 100, "sgld": 100, "sgld-paper": 4}, [50_000, 100_000, 200_000], seed=0
+    )
     # Most of the spread between runs arises early, where more runs are affordable.
-    _close_arms({"exact": 600, "sgld": 600}, [10_000, 50_000], seed=1)
+    _close_arms("early", {"exact": 600, "sgld": 600}, [10_000, 50_000], seed=1)
 
 
 if __name__ == "__main__":

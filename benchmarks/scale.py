@@ -17,7 +17,7 @@ from scipy.special import expit
 
 import ppl_bandits as pb
 from benchmarks import truth
-from benchmarks.report import run_parts, table, timed
+from benchmarks.report import publish, run_parts, timed
 from models import clicks
 
 BATCH = 10_000
@@ -43,14 +43,14 @@ def _load(sampler: str, size: int) -> list[object]:
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
         before, agent = _memory("VmRSS"), pb.Agent(model, 5, sampler=sampler, seed=0)
-        seconds, _ = timed(lambda: agent.update_batch(arms, rewards, x) or agent._now.bandit.state)
+        seconds, _ = timed(lambda: agent.update_batch(arms, rewards, x))
         return seconds, _memory("VmHWM") - before, agent
 
     (first, first_memory), (seconds, memory, agent) = load()[:2], load()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "agent.zip")
         saving = min(timed(partial(agent.save, path))[0] for _ in range(2))
-        loading = timed(lambda: pb.Agent.load(path, model)._now.bandit.history)[0]
+        loading = timed(lambda: pb.Agent.load(path, model))[0]
     compiling = f"{first - seconds:.0f} s, {(first_memory - memory) / 1e6:,.0f} MB"
     times = (f"{x:.2f}" for x in (seconds, memory / data, saving, loading))
     return [f"`{sampler}`", size, round(data / 1e6), *times, compiling]
@@ -62,7 +62,7 @@ def loading() -> None:
         cases = [(sampler, size) for sampler in ("sgld", "exact") for size in (10**6, 10**7)]
         rows = list(pool.map(_load, *zip(*cases, strict=True)))
     header = ["Sampler", "Rows", "Data, MB", "Seconds", "Peak memory added / data", "`save`, s"]
-    table([*header, "`load`, s", "Compiling adds"], rows)
+    publish("benchmarks", "loading", [*header, "`load`, s", "Compiling adds"], rows)
 
 
 def many_arms() -> None:
@@ -76,16 +76,20 @@ def many_arms() -> None:
         ("Bernoulli, `sgld`", pb.families.Bernoulli(), "sgld", None, None),
         ("Logistic, 10 features, `sgld`", truth.logistic, "sgld", x, np.eye(10)[0]),
     ]:
-        for _ in range(2):
-            agent = pb.Agent(model, 1000, sampler=sampler, seed=0)
-            learn = partial(agent.update_batch, arms, rewards, contexts)
-            loaded = timed(lambda a=agent, f=learn: f() or a._now.bandit.state)[0]
+        agent = pb.Agent(model, 1000, sampler=sampler, seed=0)
+        agent.warm_up(context)
+        loaded = timed(partial(agent.update_batch, arms, rewards, contexts))[0]
         seconds, served = zip(
             *(timed(partial(agent.select, context)) for _ in range(101)), strict=True
         )
         best = f"{np.mean(np.array(served) == 7):.0%}"
         rows.append([name, f"{loaded:.1f}", f"{1e3 * np.median(seconds):.1f}", best])
-    table(["1,000 arms", "Loading, s", "`select`, ms", "Best arm served"], rows)
+    publish(
+        "benchmarks",
+        "many arms",
+        ["1,000 arms", "Loading, s", "`select`, ms", "Best arm served"],
+        rows,
+    )
 
 
 def batches() -> None:
@@ -121,7 +125,7 @@ def batches() -> None:
         rows.append(
             [name, f"{1e6 * batched:.1f}", f"{1e6 * simulated:.1f}", f"{batched / simulated:.2f}"]
         )
-    table(["Model", "In a batch, µs", "Simulated, µs", "Ratio"], rows)
+    publish("benchmarks", "batches", ["Model", "In a batch, µs", "Simulated, µs", "Ratio"], rows)
 
 
 if __name__ == "__main__":

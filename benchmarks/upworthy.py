@@ -15,7 +15,7 @@ import numpy as np
 import pandas
 
 import ppl_bandits as pb
-from benchmarks.report import counting_warnings, table
+from benchmarks.report import counting_warnings, publish
 from models import hierarchical_clicks
 from ppl_bandits.logs.tables import read_log
 
@@ -79,7 +79,15 @@ def main(path: str) -> None:
             rows.append(
                 [kind, name, round(even.sum()), f"{gain:,.0f} ± {error:,.0f}", share, warned]
             )
-    table(["Replay", "Model", "Even split", "Clicks gained", "Gain", "Tests that warned"], rows)
+    header = [
+        "Replay",
+        "Model",
+        "Even split's clicks",
+        "Clicks gained",
+        "Gain",
+        "Tests that warned",
+    ]
+    publish("benchmarks", "upworthy", header, rows)
 
 
 if __name__ == "__main__":

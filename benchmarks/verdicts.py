@@ -3,6 +3,7 @@
 python -m benchmarks.verdicts [right] [wrong] [timing]
 """
 
+import os
 import subprocess
 import sys
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import ppl_bandits as pb
-from benchmarks.report import run_parts, table
+from benchmarks.report import publish, run_parts
 from tests import broken
 
 SEEDS = 100
@@ -33,7 +34,9 @@ def right() -> None:
         agent = pb.Agent(family, 3, sampler="exact")
         agent.update_batch([1] * 3 + [2] * 100, y)
         rows.append([f"Exact draws, `{type(family).__name__}`", _passes(agent, SEEDS)])
-    table(["Arms with 0, 3 and 100 rows", f"Passes in {SEEDS} seeds"], rows)
+    publish(
+        "benchmarks", "right", ["Arms with 0, 3 and 100 rows", f"Passes in {SEEDS} seeds"], rows
+    )
 
 
 def wrong() -> None:
@@ -55,17 +58,20 @@ def wrong() -> None:
         agent = pb.Agent(pb.families.Gaussian(), 1, sampler=sampler, seed=0)
         agent.update_batch([0] * size, y[:size])
         rows.append([f"`sgld-paper` with no output noise, {size:,} rows", _passes(agent, 20)])
-    table(["Gaussian arms", "Passes in 20 seeds"], rows)
+    publish("benchmarks", "wrong", ["Gaussian arms", "Passes in 20 seeds"], rows)
 
 
 def timing() -> None:
     command, rows = Path(sys.executable).with_name("ppl-bandits"), []
+    env = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     for name in ("clicks", "outliers", "ratings", "hierarchical_clicks", "revenue"):
         began = time.perf_counter()
         path = Path(__file__).parents[1] / "models" / f"{name}.py"
-        status = subprocess.run([command, "diagnose", path], capture_output=True).returncode
+        status = subprocess.run(
+            [command, "diagnose", path], capture_output=True, env=env
+        ).returncode
         rows.append([f"`{name}`", round(time.perf_counter() - began), status])
-    table(["Model", "Seconds", "Exit status"], rows)
+    publish("benchmarks", "diagnosing", ["Model", "Seconds", "Exit status"], rows)
 
 
 if __name__ == "__main__":

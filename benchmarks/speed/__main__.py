@@ -1,8 +1,13 @@
-"""python -m benchmarks.speed [logistic] [coins] [nuts] [rows] [arms] [simulated] [waits]"""
+"""python -m benchmarks.speed [PART ...]
+
+The parts are logistic, coins, deciding, loading, rare, nuts, rows, arms, simulated, cold and waits.
+"""
 
 from benchmarks.report import run_parts
-from benchmarks.speed import growth, live, simulated, waits
+from benchmarks.speed import growth, live, service, simulated, waits
 
 if __name__ == "__main__":
-    parts = live.logistic, live.coins, growth.nuts, growth.rows, growth.arms
-    run_parts(*parts, simulated.simulated, waits.waits)
+    run_parts(
+        *(live.logistic, live.coins, service.deciding, service.loading, service.rare),
+        *(growth.nuts, growth.rows, growth.arms, simulated.simulated, waits.cold, waits.waits),
+    )

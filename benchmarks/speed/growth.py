@@ -3,16 +3,17 @@
 import copy
 import time
 from collections.abc import Callable
-from functools import partial
-from timeit import timeit
+from itertools import cycle, islice, repeat
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from scipy.special import expit
 
-from benchmarks.speed import page
-from benchmarks.speed.seat import FEATURES
+from benchmarks.speed import page, players
+from benchmarks.speed.seat import FEATURES, Game
+
+ROUNDS, _MORE_ROWS = 6000, 40_000
 
 
 def _data(arms: int, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -29,45 +30,52 @@ def _player(
     import ppl_bandits as pb
     from benchmarks import truth
 
-    pulled, y, x = _data(arms, size + 1000)
+    pulled, y, x = _data(arms, size + _MORE_ROWS)
     agent = pb.Agent(truth.logistic if contextual else pb.families.Gaussian(), arms, seed=0)
+    # Gaussian rewards, unlike clicks, are all distinct.
+    y = y if contextual else x[:, 0]
     agent.update_batch(pulled[:size], y[:size], x[:size] if contextual else None)
-    y, x, rng = y[size:].tolist(), x[size:].copy(), np.random.default_rng(1)
+    agent.warm_up()
+    further = cycle(
+        zip(y[size:].tolist(), x[size:].copy() if contextual else repeat(None), strict=False)
+    )
 
     def play(agent: Any, rounds: int) -> list[float]:
         seconds, began = [], time.perf_counter()
-        for i in rng.choice(len(y), rounds, replace=False):
-            context = x[i] if contextual else None
-            agent.update(agent.select(context), y[i], context)
+        for reward, context in islice(further, rounds):
+            agent.update(agent.select(context), reward, context)
             seconds.append(-began + (began := time.perf_counter()))
         return seconds
 
-    play(copy.copy(agent), 2)
     return agent, play
-
-
-def _in_turns(players: list[Any], rounds: int) -> np.ndarray:
-    """Microseconds for each player's rounds."""
-    turns = [[play(agent, 20) for agent, play in players] for _ in range(rounds // 20)]
-    return 1e6 * np.hstack(turns)
 
 
 def rows() -> None:
     found = []
     for name, contextual in (("Gaussian", False), ("Logistic, 10 features", True)):
-        few, many = _in_turns([_player(5, n, contextual) for n in (1000, 10**7)], 600)
-        ratios = (f"{f(many) / f(few):.2f}" for f in (np.median, np.mean))
-        times = np.median(few), np.median(many), np.percentile(many, 99)
-        found.append([name, *map(round, times), *ratios])
-    header = ["Five arms", "1,000 rows, µs", "10⁷ rows, µs", "99th percentile there, µs"]
-    page.publish("rows", [*header, "Ratio of medians", "Ratio of means"], found)
+        both = [_player(5, n, contextual) for n in (1000, 10**7)]
+        turns = [[play(agent, 100) for agent, play in both] for _ in range(ROUNDS // 100)]
+        few, many = 1e6 * np.hstack(turns)
+        ratios = (f"{f(many) / f(few):.2f}" for f in (np.mean, np.median))
+        found.append([name, round(few.mean()), round(many.mean()), *ratios])
+    header = ["Five arms", "From 1,000 rows, µs", "From 10⁷ rows, µs"]
+    page.publish("rows", [*header, "Ratio of means", "Ratio of medians"], found)
 
 
 def arms() -> None:
-    counts = 10, 100, 1000
-    times = np.median(_in_turns([_player(k, 200 * k) for k in counts], 100), axis=1)
-    found = [[k, round(t), f"{t / k:.0f}"] for k, t in zip(counts, times, strict=True)]
-    page.publish("arms", ["Arms", "A round, µs", "For each arm, µs"], found)
+    found = []
+    for count in (10, 100, 1000):
+        ours, theirs = games = [
+            Game(make, count, True, 0) for make in (players.Ours, players.BayesianBandits)
+        ]
+        for game in games:
+            game.load(200)
+            game.warm_up()
+        # Long enough for every pool to fall due. The peer's rounds all cost the same.
+        turns = [(np.mean(ours.play(100)), np.mean(theirs.play(3))) for _ in range(ROUNDS // 100)]
+        own, peer = 1e6 * np.mean(turns, axis=0)
+        found.append([count, round(own), round(peer), f"{peer / own:.1f}"])
+    page.publish("arms", ["Arms", "Our round, µs", "bayesianbandits', µs", "Speed-up"], found)
 
 
 def nuts() -> None:
@@ -77,24 +85,20 @@ def nuts() -> None:
     for each in sizes:
         _, y, x = _data(1, each)
         (agent, play), peer = _player(5, 5 * each), Peer(x, y)
-        # Copies, so that the rows stay near their stated number.
-        rounds, ours, selects, theirs = min(each // 2, 200), [], [], []
+        # Copies, so that the rows grow by at most half.
+        rounds, ours, theirs = min(5 * each // 2, ROUNDS // 2), [], []
         for _ in range(10):
-            ours += play(played := copy.copy(agent), 1 + rounds)[1:]
-            selects += [timeit(partial(played.select, x[i]), number=1) for i in range(30)]
+            ours += play(copy.copy(agent), rounds)
             theirs += [peer.decide() for _ in range(10)]
-        means.append([1e6 * np.mean(seconds) for seconds in (ours, selects, theirs)])
-        ratios = (f"{means[-1][2] / own:.1f}" for own in means[-1][:2])
-        found.append([each, *map(round, means[-1]), *ratios, f"{peer.starting:.0f}"])
-    gains = np.log([theirs / ours for ours, _, theirs in means])
-    even = np.exp(np.interp(0, np.maximum.accumulate(gains), np.log(sizes)))
-    found.append([f"About {round(even, -2):,.0f}", "", "", "", "1", "", ""])
-    header = ["Rows an arm", "Our round, µs", "Our `select`, µs", "NUTS, µs", "Round's speed-up"]
-    page.publish("nuts", [*header, "`select`'s speed-up", "NUTS's start, s"], found)
+        means.append([1e6 * np.mean(seconds) for seconds in (ours, theirs)])
+        ratio = f"{means[-1][1] / means[-1][0]:.1f}"
+        found.append([each, *map(round, means[-1]), ratio, f"{peer.starting:.0f}"])
+    header = ["Rows an arm", "Our round, µs", "NUTS, µs", "Speed-up", "NUTS's start, s"]
+    page.publish("nuts", header, found)
 
     figure = Figure(figsize=(5.5, 3.3), layout="constrained")
     axes = figure.subplots()
-    axes.loglog(sizes, means, "o-", label=["Our select and update", "Our select", "NUTS's draws"])
+    axes.loglog(sizes, means, "o-", label=["Our select and update", "NUTS's draws"])
     axes.set(xlabel="Rows an arm", ylabel="µs a decision")
     axes.legend()
     page.save(figure, "rows")

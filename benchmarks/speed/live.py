@@ -18,7 +18,7 @@ from benchmarks.speed import page, players, seat
 
 SEEDS, ROUNDS, TURN, LOADED = 5, 3000, 100, 10_000
 _HEADER = ["Median, µs", "Mean, µs", "99th percentile, µs", "Speed-up"]
-_QUALITY = ["Regret", "W2", "First round, s", "Peak memory, MB"]
+_QUALITY = ["Regret", "W2", "Start, s", "Peak memory, MB"]
 
 
 @dataclass
@@ -38,14 +38,13 @@ def _race(
     with ExitStack() as stack:
         new_process = partial(ProcessPoolExecutor, 1, get_context("spawn"))
         records = {name: _Record(stack.enter_context(new_process())) for name in makers}
-        for seed in range(1 if loaded else SEEDS):
+        for seed in range(SEEDS):
             for name, record in records.items():
                 began = time.perf_counter()
                 record.pool.submit(seat.begin, makers[name], arms, contextual, seed).result()
                 if loaded:
                     record.call("load", loaded)
-                # Every program has been compiled by the end of these.
-                record.call("play", 2)
+                record.call("warm_up")
                 record.first.append(time.perf_counter() - began)
             for _ in range(ROUNDS // TURN):
                 for record in records.values():
@@ -109,29 +108,24 @@ def _publish(name: str, records: dict[str, _Record], peer: str) -> None:
     page.publish(name, ["Library", *_HEADER, *_QUALITY], rows)
 
 
-def _ours(sampler: str, contextual: bool, inline: bool = False) -> Callable[..., Any]:
-    return partial(players.Ours, sampler=sampler, contextual=contextual, inline=inline)
-
-
 def logistic() -> None:
     makers = {
         "bayesianbandits": players.BayesianBandits,
         "Vowpal Wabbit": players.VowpalWabbit,
-        "Ours": _ours("sgld", True),
-        "Ours, inline": _ours("sgld", True, inline=True),
+        "Ours": players.Ours,
     }
     early, late = _race(makers, 5, True), _race(makers, 5, True, LOADED)
     _publish("logistic", early, "bayesianbandits")
     rows = [[name, *_timings(record, late["bayesianbandits"])] for name, record in late.items()]
     page.publish("loaded", ["Library", *_HEADER], rows)
 
-    figure = Figure(figsize=(9, 2.6), layout="constrained")
+    figure = Figure(figsize=(9, 2.2), layout="constrained")
     panels = {"From no data": early, f"From {LOADED:,} rows an arm": late}
     for axes, (title, records) in zip(
         figure.subplots(1, 2, sharey=True), panels.items(), strict=True
     ):
         means = [1e6 * np.mean(record.seconds) for record in records.values()]
-        bars = axes.barh(list(records), means, color=["grey", "grey", "C0", "C0"])
+        bars = axes.barh(list(records), means, color=["grey", "grey", "C0"])
         axes.bar_label(bars, fmt="{:,.0f}", padding=2)
         axes.set(title=title, xlabel="Mean µs for a select and an update")
         axes.margins(x=0.15)
@@ -141,8 +135,7 @@ def logistic() -> None:
 def coins() -> None:
     makers = {
         "MABWiser": players.MABWiser,
-        "Ours, `exact`": _ours("exact", False),
-        "Ours, `exact`, inline": _ours("exact", False, inline=True),
-        "Ours, default": _ours("sgld", False),
+        "Ours, `exact`": partial(players.Ours, sampler="exact", contextual=False),
+        "Ours, default": partial(players.Ours, contextual=False),
     }
     _publish("coins", _race(makers, 10, False), "MABWiser")

@@ -6,16 +6,16 @@ import numpy as np
 
 
 class Ours:
-    def __init__(self, arms: int, seed: int, sampler: str, contextual: bool, inline: bool) -> None:
-        import jax
-
+    def __init__(
+        self, arms: int, seed: int, sampler: str = "sgld", contextual: bool = True
+    ) -> None:
         import ppl_bandits as pb
         from benchmarks import truth
 
-        jax.config.update("jax_cpu_enable_async_dispatch", not inline)
         model = truth.logistic if contextual else pb.families.Bernoulli()
         self.agent = pb.Agent(model, arms, sampler=sampler, seed=seed)
         self.select, self.update = self.agent.select, self.agent.update
+        self.warm_up = self.agent.warm_up
 
     def load(self, arms: np.ndarray, rewards: np.ndarray, x: np.ndarray) -> None:
         self.agent.update_batch(arms, rewards, x)
@@ -43,9 +43,10 @@ class BayesianBandits:
         self.agent.update(x[None], np.array([reward]))
 
     def load(self, arms: np.ndarray, rewards: np.ndarray, x: np.ndarray) -> None:
-        for part in np.array_split(np.arange(len(arms)), 100):
-            for arm, own in enumerate(self.arms):
-                own.update(x[part][arms[part] == arm], rewards[part][arms[part] == arm])
+        for arm, own in enumerate(self.arms):
+            rows = np.flatnonzero(arms == arm)
+            for part in np.array_split(rows, -(-len(rows) // 100)):
+                own.update(x[part], rewards[part])
 
     def draws(self, x: np.ndarray, size: int) -> np.ndarray:
         return np.hstack([arm.sample(x[None], size=size).reshape(-1, 1) for arm in self.arms])
@@ -60,11 +61,11 @@ class VowpalWabbit:
         self.workspace = vowpalwabbit.Workspace(f"--cb_explore {arms}", quiet=True)
         self.rng = np.random.default_rng(seed)
 
-    def _describe(self, x: np.ndarray) -> None:
-        self.features = "| " + " ".join([f"f{i}:{v:.5g}" for i, v in enumerate(x.tolist())])
+    def described(self, x: np.ndarray) -> str:
+        return "| " + " ".join([f"f{i}:{v:.5g}" for i, v in enumerate(x.tolist())])
 
     def select(self, x: np.ndarray) -> int:
-        self._describe(x)
+        self.features = self.described(x)
         chances, luck, arm = self.workspace.predict(self.features), self.rng.random(), 0
         while (luck := luck - chances[arm]) > 0 and arm < len(chances) - 1:
             arm += 1
@@ -77,7 +78,7 @@ class VowpalWabbit:
     def load(self, arms: np.ndarray, rewards: np.ndarray, x: np.ndarray) -> None:
         self.chance = 1 / (arms.max() + 1)
         for arm, reward, row in zip(arms, rewards, x, strict=True):
-            self._describe(row)
+            self.features = self.described(row)
             self.update(arm, reward, row)
 
 

@@ -30,6 +30,12 @@ class Game:
         chances = expit(np.sum(self.weights[arms] * x, axis=1))
         self.player.load(arms, 1.0 * (self.rng.random(len(arms)) < chances), x)
 
+    def warm_up(self) -> None:
+        """Two rounds, and whatever else the library does only once."""
+        self.play(2)
+        if hasattr(self.player, "warm_up"):
+            self.player.warm_up()
+
     def play(self, rounds: int) -> list[float]:
         """The seconds that each `select` and `update` took together."""
         player, seconds = self.player, []

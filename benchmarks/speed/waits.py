@@ -7,6 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.speed import page
 
 _FIRST_DECISION = """
@@ -25,6 +27,56 @@ print(imported - began, decided - imported, time.perf_counter() - decided)
 """
 
 
+_COLD = """
+import re, time
+began = time.perf_counter()
+import numpy as np
+from benchmarks.truth import logistic
+rng = np.random.default_rng(0)
+x = rng.normal(size=(200, 10))
+y = 1.0 * (x.sum(axis=1) / 2 > rng.logistic(size=200))
+{}
+peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1000
+print(time.perf_counter() - began, time.perf_counter() - imported, peak)
+"""
+_COLD_STARTS = {
+    "NUTS on 200 rows, 500 + 500 draws": """
+import jax
+from numpyro.infer import MCMC, NUTS
+imported = time.perf_counter()
+mcmc = MCMC(NUTS(logistic), num_warmup=500, num_samples=500, progress_bar=False)
+mcmc.run(jax.random.key(0), x, y)
+np.asarray(mcmc.get_samples()["w"])
+""",
+    "An agent, 100 rounds and a summary": """
+from ppl_bandits import Agent
+imported = time.perf_counter()
+agent = Agent(logistic, 5, seed=0)
+for context, reward in zip(x[:100], y):
+    agent.update(agent.select(context), reward, context)
+agent.summary(x[0])
+""",
+}
+
+
+def _printed(script: str) -> list[float]:
+    env = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    done = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, env=env)
+    return [float(word) for word in done.stdout.split()]
+
+
+def cold() -> None:
+    """The two take turns, five times."""
+    runs = [[_printed(_COLD.format(code)) for code in _COLD_STARTS.values()] for _ in range(5)]
+    theirs, ours = np.median(runs, axis=0)
+    rows = [
+        [name, f"{whole:.1f}", f"{work:.1f}", round(peak)]
+        for name, (whole, work, peak) in zip(_COLD_STARTS, (theirs, ours), strict=True)
+    ]
+    rows.append(["Ratio", *(f"{x:.2f}" for x in ours / theirs)])
+    page.publish("cold", ["", "Seconds", "After imports", "Peak memory, MB"], rows)
+
+
 def waits() -> None:
     rows = []
     for arguments in [
@@ -32,9 +84,8 @@ def waits() -> None:
         ("hierarchical_clicks", None, 1),
         ("revenue", None, {"bought": 1, "amount": 9.5}),
     ]:
-        script = [sys.executable, "-c", _FIRST_DECISION.format(*arguments)]
-        seconds = subprocess.run(script, check=True, capture_output=True, text=True).stdout.split()
-        rows.append([f"`{arguments[0]}.py`", *(f"{float(s):.1f}" for s in seconds)])
+        seconds = _printed(_FIRST_DECISION.format(*arguments))
+        rows.append([f"`{arguments[0]}.py`", *(f"{s:.1f}" for s in seconds)])
     header = ["Model", "Imports, s", "`Agent` and first `select`, s", "First `update`, s"]
     page.publish("first", header, rows)
 
