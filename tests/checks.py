@@ -16,7 +16,7 @@ def assert_follows(draws, law, correlation=0.1):
     assert distance < stats.kstwobign.isf(1e-5) / np.sqrt(effective)
     assert abs(draws.mean(dtype=float) - law.mean()) < SIGMAS * law.std() / np.sqrt(effective)
     # The variance of a sample variance is (kurtosis - 1) / n.
-    spread = np.sqrt((law.stats("k") + 2) / effective)
+    spread = np.sqrt((law.stats(moments="k") + 2) / effective)
     assert abs(draws.var(dtype=float) / law.var() - 1) < SIGMAS * spread
     assert abs(lag_one(draws)) < max(correlation, SIGMAS / np.sqrt(len(draws)))
 
@@ -34,3 +34,10 @@ def assert_share(happened, chance):
     assert abs(np.mean(happened) - chance) <= SIGMAS * np.sqrt(
         chance * (1 - chance) / len(happened)
     )
+
+
+def law_on(grid, log_density):
+    """A SciPy distribution from a log density, up to a constant, on an even grid."""
+    half = (grid[1] - grid[0]) / 2
+    edges = np.append(grid - half, grid[-1] + half)
+    return stats.rv_histogram((np.exp(log_density - log_density.max()), edges), density=True)

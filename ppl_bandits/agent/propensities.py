@@ -1,5 +1,7 @@
 """The chance that an arm has, or had, of being served."""
 
+from functools import cache
+
 import numpy as np
 
 from ppl_bandits._numerics import Tree
@@ -26,21 +28,22 @@ def of_served(decided: Decided, candidates: np.ndarray) -> list[float]:
     if _is_uniform(bandit):
         return [1 / len(candidates)] * requests.size
     is_thompson, floor = bandit.chooser.scores is not None, now.setup.floor
-    chances = bandit.posteriors.chances if is_thompson else None
-    if chances is None:
+
+    @cache
+    def trials() -> tuple[np.random.Generator, np.ndarray]:
         rng, draws = now.luck.looking.generator(), bandit.chooser.n_draws
-        trials = np.zeros((TRIALS, 0, bandit.model.n_posteriors, bandit.model.density.dim))
-        if draws:
-            z = bandit.posteriors.serve(rng, bandit.history, TRIALS * draws)[1]
-            trials = z.reshape(TRIALS, draws, *z.shape[1:])
+        if not draws:
+            return rng, np.zeros((TRIALS, 0, bandit.model.n_posteriors, bandit.model.density.dim))
+        z = bandit.posteriors.serve(rng, bandit.history, TRIALS * draws)[1]
+        return rng, z.reshape(TRIALS, draws, *z.shape[1:])
 
     def share(decision: int, arm: int) -> float:
         request = requests.at(decision)
-        if chances is not None:
+        found = bandit.posteriors.chance(request, candidates, arm) if is_thompson else None
+        if found is not None:
             # Values that tie but for rounding can fall the other way in a call of another shape.
-            found = chances(request, candidates, arm)
             return found if found or floor else 1 / TRIALS
-        wins = np.count_nonzero(_choices(now, bandit, rng, trials, request, candidates) == arm)
+        wins = np.count_nonzero(_choices(now, bandit, *trials(), request, candidates) == arm)
         return (wins + (not floor)) / (TRIALS + (not floor))
 
     keys = [(i if requests.varying else 0, arm) for i, arm in enumerate(served.tolist())]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from ppl_bandits._arrays import Array
 from ppl_bandits._numerics import Tree
@@ -18,6 +19,23 @@ class Posterior(NamedTuple):
 
     sample: Callable[..., Array]
     extent: Callable[[], tuple[Array, Array]]
+
+
+class ValueLaws(NamedTuple):
+    """The laws of independent arms' values: `cdf(x, *parameters)`, and `quantile` its inverse."""
+
+    cdf: Callable[..., np.ndarray]
+    quantile: Callable[..., np.ndarray]
+    parameters: tuple[np.ndarray, ...]
+
+    @classmethod
+    def normal(cls, mean: np.ndarray, sd: np.ndarray) -> "ValueLaws":
+        # Equal values that are certain then tie, as they do in a decision.
+        return cls(
+            lambda x, mean, sd: special.ndtr((x - mean) / sd),
+            lambda u, mean, sd: mean + sd * special.ndtri(u),
+            (mean, sd + 1e-150),
+        )
 
 
 class Family(ABC):
@@ -85,3 +103,8 @@ class Family(ABC):
     @abstractmethod
     def posterior(hyper: Tree) -> Posterior:
         """The law of `z` under the hyper-parameters from `update`, which may be stacked."""
+
+    @staticmethod
+    def value_laws(hyper: Tree, request: Tree) -> ValueLaws | None:
+        """Under stacked hyper-parameters, if the arms are independent and seldom tie."""
+        return None

@@ -10,7 +10,7 @@ from ppl_bandits._arrays import Array, Random, cholesky, invert_lower, namespace
 from ppl_bandits._numerics import Tree
 from ppl_bandits._options import finite, positive
 from ppl_bandits.errors import ModelError
-from ppl_bandits.families.base import Family, Posterior
+from ppl_bandits.families.base import Family, Posterior, ValueLaws
 
 
 def _regression(features: Array, reward: Array, prior_sd: Array, noise_sd: Array) -> None:
@@ -67,6 +67,11 @@ class LinearGaussian(Family):
         return _solve(sums, params["prior_sd"], gamma)
 
     posterior = staticmethod(_normal)
+
+    @staticmethod
+    def value_laws(hyper: Tree, request: Tree) -> ValueLaws | None:
+        (mean, root), context = hyper, request["context"]
+        return ValueLaws.normal(mean @ context, np.linalg.norm(context @ root, axis=-1))
 
 
 class LinearArms(Family):

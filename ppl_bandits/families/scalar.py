@@ -4,12 +4,16 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 from numpy.typing import ArrayLike
+from scipy import special
 
 from ppl_bandits._arrays import Array, Random, fold_in, namespace, normal, where
 from ppl_bandits._numerics import Tree
 from ppl_bandits._options import finite, positive
-from ppl_bandits.families.base import Family, Posterior
+from ppl_bandits.families.base import Family, Posterior, ValueLaws
 from ppl_bandits.families.gamma import log_gamma
+
+# Under a smaller shape, draws are often rounded to the edge of their range, where they tie.
+_SMALLEST_SHAPE = 0.5
 
 
 def _totals(counts: Array | None, *terms: Array) -> tuple[Array, ...]:
@@ -56,6 +60,10 @@ class Gaussian(Family):
             lambda random, size=(): mean + sd * normal(random, size + mean.shape), lambda: hyper
         )
 
+    @staticmethod
+    def value_laws(hyper: Tree, request: Tree) -> ValueLaws | None:
+        return ValueLaws.normal(hyper[0][:, 0], hyper[1][:, 0])
+
 
 class Bernoulli(Family):
     """Rewards of 0 or 1, with a Beta(`alpha`, `beta`) prior on their `rate`."""
@@ -87,6 +95,16 @@ class Bernoulli(Family):
             lambda: (logit(namespace(hyper).log(hyper)), (1 / hyper).sum(-1, keepdims=True) ** 0.5),
         )
 
+    @staticmethod
+    def value_laws(hyper: Tree, request: Tree) -> ValueLaws | None:
+        if hyper.min() < _SMALLEST_SHAPE:
+            return None
+        return ValueLaws(
+            lambda x, alpha, beta: special.betainc(alpha, beta, x),
+            lambda u, alpha, beta: special.betaincinv(alpha, beta, u),
+            tuple(hyper.T),
+        )
+
 
 class Poisson(Family):
     """Counts, with a Gamma(`shape`, `rate`) prior on their `mean`."""
@@ -112,6 +130,16 @@ class Poisson(Family):
         return Posterior(
             lambda random, size=(): log_gamma(random, shape, size) - xp.log(rate),
             lambda: (xp.log(shape / rate), shape**-0.5),
+        )
+
+    @staticmethod
+    def value_laws(hyper: Tree, request: Tree) -> ValueLaws | None:
+        if hyper[0].min() < _SMALLEST_SHAPE:
+            return None
+        return ValueLaws(
+            lambda x, shape, rate: special.gammainc(shape, rate * x),
+            lambda u, shape, rate: special.gammaincinv(shape, u) / rate,
+            (hyper[0][:, 0], hyper[1]),
         )
 
 
@@ -183,3 +211,12 @@ class NormalInverseGamma(Family):
             return xp.stack([mean, xp.log(scale / shape)], -1), variances**0.5
 
         return Posterior(sample, extent)
+
+    @staticmethod
+    def value_laws(hyper: Tree, request: Tree) -> ValueLaws | None:
+        mean, weight, shape, scale = hyper
+        return ValueLaws(
+            lambda x, df, mean, width: special.stdtr(df, (x - mean) / width),
+            lambda u, df, mean, width: mean + width * special.stdtrit(df, u),
+            (2 * shape, mean, (scale / shape / weight) ** 0.5),
+        )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -103,8 +103,7 @@ class Compiled(NamedTuple):
         now, ((z, _, faults),) = self._drawn(rng, history.store(), 1)
         return now, z[0], faults if faults.any() else None
 
-    @property
-    def chances(self) -> Any:
+    def chance(self, request: Tree, candidates: np.ndarray, arm: int) -> None:
         return None
 
     def look(

@@ -18,6 +18,7 @@ from ppl_bandits.model.evaluator import Evaluator
 from ppl_bandits.model.history import History
 from ppl_bandits.model.rows import Rows
 from ppl_bandits.model.target import Density, Target
+from ppl_bandits.samplers.chances import chance_by_quadrature
 from ppl_bandits.samplers.posteriors import Draws, blocks
 from ppl_bandits.samplers.protocol import Gamma, Info
 
@@ -121,9 +122,12 @@ class ClosedForms(NamedTuple):
     ) -> tuple["ClosedForms", np.ndarray, None]:
         return self, self.family.posterior(self.hyper).sample(rng), None
 
-    @property
-    def chances(self) -> Any:
-        return None
+    @np.errstate(all="ignore")
+    def chance(self, request: Tree, candidates: np.ndarray, arm: int) -> float | None:
+        laws = self.family.value_laws(self.hyper, request)
+        return (
+            None if laws is None else chance_by_quadrature(laws, arm, candidates[candidates != arm])
+        )
 
     def look(
         self, rng: np.random.Generator, history: History, chains: int, size: int

@@ -141,11 +141,9 @@ class Pools(NamedTuple):
         gamma = self.evaluator.targets.gamma[posterior]
         return output_noise(rng, self.pools[posterior], size) / gamma**0.5
 
-    @property
-    def chances(self) -> Any:
-        return None if self.recipe.output_noise else self._chance
-
-    def _chance(self, request: Tree, candidates: np.ndarray, arm: int) -> float:
+    def chance(self, request: Tree, candidates: np.ndarray, arm: int) -> float | None:
+        if self.recipe.output_noise:
+            return None
         z = np.array([x.chains.z for x in self.pools]).swapaxes(0, 1)
         values = self.evaluator.values_of_many(z, request)[:, candidates]
         place = candidates.tolist().index(arm)

@@ -1,6 +1,6 @@
 """The seam between an agent and its sampler: all of its posteriors, as something to draw from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -37,12 +37,8 @@ class Posteriors(Protocol):
     ) -> tuple[Self, np.ndarray, np.ndarray | None]:
         """The same with no axis of size. The caller keeps NumPy from warning."""
 
-    @property
-    def chances(self) -> Callable[[Tree, np.ndarray, int], float] | None:
-        """If it is known exactly: the chance that `serve` makes an arm the best of some candidates.
-
-        It takes a request, the candidates and the arm.
-        """
+    def chance(self, request: Tree, candidates: np.ndarray, arm: int) -> float | None:
+        """That `serve` makes `arm` the best of the candidates, if it is known without sampling."""
 
     def look(
         self, rng: np.random.Generator, history: History, chains: int, size: int

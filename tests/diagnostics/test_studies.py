@@ -45,13 +45,18 @@ def test_calibration_passes_right_draws_and_arviz_draws_them(one_world):
         ({"shift": 0.5}, "mean", "biased"),
         ({"width": 1.5}, "mean", "too wide"),
         ({"width": 0.7}, "mean", "too narrow"),
-        ({"memory": 0.999}, "mean", "too narrow"),
         ({"heed": 0.0}, "log likelihood", "wrong fit"),
     ],
 )
 def test_calibration_fails_wrong_draws(one_world, fault, quantity, problem):
     report = pb.diagnostics.calibration(broken.agent(**fault), horizon=20)
     assert not report.ok and report.table.loc[quantity, "problem"] == problem
+
+
+def test_calibration_fails_a_chain_that_barely_moves(one_world):
+    report = pb.diagnostics.calibration(broken.agent(memory=0.999), horizon=20)
+    # All runs start from the agent's one position, so this can look like a bias too.
+    assert not report.ok and report.table.loc["mean", "problem"] in ("too narrow", "biased")
 
 
 def test_studies_refuse_a_model_that_they_cannot_draw_from():

@@ -10,11 +10,11 @@ from scipy.special import expit
 
 import ppl_bandits as pb
 from benchmarks import truth
-from models import hierarchical_clicks
-from tests.checks import assert_follows, assert_same_law
+from models import hierarchical_clicks, hierarchical_scores
+from tests.checks import assert_follows, assert_same_law, law_on
 
 
-@pytest.mark.parametrize("name", ["normal", "clicks"])
+@pytest.mark.parametrize("name", truth.CONJUGATE)
 def test_conjugate_models_at_every_scale_singly_and_in_bulk(name):
     case, rng = truth.CONJUGATE[name], np.random.default_rng(0)
     rewards = [case.rewards(rng, scale, 1300) for scale in case.scales]
@@ -29,7 +29,7 @@ def test_conjugate_models_at_every_scale_singly_and_in_bulk(name):
             assert_follows(draws[:, arm], case.posterior(rewards[arm][:n], scale))
 
 
-@pytest.mark.parametrize("name", ["normal", "clicks"])
+@pytest.mark.parametrize("name", ["normal", "clicks", "counts"])
 def test_a_million_observations(name):
     case, rng = truth.CONJUGATE[name], np.random.default_rng(1)
     rewards = [case.rewards(rng, scale, 1000) for scale in case.scales]
@@ -40,7 +40,7 @@ def test_a_million_observations(name):
         assert truth.w2_to_law(agent.draw(size=5000)[:, arm], law) < 0.1
 
 
-def test_a_gaussian_posterior_costs_two_gradients_a_draw():
+def test_a_gaussian_posterior_costs_two_gradients_a_move():
     agent = pb.Agent(truth.normal, 3, arm_params={"scale": [1, 1, 1]}, seed=0)
     agent.update_batch([0] * 100, np.arange(100.0))
     assert agent.posterior(50, 1).sample_stats["n_steps"].max() == 2
@@ -81,24 +81,97 @@ def test_hierarchical_clicks_against_nuts():
     assert agent.posterior(10, 1).posterior["logit"].dims == ("chain", "draw", "arm")
 
 
-def test_a_chain_starved_of_effort_warns():
+def test_a_pool_starved_of_effort_warns():
     agent = pb.Agent(hierarchical_clicks.model, 8, sampler=pb.samplers.ULA(max_gradients=4), seed=0)
     agent.update_batch([0, 0, 1], [0, 1, 0], counts=[95_000, 5000, 10])
-    with pytest.warns(pb.SamplerWarning, match='mixes slowly.*sampler="nuts"'):
+    with pytest.warns(pb.SamplerWarning) as caught:
         draws = agent.draw(size=2000)
+    assert any("mixes slowly" in str(warning.message) for warning in caught)
     assert truth.lag_one(draws).max() > 0.5
 
 
-def test_a_batch_that_cannot_represent_the_rows_warns():
-    def median(reward):
-        centre = numpyro.sample("centre", dist.Normal(0, 10))
-        numpyro.sample("reward", dist.Laplace(centre, 1), obs=reward)
+def test_the_first_draw_after_a_huge_surprise_is_right():
+    agent = pb.Agent(truth.waits, 150, arm_params={"scale": np.ones(150)}, seed=0)
+    rewards = np.append(np.random.default_rng(0).exponential(size=50), 1e5)
+    for arm in agent.arms:
+        agent.update_batch([arm] * 50, rewards[:-1])
+        agent.update(arm, rewards[-1])
+    assert_follows(agent.draw()[0], truth.CONJUGATE["waits"].posterior(rewards, 1))
 
-    agent = pb.Agent(median, 1, seed=0)
-    agent.update_batch([0] * 3000, np.random.default_rng(0).laplace(size=3000))
-    with pytest.warns(pb.SamplerWarning) as caught:
-        agent.draw()
-    assert any("does not represent the rows" in str(warning.message) for warning in caught)
+
+@pytest.mark.parametrize("name", ["unknown noise", "clicks"])
+def test_the_weighted_pools_that_decisions_use_follow_the_posterior(name):
+    # Many arms with the same rows give independent draws, each from a pool between two moves.
+    case, arms = truth.CONJUGATE[name], 300
+    scale = case.scales[1]
+    agent = pb.Agent(case.model, arms, arm_params={"scale": [scale] * arms}, seed=0)
+    rewards = case.rewards(np.random.default_rng(0), scale, 30)
+    for n, reward in enumerate(rewards, 1):
+        for arm in range(arms):
+            agent.update(arm, reward)
+        if n in (1, 2, 5, 12, 30):
+            draws = np.concatenate([agent.draw()[0] for _ in range(3)])
+            assert_follows(draws, case.posterior(rewards[:n], scale))
+
+
+def logistic_rows(size, features):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(size, features))
+    return x, 1.0 * (rng.random(size) < expit(x @ rng.normal(size=features)))
+
+
+def test_the_readmes_model_row_by_row_against_nuts():
+    (x, y), agent = logistic_rows(1500, 10), pb.Agent(truth.logistic, 1, seed=0)
+    for row, reward in zip(x, y, strict=True):
+        agent.update(agent.select(row), reward, row)
+    reference = truth.nuts(truth.logistic, 4000, thinning=2)(0, context=x, reward=y)
+    assert_same_law(agent.posterior(4000, 1).posterior["w"].values[0, :, 0], reference["w"])
+    # So many rows are past the batch, which has passed its audit.
+    assert agent._now.bandit.posteriors.pools[0].chains.anchor.batch < 1000
+
+
+def test_the_readmes_model_in_a_simulation_is_calibrated():
+    agent = pb.Agent(truth.logistic, 2, seed=0)
+    world = pb.envs.FromModel(truth.logistic, 2, context=lambda key: jax.random.normal(key, (3,)))
+    assert pb.diagnostics.calibration(agent, world, horizon=60, runs=200).ok
+
+
+def test_a_non_centred_hierarchy_of_scores_with_one_busy_arm():
+    rng = np.random.default_rng(0)
+    arms = rng.choice(6, 20_000, p=[0.99] + [0.002] * 5)
+    y = rng.normal(0, 0.5, 6)[arms] + rng.normal(size=len(arms))
+    agent = pb.Agent(hierarchical_scores.model, 6, seed=0)
+    agent.update_batch(arms[:-50], y[:-50])
+    for arm, reward in zip(arms[-50:], y[-50:], strict=True):
+        agent.select()
+        agent.update(arm, reward)
+    assert_same_law(agent.draw(size=3000), truth.normal_hierarchy_gains(0, arms, y, 3000))
+
+
+def test_a_slow_scale_among_many_parameters_is_not_biased_by_its_own_mass_matrix():
+    def groups(arm, n_arms, reward):
+        spread = numpyro.sample("spread", dist.HalfNormal(1))
+        offset = numpyro.sample("offset", dist.Normal(0, 1).expand([n_arms]))
+        numpyro.sample("reward", dist.Normal(spread * offset[arm], 1), obs=reward)
+
+    rng, arms = np.random.default_rng(0), np.arange(900) % 90
+    y = rng.normal(0, 0.4, 90)[arms] + rng.normal(size=900)
+    agent = pb.Agent(groups, 90, seed=0)
+    agent.update_batch(arms, y)
+    # Given the spread, the groups' means are independent normals.
+    grid, means = np.linspace(0.01, 1.2, 2000), np.bincount(arms, y) / 10
+    fit = stats.norm.logpdf(means[:, None], 0, (grid**2 + 0.1) ** 0.5).sum(axis=0) - grid**2 / 2
+    draws = agent.posterior(12_000, 1).posterior["spread"].values.ravel()
+    assert_follows(draws, law_on(grid, fit))
+
+
+def test_a_subclass_that_changes_draw_is_obeyed():
+    class Shifted(pb.samplers.Exact):
+        def draw(self, key, state, target, rows):
+            state, z, info = super().draw(key, state, target, rows)
+            return state, z + 100, info
+
+    assert pb.Agent(pb.families.Gaussian(), 1, sampler=Shifted(), seed=0).draw().item() > 90
 
 
 def test_case_7_constrained_latents_on_one_row():

@@ -43,6 +43,7 @@ def test_a_kernel_that_takes_only_a_model_and_has_no_refresh():
         (lambda: resolve("sgdl"), "No sampler is named 'sgdl'.*sgld"),
         (lambda: resolve(NUTS(truth.clicks)), "not NUTS\\(model\\)"),
         (lambda: S.SGLD(batch_size=1), "batch_size"),
+        (lambda: S.SGLD(pool_size=8), "pool_size"),
         (lambda: S.SGLD(precondition=False), "needs a step_size"),
         (lambda: S.SGLD(step_size=2), "at most 1"),
         (lambda: S.PaperSGLD(m=1), "L is missing"),

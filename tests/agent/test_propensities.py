@@ -1,0 +1,83 @@
+"""Propensities against enumeration, quadrature and the decisions themselves."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import integrate, stats
+
+import ppl_bandits as pb
+from benchmarks import truth
+from models import hierarchical_clicks
+from ppl_bandits.samplers.chances import chance_if_independent
+from tests.checks import SIGMAS
+
+SHAPE = (3, 4)
+
+
+@given(
+    arrays(int, SHAPE, elements=st.integers(0, 3)), arrays(int, SHAPE, elements=st.integers(1, 9))
+)
+def test_independent_pools_with_ties_agree_with_enumeration(values, weights):
+    weights, arms, expected = weights / weights.sum(axis=0), np.arange(4), np.zeros(4)
+    for picks in itertools.product(range(3), repeat=4):
+        best = values[picks, arms] == values[picks, arms].max()
+        expected += weights[picks, arms].prod() * best / best.sum()
+    found = [chance_if_independent(1.0 * values, weights, arm) for arm in arms]
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("joint", [False, True])
+def test_inverse_propensities_of_pools_weigh_each_arm_as_one(joint):
+    context = None if joint else [1.0, 0.5]
+    agent = pb.Agent(hierarchical_clicks.model if joint else truth.logistic, 3, seed=0)
+    for arm, reward in zip([0, 1, 2, 0, 1, 2, 0], [1, 0, 0, 1, 1, 0, 0], strict=True):
+        agent.update(arm, reward, context)
+    decisions = [agent.select(context, return_probability=True) for _ in range(4000)]
+    served, chances = map(np.array, zip(*decisions, strict=True))
+    for arm in range(3):
+        weights = (served == arm) / chances
+        assert abs(weights.mean() - 1) < SIGMAS * stats.sem(weights)
+    # No pool has been moved this soon, so each arm has one propensity, and they add up.
+    first = dict(decisions[:500])
+    assert set(decisions[:500]) == set(first.items()) and sum(first.values()) == pytest.approx(1)
+
+
+F, COUNTS, MEANS = pb.families, np.array([3, 40_000, 50]), np.array([1 / 3, 0.4, 0.34])
+SUMS = COUNTS * MEANS
+SPREADS = 1 + (SUMS - SUMS**2 / (COUNTS + 1)) / 2
+LAWS = {
+    F.Bernoulli: stats.beta(1 + SUMS, 1 + COUNTS - SUMS),
+    F.Poisson: stats.gamma(1 + SUMS, scale=1 / (1 + COUNTS)),
+    F.Gaussian: stats.norm(SUMS / (1 + COUNTS), (1 + COUNTS) ** -0.5),
+    F.LinearGaussian: stats.norm(SUMS / (1 + COUNTS), (1 + COUNTS) ** -0.5),
+    F.NormalInverseGamma: stats.t(
+        4 + COUNTS, SUMS / (1 + COUNTS), (SPREADS / (2 + COUNTS / 2) / (1 + COUNTS)) ** 0.5
+    ),
+}
+
+
+@pytest.mark.parametrize("family", LAWS)
+def test_a_familys_propensities_agree_with_scipy(family):
+    agent, law = pb.Agent(family(), 3, sampler="exact", seed=0), LAWS[family]
+    contexts = np.tile([0.6, 0.8], (300, 1)) if family is F.LinearGaussian else None
+    counts = np.append(SUMS, COUNTS - SUMS).round()
+    seen = None if contexts is None else contexts[:6]
+    agent.update_batch([0, 1, 2] * 2, [1, 1, 1, 0, 0, 0], seen, counts=counts)
+    served, chances = agent.select_batch(contexts, size=300, return_probability=True)
+    for arm in range(3):
+
+        def density(x, arm=arm):
+            return law.pdf(x)[arm] * np.delete(law.cdf(x), arm).prod()
+
+        expected = integrate.quad(density, 0.3, 30, points=[0.38, 0.4, 0.42, 1, 2])[0]
+        assert chances[served.index(arm)] == pytest.approx(expected, rel=2e-3)
+
+
+def test_arms_that_tie_for_certain_share_the_chance():
+    agent = pb.Agent(F.LinearGaussian(), 4, sampler="exact", seed=0)
+    agent.update(0, 1.0, [1.0, 2.0])
+    assert agent.select([0.0, 0.0], return_probability=True)[1] == pytest.approx(0.25, abs=1e-3)

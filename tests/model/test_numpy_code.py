@@ -1,0 +1,104 @@
+"""Translations into NumPy against JAX itself."""
+
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import ppl_bandits as pb
+from ppl_bandits.cli import model_file
+from ppl_bandits.model import numpy_code
+from ppl_bandits.model.program import Program
+from ppl_bandits.simulation.simulate import fit_together
+
+TABLE = np.arange(12.0, dtype=np.float32).reshape(4, 3)
+FUNCTIONS = {
+    "choices": lambda z, row: jnp.where(row["k"] > 1, jnp.log(row["x"][0]), jnp.clip(z[1], -1, 1)),
+    "extremes": lambda z, row: jnp.maximum(jnp.log(z[0]), jnp.minimum(jnp.sqrt(z[1]), row["k"])),
+    "products": lambda z, row: jnp.tanh(jnp.outer(z, row["x"]) @ TABLE.T).sum(axis=0),
+    "tables": lambda z, row: jnp.asarray(TABLE)[row["k"][None]] @ z + z[jnp.array([2, 0])][:, None],
+    "shapes": lambda z, row: jnp.concatenate([z[::2], row["x"], jnp.ones(1)]).reshape(2, 1, 3),
+    "gradients": lambda z, row: jax.grad(lambda z: jax.nn.softplus(row["x"] @ z) * z.sum())(z),
+    "constants": lambda z, row: jnp.ones((2, 1)),
+}
+VECTOR, CODE = jax.ShapeDtypeStruct((3,), np.float32), jax.ShapeDtypeStruct((), np.int32)
+SHAPES = VECTOR, {"x": VECTOR, "k": CODE}
+PROGRAMS = {name: Program(f, *SHAPES, verified=False) for name, f in FUNCTIONS.items()}
+TRUTHS = {
+    name: jax.jit(jax.vmap(jax.vmap(f, (None, 0)), (0, None))) for name, f in FUNCTIONS.items()
+}
+NUMBERS = st.integers(-24, 24).map(lambda n: n / 8)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@given(
+    z=arrays(np.float32, (2, 3), elements=NUMBERS),
+    x=arrays(np.float32, (4, 3), elements=NUMBERS),
+    k=arrays(np.int32, 4, elements=st.integers(-4, 6)),
+)
+def test_lanes_broadcast_and_single_numbers_agree(name, z, x, k):
+    program, expected = PROGRAMS[name], np.asarray(TRUTHS[name](z, {"x": x, "k": k}))
+    assert program.is_translated
+    for found, wanted in [
+        (program((2, 4), z[:, None], {"x": x, "k": k}), expected),
+        (program((2,), z, {"x": x[1], "k": k[1]}), expected[:, 1]),
+        (program((), z[0], {"x": x[1], "k": k[1]}), expected[0, 1]),
+    ]:
+        assert found[0].shape == wanted.shape
+        np.testing.assert_allclose(found[0], wanted, rtol=1e-4, atol=1e-5)
+
+
+def test_an_uncommon_operation_is_compiled_instead():
+    program = Program(lambda z, row: jnp.sort(z) * row["k"], *SHAPES, verified=True)
+    z = np.random.default_rng(0).normal(size=(700, 3)).astype(np.float32)
+    assert not program.is_translated
+    np.testing.assert_array_equal(program((700,), z, {"x": z, "k": np.int32(2)})[0], 2 * np.sort(z))
+
+
+def test_a_wrong_translation_is_noticed_and_dropped(monkeypatch):
+    monkeypatch.setitem(numpy_code._ELEMENTWISE, "sin", "np.cos({})")
+    program, z = Program(jnp.sin, VECTOR, verified=True), np.float32([1, 2, 3])
+    np.testing.assert_allclose(program((), z)[0], np.sin(z), rtol=1e-6)
+    assert not program.is_translated
+
+
+def test_names_of_columns_are_never_code():
+    name = "'] + __import__('sys').exit() + a0['"
+    program = Program(lambda row: 2 * row[name], {name: VECTOR}, verified=False)
+    assert program((), {name: np.ones(3)})[0].tolist() == [2, 2, 2]
+
+
+F = pb.families
+FAMILIES = [F.Gaussian(), F.Bernoulli(), F.Poisson(), F.NormalInverseGamma(), F.LinearGaussian()]
+MODELS = sorted((Path(__file__).parents[2] / "models").glob("*.py"))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [*FAMILIES, F.LinearArms(TABLE[:2]), *MODELS],
+    ids=lambda x: getattr(x, "stem", type(x).__name__),
+)
+def test_the_families_and_the_gallery(source):
+    if isinstance(source, Path):
+        model, arms, settings, env = model_file.load(source)
+        bandit = fit_together(pb.Agent(model, arms, **settings), env)[1]
+    else:
+        agent = pb.Agent(source, 2)
+        agent.select(np.ones(3) if isinstance(source, F.LinearGaussian) else None)
+        bandit = agent._now.bandit
+    evaluator, rng = bandit.evaluator, np.random.default_rng(0)
+    z = rng.normal(0, 2, (50, bandit.model.density.dim)).astype(np.float32)
+    rows = jax.tree.map(
+        lambda x: rng.integers(2, size=(50, *x.shape)).astype(x.dtype), evaluator.row
+    )
+    request = {name: x for name, x in rows.items() if name != "reward"}
+    programs, params = evaluator.programs, evaluator.params_of(0)
+    for program, row in ((programs.log_likelihood, rows), (programs.value, request)):
+        leaves = jax.tree.leaves((params, z, row))
+        expected = program._compiled((50,), leaves)[0]
+        np.testing.assert_allclose(program((50,), params, z, row)[0], expected, 1e-3, 1e-3)
