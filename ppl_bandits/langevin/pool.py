@@ -34,8 +34,9 @@ from ppl_bandits.langevin.settings import Settings
 _MOVE_BELOW, _TEMPER_BELOW = 0.25, 0.125
 # The correlation with their start that chains may keep, between stages and at the end.
 _BETWEEN_STAGES, _AT_THE_END = 0.4, 0.15
-# A pool serves from 4 to 8 times its size, at random, so that many do not fall due at once.
-_SHORTEST_LIFE, _LONGEST_LIFE = 4, 8
+# A pool that stands still serves its tail in bursts, or not at all. A burst is cut short if its own
+# rewards move the posterior, so a pool serves its size once for each 8 rows a parameter, up to 6.
+_ROWS_FOR_A_LIFE, _SHORTEST_LIFE, _LONGEST_LIFE = 8, 0.75, 6.0
 # A load comes in blocks, each of which makes the rows four times as many.
 _FIRST_BLOCK, _BLOCK_GROWTH = 512, 4
 # The anchor is renewed when the pool has drifted this many sd, or the rows have grown this much.
@@ -216,7 +217,11 @@ def settle(
     begins = (pool.rows == 0) | negation(can_be_weighed(pool, target.density))
     carry = _Path(pool, 0, 0.0, False, 0, begins), 0, 0, False
     path = while_loop(xp, lambda carry: negation(carry[3]), take_block, carry)[0]
-    life = _SHORTEST_LIFE + (_LONGEST_LIFE - _SHORTEST_LIFE) * uniform(fold_in(random, 2**30))
+    life = least(
+        greatest(source.size / (_ROWS_FOR_A_LIFE * target.dim), _SHORTEST_LIFE), _LONGEST_LIFE
+    )
+    # At random, so that many pools do not fall due at once.
+    life *= (2 + 2 * uniform(fold_in(random, 2**30))) / 3
     chains = path.pool.chains._replace(moves=pool.chains.moves + 1)
     # No chain could have produced the rows, so none may serve.
     failed = chains.effort._replace(problems=problems.DRAW_NOT_FINITE)
