@@ -11,7 +11,7 @@ import xarray
 
 import ppl_bandits as pb
 from benchmarks import instances
-from benchmarks.report import counting_warnings, mean_and_error, run_parts, table
+from benchmarks.report import counting_warnings, mean_and_error, publish, run_parts, table
 from ppl_bandits.cli import model_file
 from ppl_bandits.cli.papers.best_arm import named_policy
 
@@ -122,7 +122,12 @@ def gallery() -> None:
     for name in ("outliers", "waiting_times", "log_concave"):
         for policy, runs in [("t3c, adaptive", 1000), ("round-robin", 250)]:
             _note(rows, *on_model(name, policy, runs))
-    table(["Model", "Policy", "Runs", "Wrong", "Unfinished", "Pulls"], rows)
+    publish(
+        "best-arm-benchmarks",
+        "gallery",
+        ["Model", "Policy", "Runs", "Wrong", "Unfinished", "Pulls"],
+        rows,
+    )
 
 
 def budget() -> None:

@@ -15,7 +15,7 @@ import numpyro.distributions as dist
 import pandas
 
 import ppl_bandits as pb
-from benchmarks.report import counting_warnings, mean_and_error, table
+from benchmarks.report import counting_warnings, mean_and_error, publish
 
 LEVELS = ["unfunny", "somewhat_funny", "funny"]
 RUNS = 32
@@ -42,9 +42,8 @@ def main(path: str) -> None:
         pulls, seconds = mean_and_error(result.stopping_time.values), time.process_time() - began
         rows.append([name, pulls, *(int(x.sum()) for x in runs), len(warned), round(seconds)])
         print(rows[-1], *warned, file=sys.stderr, flush=True)
-    table(
-        ["Policy", "Ratings", "Stopped", "Within ε", "The very best", "Warnings", "Seconds"], rows
-    )
+    header = ["Policy", "Ratings", "Stopped", "Within ε", "The very best", "Warnings", "Seconds"]
+    publish("best-arm-benchmarks", "captions", header, rows)
 
 
 if __name__ == "__main__":

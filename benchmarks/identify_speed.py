@@ -12,7 +12,7 @@ import numpy as np
 
 import ppl_bandits as pb
 from benchmarks import instances, numpy_t3c
-from benchmarks.report import mean_and_error, run_parts, table
+from benchmarks.report import mean_and_error, publish, run_parts, table
 from ppl_bandits.simulation.identify import Goal, run
 
 GOAL = Goal(delta=0.01, threshold="heuristic")
@@ -84,7 +84,9 @@ def verdict() -> None:
             seconds.append(time.process_time() - began)
         later = f"{1e3 * np.median(seconds[1:]):.1f}"
         rows.append([f"`{family.__name__}`, `{sampler}`", f"{seconds[0]:.1f}", later])
-    table(["Five arms", "First `best_arm`, s", "Later, ms"], rows)
+    publish(
+        "best-arm-benchmarks", "verdict", ["Five arms", "First `best_arm`, s", "Later, ms"], rows
+    )
 
 
 if __name__ == "__main__":
