@@ -91,9 +91,9 @@ class Agent:
     def __getstate__(self) -> Experiment:
         """What `copy` takes: nothing that a later call changes in place."""
         now = self._frozen()
-        return now.with_bandit(
-            now.bandit and now.bandit._replace(history=now.bandit.history.copy())
-        )  # type: ignore[arg-type]
+        if now.bandit is None:
+            return now
+        return now.with_bandit(now.bandit._replace(history=now.bandit.history.copy()))
 
     def __repr__(self) -> str:
         total = self._now.bandit.history.total if self._now.bandit else 0

@@ -106,7 +106,7 @@ class Experiment(NamedTuple):
         return {k: jax.tree.map(itemgetter(0), self.shown[k]) for k in CONTEXTS if k in self.shown}
 
     def with_bandit(self, bandit: Bandit) -> "Experiment":
-        return self._make((bandit, *self[1:]))
+        return Experiment(bandit, *self[1:])
 
     def with_own_luck(self) -> "Experiment":
         return self._replace(luck=copy.deepcopy(self.luck))

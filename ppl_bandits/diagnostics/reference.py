@@ -63,7 +63,7 @@ def exact_twin(setup: Setup, bandit: Bandit, stream: Stream) -> Bandit | None:
 
 def posteriors(setup: Setup, bandit: Bandit) -> list[tuple[Target, Any]]:
     """Each posterior's target and rows, as NUTS takes them."""
-    targets = replace(bandit.evaluator.targets, gamma=intended_gamma(setup))
+    targets = replace(bandit.evaluator.targets, gamma=intended_gamma(setup))  # type: ignore[arg-type]
     held = nuts.distinct_rows(bandit.history)
     return [(jax.tree.map(itemgetter(i), targets), rows) for i, rows in enumerate(held)]
 

@@ -15,7 +15,7 @@ _FEW = 24
 
 def log_gamma(random: Random, shape: Array, size: tuple[int, ...] = ()) -> Array:
     """The logs of Gamma(`shape`, 1) draws, with the axes `size` before those of `shape`."""
-    if type(random) is not np.random.Generator:
+    if not isinstance(random, np.random.Generator):
         return _marsaglia_tsang(random, jnp.broadcast_to(shape, size + shape.shape))
     smallest = min(shape.ravel().tolist()) if shape.size <= _FEW else shape.min()
     if smallest >= 1:

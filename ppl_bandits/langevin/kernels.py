@@ -84,7 +84,7 @@ class ULA(MCMCKernel):
         self.model = model
         self._settings = Settings(**settings)
         self._split = ordinary.Split()
-        self._warm: tuple[int, Tuning, Rows] | None = None
+        self._warm: Any = None
 
     def _batch_size(self, dim: int) -> int | None:
         return None

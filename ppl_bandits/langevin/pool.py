@@ -101,18 +101,18 @@ def _reweighted(weights: Array, log_likelihoods: Array) -> tuple[Array, Array, A
 
 def weighed(pool: Pool, log_likelihoods: Array, rows: Any, allowed: Any = True) -> Pool:
     """With the weights of new rows, which make `rows` in all, unless they need tempering."""
-    chains, weights, cumulative, before, life = pool
-    *changed, share = _reweighted(weights, log_likelihoods)
+    chains, before, life = pool.chains, pool.rows, pool.life
+    weights, cumulative, share = _reweighted(pool.weights, log_likelihoods)
     lasts = (share >= _MOVE_BELOW) & allowed
     if (anchor := chains.anchor) is not None:
         # A new anchor takes a pass over all rows, which is better made now than in a decision.
         outgrown = _MOST_GROWTH * anchor.since
         lasts &= (before > outgrown) | (rows <= outgrown) | (outgrown == 0)
-    if lasts is True:
-        return Pool(chains, *changed, rows, life)
-    pairs = zip((*changed, rows), (weights, cumulative, before), strict=True)
-    usable = (share >= _TEMPER_BELOW) & allowed
-    return Pool(chains, *(where(usable, *pair) for pair in pairs), where(lasts, life, 0))
+    if lasts is not True:
+        usable, life = (share >= _TEMPER_BELOW) & allowed, where(lasts, life, 0)
+        weights, rows = where(usable, weights, pool.weights), where(usable, rows, before)
+        cumulative = where(usable, cumulative, pool.cumulative)
+    return Pool(chains, weights, cumulative, rows, life)
 
 
 def needs_settling(pool: Pool, rows: Any) -> Any:

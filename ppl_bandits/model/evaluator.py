@@ -105,7 +105,7 @@ class Evaluator:
         """For each row, `VALID` or its fault, and its log likelihood at a fixed point."""
         faults, log_likelihoods = np.full(len(arms), support.VALID, np.int8), []
 
-        def examine(points: np.ndarray, chosen: Any) -> list[np.ndarray]:
+        def examine(points: np.ndarray, chosen: Any) -> Any:
             posteriors = self.model.posterior_of(arms[chosen])
             given = self.params_of(posteriors), points[:, posteriors]
             lanes = len(points), len(posteriors)

@@ -16,6 +16,8 @@ from jax.tree_util import tree_leaves
 from ppl_bandits._numerics import Tree, each
 from ppl_bandits.model.rows import FIRST_PAGE, MAX_ROWS, PAGES, Store, capacity_for
 
+# Weights are float64, which counts exactly this far.
+MAX_OBSERVATIONS = 2**53
 # JAX reads an array that is aligned like this where it lies, and copies any other.
 _ALIGNMENT = 64
 
@@ -214,11 +216,11 @@ class History(NamedTuple):
 
     def store(self) -> Store:
         """The rows as compiled code reads them, with no copy."""
-        buffers, totals = self.buffers, self.totals
-        numbers = (self.sizes, totals, self.size, self.slots_used)
-        return Store(
-            buffers.data, buffers.counts, buffers.slots, buffers.pages, *map(np.int32, numbers)
-        )  # type: ignore[arg-type]
+        data, _, counts, _, slots, pages, _ = self.buffers
+        numbers = self.sizes, self.totals, self.size, self.slots_used
+        return Store._make(
+            (data, counts, slots, pages, *(np.asarray(x, np.int32) for x in numbers))
+        )
 
 
 def _grouped(posteriors: np.ndarray, first_place: int) -> list[tuple[int, np.ndarray]]:

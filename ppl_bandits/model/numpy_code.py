@@ -111,7 +111,8 @@ def _take(table: Any, codes: Any) -> Any:
         return table.take(codes, -2, mode="clip")
     codes = np.clip(codes, 0, table.shape[-2] - 1)[..., None]
     rank = max(table.ndim, codes.ndim)
-    return np.take_along_axis(*(x[(None,) * (rank - x.ndim)] for x in (table, codes)), -2)
+    table, codes = (x[(None,) * (rank - x.ndim)] for x in (table, codes))
+    return np.take_along_axis(table, codes, -2)
 
 
 class _Writer:
@@ -180,7 +181,7 @@ class _Writer:
             values[variable] = self.constant(array, variable.aval.dtype)
 
         def read(x: Any) -> _Value:
-            return self.constant(x.val, x.aval.dtype) if isinstance(x, Literal) else values[x]
+            return self.constant(x.val, x.aval.dtype) if isinstance(x, Literal) else values[x]  # type: ignore[attr-defined]
 
         for equation in jaxpr.eqns:
             name, given = equation.primitive.name, [read(x) for x in equation.invars]
@@ -236,7 +237,7 @@ class _Writer:
                 parts = ", ".join(map(self.whole, given))
                 return self.recast(f"_join([{parts}], {rank}, {options['dimension']})", rank, shape)
             case "dot_general":
-                return self.product(*given, *options["dimension_numbers"], shape=shape)
+                return self.product(x, given[1], options["dimension_numbers"], shape)
             case "gather":
                 return self.gather(*given, options=options, shape=shape)
         if name not in _REDUCTIONS:
@@ -251,7 +252,8 @@ class _Writer:
         axes = tuple(sorted({axis for value in given for axis in value.axes}))
         return self.assign(template.format(*(self.aligned(v, axes) for v in given)), shape, axes)
 
-    def product(self, left: _Value, right: _Value, summed: Any, paired: Any, shape: Any) -> _Value:
+    def product(self, left: _Value, right: _Value, axes: Any, shape: Any) -> _Value:
+        summed, paired = axes
         first = list(ascii_letters[: len(left.shape)])
         second = list(ascii_letters[len(first) : len(first) + len(right.shape)])
         for own, other in zip((*summed[0], *paired[0]), (*summed[1], *paired[1]), strict=True):
@@ -311,7 +313,8 @@ def translate(jaxpr: Any, shapes: tuple[Tree, ...]) -> Callable[..., tuple[Any, 
     if set(uses) - {*needed, *writer.known}:
         return None
 
-    body, inlined = [], {}
+    body: list[str] = []
+    inlined: dict[str, str] = {}
     for name, code in [*reversed(needed.items()), ("results", f"({results})")]:
         code = _NAME.sub(lambda match: inlined.get(match[0], match[0]), code)
         if uses[name] == 1 and len(code) < _LONGEST_INLINED:

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import jaxpr_as_fun
 from jax.tree_util import tree_leaves
 
 from ppl_bandits._compile import jitted
@@ -78,7 +79,7 @@ class Program:
     @cached_property
     def _on_block(self) -> Callable[..., Any]:
         def on_block(*leaves: jax.Array) -> Any:
-            one = jax.extend.core.jaxpr_as_fun(self._jaxpr)
+            one = jaxpr_as_fun(self._jaxpr)
             return jax.vmap(one, axis_size=self._block)(*leaves)
 
         return jitted.__wrapped__(on_block, runs_once=self.is_translated)

@@ -88,7 +88,7 @@ def log_density(
 ) -> jax.Array:
     """The sum of the terms in `names`."""
     terms, _ = density.trace(params, z, row)
-    first, *rest = [term for name, term in terms.items() if name in names] or [0]
+    first, *rest = [term for name, term in terms.items() if name in names] or [z[:0].sum()]
     return jnp.asarray(sum(rest, first), z.dtype)
 
 

@@ -37,7 +37,7 @@ def chance_if_independent(values: np.ndarray, weights: np.ndarray, arm: int) -> 
         for side in ("left", "right")
     )
     ties = up_to - below
-    if not (tied := np.count_nonzero(ties.any(axis=1))):
+    if not (tied := int(ties.any(axis=1).sum())):
         wins = below.prod(axis=0)
     else:
         nodes, shares = np.polynomial.legendre.leggauss(min(tied // 2 + 1, _MOST_NODES))

@@ -70,7 +70,9 @@ class Compiled(NamedTuple):
     entropy: int
     states: Tree
 
-    most_observations = MAX_ROWS
+    @property
+    def most_observations(self) -> int:
+        return MAX_ROWS
 
     @classmethod
     def begin(
@@ -134,7 +136,10 @@ class Compiled(NamedTuple):
         return self.learnt(history, before)
 
     def _told(self, history: History, rows: np.ndarray, observations: np.ndarray) -> "Compiled":
-        key, added = Stream(self.entropy, history.size).key, np.int32([rows, observations])
+        key, added = (
+            Stream(self.entropy, history.size).key,
+            np.array([rows, observations], np.int32),
+        )
         states = _observe(self.stack, key, self.states, self.targets, history.store(), added)
         return self._replace(states=jax.block_until_ready(states))
 

@@ -15,7 +15,7 @@ from ppl_bandits.errors import ModelError
 from ppl_bandits.families.base import Family, Posterior
 from ppl_bandits.langevin import problems
 from ppl_bandits.model.evaluator import Evaluator
-from ppl_bandits.model.history import History
+from ppl_bandits.model.history import MAX_OBSERVATIONS, History
 from ppl_bandits.model.rows import Rows
 from ppl_bandits.model.target import Density, Target
 from ppl_bandits.samplers.chances import chance_by_quadrature
@@ -104,7 +104,9 @@ class ClosedForms(NamedTuple):
     sums: tuple[Tree, ...]
     hyper: Tree
 
-    most_observations = 2**53
+    @property
+    def most_observations(self) -> int:
+        return MAX_OBSERVATIONS
 
     @classmethod
     def begin(cls, evaluator: Evaluator, history: History) -> "ClosedForms":
@@ -151,11 +153,9 @@ class ClosedForms(NamedTuple):
         )
 
     def _with(self, changed: dict[int, tuple[Tree, Tree]]) -> "ClosedForms":
-        family, evaluator, sums, hyper = self
-        sums, hyper = (
-            list(sums),
-            tuple(x.copy() for x in hyper) if type(hyper) is tuple else hyper.copy(),
-        )
+        family, evaluator, before, old = self
+        sums = list(before)
+        hyper: Tree = tuple(x.copy() for x in old) if type(old) is tuple else old.copy()
         for posterior, (sums[posterior], own) in changed.items():
             if type(hyper) is tuple:
                 for column, entry in zip(hyper, own, strict=True):

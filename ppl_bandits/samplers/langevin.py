@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -94,7 +95,7 @@ class ULA(Settings):
 
 
 def _settled(
-    recipe: Recipe, generator: str, state: Pool, words: jax.Array, target: Target, rows: Rows
+    recipe: Recipe, generator: Any, state: Pool, words: jax.Array, target: Target, rows: Rows
 ) -> Pool:
     key = jax.random.fold_in(jax.random.wrap_key_data(words, impl=generator), 2)
     source = TracedSource(target, rows)

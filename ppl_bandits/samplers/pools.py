@@ -18,7 +18,7 @@ from ppl_bandits.langevin.pool import Pool
 from ppl_bandits.langevin.settings import Settings
 from ppl_bandits.model.distinct import Selection, every_row
 from ppl_bandits.model.evaluator import Evaluator
-from ppl_bandits.model.history import History
+from ppl_bandits.model.history import MAX_OBSERVATIONS, History
 from ppl_bandits.model.target import Target
 from ppl_bandits.samplers.chances import chance_if_independent, chances_of_best
 from ppl_bandits.samplers.posteriors import Draws, blocks, replaced
@@ -70,7 +70,9 @@ class Pools(NamedTuple):
     first_due: int
     clock: int
 
-    most_observations = 2**53
+    @property
+    def most_observations(self) -> int:
+        return MAX_OBSERVATIONS
 
     @classmethod
     def begin(cls, recipe: Recipe, evaluator: Evaluator, history: History, entropy: int) -> "Pools":
@@ -105,8 +107,8 @@ class Pools(NamedTuple):
                 self.clock + state.life,
                 state.chains.effort.problems,
             )
-        changed = replaced(self.pools, moved), due, faults if faults.any() else None, int(due.min())
-        return Pools(*self[:3], *changed, self.clock)
+        pools, found = replaced(self.pools, moved), faults if faults.any() else None
+        return self._replace(pools=pools, due=due, faults=found, first_due=int(due.min()))
 
     def _with_spent_moved(self, history: History) -> "Pools":
         spent = np.flatnonzero(self.due <= self.clock).tolist()
