@@ -80,14 +80,14 @@ def many_arms() -> None:
         agent.warm_up(context)
         loaded = timed(partial(agent.update_batch, arms, rewards, contexts))[0]
         seconds, served = zip(
-            *(timed(partial(agent.select, context)) for _ in range(101)), strict=True
+            *(timed(partial(agent.select, context)) for _ in range(2000)), strict=True
         )
         best = f"{np.mean(np.array(served) == 7):.0%}"
-        rows.append([name, f"{loaded:.1f}", f"{1e3 * np.median(seconds):.1f}", best])
+        rows.append([name, f"{loaded:.1f}", f"{1e3 * np.mean(seconds):.1f}", best])
     publish(
         "benchmarks",
         "many arms",
-        ["1,000 arms", "Loading, s", "`select`, ms", "Best arm served"],
+        ["1,000 arms", "Loading, s", "Mean `select`, ms", "Best arm served"],
         rows,
     )
 

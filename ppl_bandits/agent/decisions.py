@@ -14,7 +14,7 @@ from ppl_bandits.agent.setup import Bandit
 from ppl_bandits.langevin.problems import FATAL
 from ppl_bandits.policies import choosing
 
-# A pool that is due is moved between blocks, so a block is short beside a pool's life.
+# A pool that is due is moved between blocks, so a block is no longer than a pool is large.
 _BLOCK = 256
 
 

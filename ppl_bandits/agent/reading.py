@@ -31,7 +31,11 @@ def _as_stored(now: Experiment, data: dict[str, Tree]) -> dict[str, Tree]:
 def as_plain(now: Experiment, given: dict[str, Any]) -> dict[str, Tree] | None:
     """Plain data in the stored types, if the agent is ready for them as it is."""
     bandit = now.bandit
-    if bandit is None or bandit.posteriors is None or ("reward" in given and not now.size):
+    if (
+        bandit is None
+        or bandit.posteriors is None
+        or ("reward" in given and not bandit.history.size)
+    ):
         return None
     return plain.read(bandit.evaluator.row, now.columns, given)
 

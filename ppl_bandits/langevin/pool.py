@@ -41,6 +41,8 @@ _ROWS_FOR_A_LIFE, _SHORTEST_LIFE, _LONGEST_LIFE = 8, 0.75, 6.0
 _FIRST_BLOCK, _BLOCK_GROWTH = 512, 4
 # The anchor is renewed when the pool has drifted this many sd, or the rows have grown this much.
 _MOST_DRIFT, _MOST_GROWTH = 1.0, 1.5
+# The rows that the anchor may have yet to sum.
+_MOST_BEHIND = 4096
 _DRIFT_BETWEEN_STAGES = 3.0
 _FINAL_AUDITS = 3
 # Stages are forced to lengthen, so that none of a surprise takes more than about this many.
@@ -105,9 +107,9 @@ def weighed(pool: Pool, log_likelihoods: Array, rows: Any, allowed: Any = True) 
     weights, cumulative, share = _reweighted(pool.weights, log_likelihoods)
     lasts = (share >= _MOVE_BELOW) & allowed
     if (anchor := chains.anchor) is not None:
-        # A new anchor takes a pass over all rows, which is better made now than in a decision.
-        outgrown = _MOST_GROWTH * anchor.since
-        lasts &= (before > outgrown) | (rows <= outgrown) | (outgrown == 0)
+        # Work on the anchor grows with the rows, so it is better done now than in a decision.
+        due = least(_MOST_GROWTH * anchor.since, anchor.rows + _MOST_BEHIND)
+        lasts &= (before > due) | (rows <= due) | (due == 0)
     if lasts is not True:
         usable, life = (share >= _TEMPER_BELOW) & allowed, where(lasts, life, 0)
         weights, rows = where(usable, weights, pool.weights), where(usable, rows, before)
@@ -346,3 +348,16 @@ def _increment(weights: Array, gains: Array, remaining: Any) -> Any:
 def estimate_of(pool: Pool, source: Source, first_batch: int | None) -> Estimate:
     """The audited energy of a settled pool's rows."""
     return _estimates(_Path(pool, pool.rows, 0.0, False, 0, False), source, first_batch, False)[1]
+
+
+def caught_up(pool: Pool, source: Source) -> Pool:
+    """On the host: with an anchor that has summed a load's last block, so that no decision must."""
+    anchor = pool.chains.anchor
+    if anchor is None or not anchor.rows or anchor.rows == pool.rows:
+        return pool
+    if not estimator.is_worthwhile(source, anchor, 0, pool.rows):
+        return pool
+    exact = anchor.exact + estimator.summed(source, anchor, anchor.rows, pool.rows)
+    return pool._replace(
+        chains=pool.chains._replace(anchor=anchor._replace(exact=exact, rows=pool.rows))
+    )

@@ -97,7 +97,8 @@ class Pools(NamedTuple):
     ) -> Pool:
         rng = np.random.default_rng([self.entropy, posterior, state.chains.moves])
         source, (settings, first_batch, _) = self._source_of(history, posterior), self.recipe
-        return pool.settle(rng, state, source, settings, first_batch, patient=patient)
+        settled = pool.settle(rng, state, source, settings, first_batch, patient=patient)
+        return pool.caught_up(settled, source)
 
     def _with_moved(self, moved: dict[int, Pool]) -> "Pools":
         due = self.due.copy()

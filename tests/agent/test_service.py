@@ -14,6 +14,7 @@ import ppl_bandits as pb
 from benchmarks import truth
 from ppl_bandits.agent.saved import saving
 from ppl_bandits.langevin import pool
+from ppl_bandits.langevin.host_source import HostSource
 from tests.agent.test_agent import future
 from tests.checks import SIGMAS
 
@@ -113,6 +114,18 @@ def test_select_does_not_wait_for_another_thread(task, monkeypatch, tmp_path):
     if task == "update":
         w = agent.posterior(100, 1).posterior["w"].mean(("chain", "draw"))
         np.testing.assert_allclose(w, [[1, -1, 0.5]] * 3, atol=SIGMAS * 0.09)
+
+
+def test_the_moves_in_decisions_read_few_rows_after_a_load(monkeypatch):
+    agent, read, energy = agent_with(33_000), [], HostSource.energy
+
+    def counted(source, parts, *powers):
+        read.append(sum(len(rows.places) for rows, _ in parts))
+        return energy(source, parts, *powers)
+
+    monkeypatch.setattr(HostSource, "energy", counted)
+    agent.select_batch(X[:10_000])
+    assert len(read) > 10 and max(read) < 500
 
 
 def test_with_no_updates_a_rare_arm_is_served_at_its_chance():
