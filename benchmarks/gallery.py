@@ -18,7 +18,7 @@ from scipy import stats
 
 import ppl_bandits as pb
 from benchmarks import truth
-from benchmarks.report import counting_warnings, mean_and_error, publish
+from benchmarks.report import counting_warnings, mean_and_error, publish_rows
 from ppl_bandits._numerics import Tree
 from ppl_bandits._streams import Stream
 from ppl_bandits.agent.agent import snapshot_at
@@ -157,14 +157,11 @@ def _marked(text: str, missed: bool) -> str:
 
 def main() -> None:
     everything = sorted({path.stem for path in (ROOT / "models").glob("*.py")} - {"network"})
-    rows = []
-    for name in sys.argv[1:] or everything:
-        for sampler in ("sgld", "laplace"):
-            rows.append([f"`{name}`", f"`{sampler}`", *measure(name, sampler)])
-            print(rows[-1], file=sys.stderr, flush=True)
-        jax.clear_caches()
     header = ["Model", "Sampler", *(f"{n:,} rows" for n in SIZES), "NUTS's regret", "Excess"]
-    publish("benchmarks", "gallery", [*header, "Warnings"], rows, partial=len(sys.argv) > 1)
+    for name in sys.argv[1:] or everything:
+        rows = [[f"`{name}`", f"`{x}`", *measure(name, x)] for x in ("sgld", "laplace")]
+        publish_rows("benchmarks", "gallery", [*header, "Warnings"], rows)
+        jax.clear_caches()
 
 
 if __name__ == "__main__":

@@ -1,13 +1,15 @@
 """The default sampler's regret beside exact Thompson sampling.
 
-python -m benchmarks.regret [priors] [close_arms]
+python -m benchmarks.regret [priors] [close_arms] [paper]
 """
 
 import sys
 
 import ppl_bandits as pb
-from benchmarks.report import mean_and_error, publish, run_parts
+from benchmarks.report import mean_and_error, publish, publish_rows, run_parts
 from ppl_bandits.cli.papers.langevin import experiment
+
+LONG = [50_000, 100_000, 200_000]
 
 
 def priors() -> None:
@@ -28,17 +30,19 @@ def _close_arms(name: str, runs_by_sampler: dict[str, int], rounds: list[int], s
         regret = result.regret.sel(round=rounds).values.T
         rows.append([f"`{sampler}`", runs, *map(mean_and_error, regret)])
         print(rows[-1], file=sys.stderr, flush=True)
-    publish("benchmarks", name, ["Sampler", "Runs", *(f"{n:,} rounds" for n in rounds)], rows)
+    publish_rows("benchmarks", name, ["Sampler", "Runs", *(f"{n:,} rounds" for n in rounds)], rows)
 
 
 def close_arms() -> None:
-    # The paper's sampler costs about 50 times as much a round.
-    _close_arms(
-        "close", {"exact": 100, "sgld": 100, "sgld-paper": 4}, [50_000, 100_000, 200_000], seed=0
-    )
+    _close_arms("close", {"exact": 100, "sgld": 100}, LONG, seed=0)
     # Most of the spread between runs arises early, where more runs are affordable.
     _close_arms("early", {"exact": 600, "sgld": 600}, [10_000, 50_000], seed=1)
 
 
+def paper() -> None:
+    # It costs about 100 times as much a round.
+    _close_arms("close", {"sgld-paper": 4}, LONG, seed=0)
+
+
 if __name__ == "__main__":
-    run_parts(priors, close_arms)
+    run_parts(priors, close_arms, paper)

@@ -68,6 +68,15 @@ def publish(
         replace_block(page, name, text)
 
 
+def publish_rows(page: str, name: str, header: list[str], rows: list[list[object]]) -> None:
+    """Print some rows of a page's table, and put them in place of those with their first cell."""
+    block = (DOCS / f"{page}.md").read_text().split(f"<!-- {name} -->")[1].split("<!-- end -->")[0]
+    new, keys = table(header, rows).splitlines(), tuple(f"| {row[0]} |" for row in rows)
+    kept = [line for line in block.strip().splitlines()[2:] if not line.startswith(keys)]
+    lines = sorted(kept + new[2:], key=lambda line: line.split("|")[1].strip(" `"))
+    replace_block(page, name, "\n".join(new[:2] + lines))
+
+
 def replace_block(page: str, name: str, text: str) -> None:
     """Replace what stands between the comments `<!-- name -->` and `<!-- end -->`."""
     path = DOCS / f"{page}.md"

@@ -38,8 +38,8 @@ class Source(Protocol):
     def select(self, start: Any, stop: Any, batch: Any) -> Any:
         """`batch` rows that stand for those from `start` to `stop`, or all if that is no more."""
 
-    def matched(self, start: Any, stop: Any, probes: Array, exact: Array) -> Any:
-        """A few rows, weighted to give the `exact` evaluation at `probes`; or None."""
+    def matched(self, start: Any, stop: Any, size: int, probes: Array, exact: Array) -> Any:
+        """About `size` rows, weighted to give the `exact` evaluation at `probes`; or None."""
 
     def energy(
         self, parts: Sequence[tuple[Any, Any]], prior: Any = None, base: Any = 0
@@ -112,7 +112,7 @@ class TracedSource:
     def select(self, start: Any, stop: Any, batch: Any) -> Span:
         return Span(*map(jnp.int32, (start, stop - start, jnp.minimum(batch, stop - start))))
 
-    def matched(self, start: Any, stop: Any, probes: Array, exact: Array) -> None:
+    def matched(self, start: Any, stop: Any, size: int, probes: Array, exact: Array) -> None:
         return None
 
     def energy(

@@ -33,8 +33,8 @@ _TOLERANCE = 0.2
 _GROWTH = 4
 # An audit costs about as much as this many rows do in a move.
 _AUDIT_COST = 256
-# Matched rows take a pass over all rows to find, so they are tried once a batch of this size fails.
-_MATCHED_FROM = 256
+# Matched rows take a pass over all rows to find, so they are tried when one of these batches fails.
+_MATCHED = range(256, 16_384)
 
 
 class Anchor(NamedTuple):
@@ -145,12 +145,8 @@ def audited(source: Source, anchor: Anchor, start: Any, stop: Any, truth: Array)
     def attempt(carry: tuple[Any, Estimate]) -> tuple[Any, Estimate]:
         batch = carry[0]
         found = audit(source.select(start, stop, batch), batch)
-        if (
-            xp is not jnp
-            and not found.corrected
-            and _MATCHED_FROM <= batch < _GROWTH * _MATCHED_FROM
-        ):
-            rows = source.matched(start, stop, anchor.probes, truth)
+        if xp is not jnp and not found.corrected and int(batch) in _MATCHED:
+            rows = source.matched(start, stop, batch // _GROWTH, anchor.probes, truth)
             found = found if rows is None else audit(rows, batch)
         return _GROWTH * batch, found
 

@@ -79,13 +79,15 @@ class HostSource:
         places = self._history.places_at(self._posterior, positions)
         return Selection(places, self._history.buffers.weights[places] * ((stop - start) / batch))
 
-    def matched(self, start: int, stop: int, probes: Array, exact: Array) -> Selection | None:
+    def matched(
+        self, start: int, stop: int, size: int, probes: Array, exact: Array
+    ) -> Selection | None:
         """Rows drawn by how much they vary over the probes, and weighted by least squares.
 
         Rare kinds of row vary most, so each kind gets a few. Where the likelihood has sufficient
         statistics, as in a hierarchy of normal means, those few then stand for all exactly.
         """
-        everything, size = self.select(start, stop, stop - start), len(probes) // 2
+        everything, size = self.select(start, stop, stop - start), max(size, len(probes) // 2)
         blocks = np.array_split(everything.places, -(-len(everything.places) // _BLOCK))
         spreads = [self._log_likelihoods(probes[:_FEW_PROBES], x).var(axis=0) for x in blocks]
         influence = everything.weights * np.concatenate(spreads)
