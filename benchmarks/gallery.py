@@ -26,11 +26,18 @@ from ppl_bandits.cli import model_file
 from ppl_bandits.diagnostics import measures, nuts
 from ppl_bandits.diagnostics.reference import posteriors
 from ppl_bandits.inputs.arms import Arms
+from ppl_bandits.model import potential
+from ppl_bandits.model.rows import Rows
+from ppl_bandits.model.target import Target
+from ppl_bandits.samplers.newton import fit_laplace
+from ppl_bandits.samplers.whitening import Whitening
 from ppl_bandits.simulation.simulate import fit_together
 
 ROOT = Path(__file__).parents[1]
 SIZES, SEEDS, DRAWS = (20, 1000, 100_000), 3, 5000
 SINGLY = 200
+# On more distinct rows than this NUTS takes minutes, and the posterior is nearly Gaussian.
+MANY_ROWS = 20_000
 HORIZON, RUNS = 500, 40
 # NUTS diverges in a centred hierarchy's funnel. The other form has the same posterior of values.
 SAME_POSTERIOR = {"hierarchical_clicks_centred": "hierarchical_clicks"}
@@ -89,6 +96,9 @@ class Example:
             return truth.normal_hierarchy_gains(seed, data["arm"], data["reward"], DRAWS)
         stream, z = Stream.spawn(seed, 1)[0], []
         for target, rows in posteriors(setup, bandit):
+            if rows.size > MANY_ROWS and (quick := _metropolis(seed, target, rows)) is not None:
+                z.append(quick)
+                continue
             found = nuts.checked_draws(stream, target, rows, DRAWS // nuts.CHAINS)
             z.append(found.z.reshape(DRAWS, -1))
             for doubt in found.doubts():
@@ -98,6 +108,34 @@ class Example:
     def regret(self, sampler: str) -> np.ndarray:
         result = pb.simulate(self.agent(sampler, 0), self.file.env, horizon=HORIZON, runs=RUNS)
         return result.regret.values[:, -1]
+
+
+@jax.jit
+def _proposals(target: Target, rows: Rows, u: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Draws from the Gaussian at the mode, and the logs of their importance weights."""
+    start = Whitening.unit(target.prior_centre())
+    laplace, _ = fit_laplace(target, potential.posterior_of(target, rows), start)
+    z = jax.vmap(laplace.at)(u)
+
+    def gain(z: jax.Array) -> jax.Array:
+        # Row by row from the mode, since float32 could not resolve the difference of two sums.
+        def term(data: Tree, counts: jax.Array) -> jax.Array:
+            at_mode = target.log_likelihood(laplace.centre, data)
+            return (target.log_likelihood(z, data) - at_mode) @ counts
+
+        return target.log_prior(z) + rows.sum(term, 256)
+
+    return z, jax.lax.map(gain, z, batch_size=100) + (u**2).sum(axis=1) / 2
+
+
+def _metropolis(seed: int, target: Target, rows: Rows) -> np.ndarray | None:
+    """An independence sampler on all rows, or None if it refuses over a tenth of its proposals."""
+    rng, current, kept = np.random.default_rng(seed), 0, []
+    z, weights = jax.device_get(_proposals(target, rows, rng.normal(size=(DRAWS, target.dim))))
+    for proposal, slack in enumerate(rng.exponential(size=DRAWS)):
+        current = proposal if weights[proposal] + slack > weights[current] else current
+        kept.append(current)
+    return z[kept] if len(set(kept)) > 0.9 * DRAWS else None
 
 
 def _kept(name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
