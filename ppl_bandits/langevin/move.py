@@ -31,7 +31,7 @@ _ACCEPTANCE_IF_SHORT, _ACCEPTANCE_IF_LONG = 0.82, 0.88
 # A mean that moves by more sd than this was not the posterior's, so the move begins again.
 _MOST_DRIFT = 0.6
 # The warnings' thresholds, which docs/samplers.md states.
-_SLOW_CORRELATION, _DIVERGENT_SHARE = 0.3, 0.05
+_SLOW_CORRELATION, _DIVERGENT_SHARE, _RECENT = 0.3, 0.05, 8
 
 
 class Effort(NamedTuple):
@@ -57,6 +57,7 @@ class _Progress(NamedTuple):
     origin: Array
     correlation: Any
     slowest: Any
+    divergent_share: Any
     needed: Any
 
 
@@ -138,7 +139,10 @@ def move(
         needed = where(found <= correlation, count + 1 + again, _MAX_TRAJECTORIES)
         needed = 1 if settings.takes_plain_steps else least(needed, now.needed)
         origin = where(has_drifted, reached, origin)
-        return _Progress(done.chains, mass, effort, origin, found, slowest, needed)
+        # Over recent trajectories, since one alone would cross the threshold by chance.
+        share = now.divergent_share
+        share += (done.diverged.mean() - share) / least(count + 1, _RECENT)
+        return _Progress(done.chains, mass, effort, origin, found, slowest, share, needed)
 
     def unfinished(now: _Progress) -> Any:
         following = leapfrog_steps(now.mass, now.effort.step, settings.max_gradients)[0]
@@ -146,7 +150,7 @@ def move(
         return (now.effort.trajectories < now.needed) & (affordable | (now.effort.gradients == 0))
 
     effort = Effort.none(z)._replace(step=step)
-    begun = _Progress(start, mass, effort, _coordinates(start), 1.0, 0, _MAX_TRAJECTORIES)
+    begun = _Progress(start, mass, effort, _coordinates(start), 1.0, 0, 0.0, _MAX_TRAJECTORIES)
     end = while_loop(xp, unfinished, advance, begun)
     moved = end.chains.z.astype(stored)
     found = _problems(end, correlation, settings, resolution)
@@ -187,7 +191,7 @@ def _problems(end: _Progress, correlation: Any, settings: Settings, resolution: 
     centre = even @ z
     sd = (even @ (z - centre) ** 2) ** 0.5
     found = {
-        "diverging": (effort.diverged.mean() > _DIVERGENT_SHARE) | ~xp.isfinite(at.sum()),
+        "diverging": (end.divergent_share > _DIVERGENT_SHARE) | ~xp.isfinite(at.sum()),
         "unresolved": (resolution * abs(centre) > problems.MAX_GRAININESS * sd).any(),
     }
     if not settings.takes_plain_steps:

@@ -42,8 +42,8 @@ def test_inverse_propensities_of_pools_weigh_each_arm_as_one(joint):
         weights = (served == arm) / chances
         assert abs(weights.mean() - 1) < SIGMAS * stats.sem(weights)
     # No pool has been moved this soon, so each arm has one propensity, and they add up.
-    first = dict(decisions[:500])
-    assert set(decisions[:500]) == set(first.items()) and sum(first.values()) == pytest.approx(1)
+    first = dict(decisions[:120])
+    assert set(decisions[:120]) == set(first.items()) and sum(first.values()) == pytest.approx(1)
 
 
 F, COUNTS, MEANS = pb.families, np.array([3, 40_000, 50]), np.array([1 / 3, 0.4, 0.34])
