@@ -114,7 +114,9 @@ class Core:
         if sums is not None:
             added = jax.tree.map(itemgetter(arm), sums).add(1.0 * row["reward"])
             sums = jax.tree.map(lambda column, x: column.at[arm].set(x), sums, added)
-        store = record.store.append(self.model.posterior_of(arm), row, jnp.int32(1))
+        # XLA writes in place only after the draw's reads, so the place must seem to need the arm.
+        store = record.store._replace(rows_used=record.store.rows_used + (arm < 0))
+        store = store.append(self.model.posterior_of(arm), row, jnp.int32(1))
         # Otherwise XLA may fuse the write into a later read, and copy the whole store to do so.
         return Record(jax.lax.optimization_barrier(store), record.pulls.at[arm].add(1), sums)
 

@@ -11,8 +11,11 @@ import pytest
 from scipy import stats
 
 import ppl_bandits as pb
+from benchmarks import truth
 from models import revenue
+from ppl_bandits._compile import jitted
 from ppl_bandits.cli.papers.langevin import experiment
+from ppl_bandits.simulation import loop
 from tests.checks import SIGMAS, assert_follows
 
 E = pb.envs
@@ -199,3 +202,17 @@ def test_contextual_bandits_learn():
     ]:
         # Uniform play loses 2/3 a round on both.
         assert pb.simulate(learner, env, horizon=300, runs=4).regret[:, -1].max() < 0.1 * 200
+
+
+def test_a_round_of_the_default_sampler_copies_no_store(monkeypatch):
+    def inspect(*arguments):
+        program = jitted(advance.__wrapped__, static_argnums=0, donate_argnums=2)
+        scratch = program.lower(*arguments).compile().memory_analysis().temp_size_in_bytes
+        raise InterruptedError(scratch / arguments[2].history.store.counts.nbytes)
+
+    advance = loop.advance
+    monkeypatch.setattr(loop, "advance", inspect)
+    world = pb.envs.FromModel(truth.logistic, 2, context=lambda key: jax.random.normal(key, (2,)))
+    with pytest.raises(InterruptedError) as stop:
+        pb.simulate(pb.Agent(truth.logistic, 2), world, horizon=100_000, runs=64)
+    assert stop.value.args[0] < 0.5
