@@ -19,16 +19,16 @@ from scipy import stats
 import ppl_bandits as pb
 from benchmarks import truth
 from benchmarks.report import counting_warnings, mean_and_error, publish_rows
-from ppl_bandits._numerics import Tree
-from ppl_bandits._streams import Stream
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent.agent import snapshot_at
 from ppl_bandits.cli import model_file
+from ppl_bandits.data.arms import Arms
+from ppl_bandits.data.rows import Rows
 from ppl_bandits.diagnostics import measures, nuts
 from ppl_bandits.diagnostics.reference import posteriors
-from ppl_bandits.inputs.arms import Arms
-from ppl_bandits.model import potential
-from ppl_bandits.model.rows import Rows
 from ppl_bandits.model.target import Target
+from ppl_bandits.samplers import potential
 from ppl_bandits.samplers.newton import fit_laplace
 from ppl_bandits.samplers.whitening import Whitening
 from ppl_bandits.simulation.simulate import fit_together

@@ -3,7 +3,7 @@
 import numpy as np
 
 import ppl_bandits as pb
-from ppl_bandits.cli.papers.best_arm import hard_instance, named_policy
+from ppl_bandits.reproduce.best_arm import hard_instance, named_policy
 
 MEANS = {
     "shang_mu1": [0.5, 0.9, 0.4, 0.45, 0.44999],

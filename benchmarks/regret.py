@@ -7,7 +7,7 @@ import sys
 
 import ppl_bandits as pb
 from benchmarks.report import mean_and_error, publish, publish_rows, run_parts
-from ppl_bandits.cli.papers.langevin import experiment
+from ppl_bandits.reproduce.langevin import experiment
 
 LONG = [50_000, 100_000, 200_000]
 

@@ -22,8 +22,8 @@ from sklearn.model_selection import HalvingRandomSearchCV, KFold
 
 import ppl_bandits as pb
 from benchmarks.report import publish, run_parts
-from ppl_bandits.cli.papers import tuning_tasks
-from ppl_bandits.cli.papers.tuning import METHODS
+from ppl_bandits.reproduce import tuning_tasks
+from ppl_bandits.reproduce.tuning import METHODS
 from ppl_bandits.tuning import halving, top_two
 
 SEEDS, BUDGET, FRESH = 30, 80, 20

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits._numerics import RunningSum, on_demand, when
+from ppl_bandits._utils._numerics import RunningSum, on_demand, when
 
 
 def test_a_running_sum_stays_exact_where_float32_drifts():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ppl_bandits as pb
-from ppl_bandits import _progress
+from ppl_bandits._utils import _progress
 
 
 @pytest.mark.parametrize("on_a_terminal", [True, False])

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ppl_bandits import _options, _progress
-from ppl_bandits._forks import refuse_if_forked
-from ppl_bandits._numerics import Tree, each
-from ppl_bandits._streams import Stream
+from ppl_bandits._utils import _options, _progress
+from ppl_bandits._utils._forks import refuse_if_forked
+from ppl_bandits._utils._numerics import Tree, each
+from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent import (
     arm_changes,
     best_arm,
@@ -36,10 +36,10 @@ from ppl_bandits.agent.decisions import Decided, Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.saved import loading, saving
 from ppl_bandits.agent.setup import Bandit, Setup, configure
+from ppl_bandits.data import arrays
+from ppl_bandits.data.arms import Arms, Label
+from ppl_bandits.data.categories import read as read_categories
 from ppl_bandits.errors import InputError, InputTypeError
-from ppl_bandits.inputs import arrays
-from ppl_bandits.inputs.arms import Arms, Label
-from ppl_bandits.inputs.categories import read as read_categories
 
 if TYPE_CHECKING:
     import pandas

@@ -9,15 +9,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl_bandits import _options
-from ppl_bandits._numerics import each, padded
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._numerics import each, padded
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.setup import Bandit, Setup, has_gamma_by_arm
+from ppl_bandits.data import ageing, arrays
+from ppl_bandits.data.arms import Arms, Label, as_list
+from ppl_bandits.data.history import History
 from ppl_bandits.errors import InputError, InputTypeError, ModelError
-from ppl_bandits.inputs import arrays
-from ppl_bandits.inputs.arms import Arms, Label, as_list
-from ppl_bandits.model import added_arms, ageing
-from ppl_bandits.model.history import History
+from ppl_bandits.model import added_arms
 from ppl_bandits.samplers.protocol import ability
 
 _LEAST_SPARE = 7

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._compile import compiled
+from ppl_bandits._utils._compile import compiled
 from ppl_bandits.agent.setup import Bandit
+from ppl_bandits.data.arms import Arms, Label
 from ppl_bandits.errors import InputError
-from ppl_bandits.inputs.arms import Arms, Label
 from ppl_bandits.policies import discounts
 from ppl_bandits.policies.beliefs import from_draws
 from ppl_bandits.policies.closed_form import ClosedForm

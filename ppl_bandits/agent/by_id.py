@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppl_bandits import _options
-from ppl_bandits._numerics import each
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._numerics import each
 from ppl_bandits.agent import reading, row_checks, updates
 from ppl_bandits.agent.decision_log import Entry, Terms
 from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.data import arrays, categories, frames
 from ppl_bandits.errors import InputError, InputTypeError
-from ppl_bandits.inputs import arrays, categories, frames
 
 if TYPE_CHECKING:
     import pandas

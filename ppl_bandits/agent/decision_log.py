@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ppl_bandits.inputs.arms import Label
+from ppl_bandits.data.arms import Label
 
 # Each of the two parts holds at most so many characters of requests, whatever its length.
 MAX_TEXT = 2**30

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ppl_bandits._numerics import Tree, each
-from ppl_bandits._streams import key_from
+from ppl_bandits._utils._numerics import Tree, each
+from ppl_bandits._utils._streams import key_from
 from ppl_bandits.agent import health
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.setup import Bandit

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ppl_bandits._numerics import Tree
-from ppl_bandits._streams import Stream
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent.decision_log import DecisionLog, Terms
 from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.data import arrays, frames
+from ppl_bandits.data.arms import Label
+from ppl_bandits.data.categories import Categories, with_codes
 from ppl_bandits.errors import InputError, ModelError
 from ppl_bandits.forgetting.detection import Watch
-from ppl_bandits.inputs import arrays, frames
-from ppl_bandits.inputs.arms import Label
-from ppl_bandits.inputs.categories import Categories, with_codes
 from ppl_bandits.model.bound import CONTEXTS
 from ppl_bandits.model.contract import ShapeError
 from ppl_bandits.model.evaluator import Evaluator

@@ -4,9 +4,9 @@ import numpy as np
 
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.setup import Bandit
+from ppl_bandits.data import ageing
+from ppl_bandits.data.history import Age
 from ppl_bandits.forgetting import schedule
-from ppl_bandits.model import ageing
-from ppl_bandits.model.history import Age
 
 
 def _aged(now: Experiment, age: Age) -> Experiment:

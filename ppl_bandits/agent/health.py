@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ppl_bandits.data.arms import Arms
 from ppl_bandits.errors import FLOAT64_ADVICE, SamplerError, SamplerWarning
-from ppl_bandits.inputs.arms import Arms
 from ppl_bandits.langevin import problems
 
 _PACKAGE = str(Path(__file__).parents[1])

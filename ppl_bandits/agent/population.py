@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ppl_bandits import _progress
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils import _progress
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.agent import health
 from ppl_bandits.agent.decisions import Requests
 from ppl_bandits.agent.experiment import Experiment
-from ppl_bandits.inputs import limits
+from ppl_bandits.data import limits
 from ppl_bandits.policies.discounts import draws_for
 
 _SAMPLE = 2048

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from ppl_bandits import _progress
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils import _progress
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.agent import health
 from ppl_bandits.agent.setup import Bandit, Setup
-from ppl_bandits.inputs import limits
-from ppl_bandits.inputs.arms import Arms
-from ppl_bandits.inputs.categories import Categories, Category
-from ppl_bandits.inputs.frames import Columns
+from ppl_bandits.data import limits
+from ppl_bandits.data.arms import Arms
+from ppl_bandits.data.categories import Categories, Category
+from ppl_bandits.data.frames import Columns
 from ppl_bandits.langevin.problems import VALUE_NOT_FINITE
 from ppl_bandits.model import added_arms, levels
 from ppl_bandits.model.bound import CONTEXTS

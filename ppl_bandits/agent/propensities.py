@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.agent import decisions, health, posterior
 from ppl_bandits.agent.decisions import Decided, Drawn, Requests
 from ppl_bandits.agent.experiment import Experiment

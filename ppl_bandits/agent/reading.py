@@ -12,13 +12,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl_bandits import _options
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.agent.decisions import Requests
 from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.data import arrays, frames, limits, plain
+from ppl_bandits.data.categories import Categories, known_codes, with_codes
 from ppl_bandits.errors import InputError
-from ppl_bandits.inputs import arrays, frames, limits, plain
-from ppl_bandits.inputs.categories import Categories, known_codes, with_codes
 
 _CHECKED_AT_ONCE = 2**18
 

@@ -6,8 +6,8 @@ from functools import partial
 import jax
 import numpy as np
 
-from ppl_bandits._numerics import Tree
-from ppl_bandits.inputs import arrays
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits.data import arrays
 from ppl_bandits.model import support
 from ppl_bandits.model.evaluator import Evaluator
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas
 
-from ppl_bandits._text import as_text, in_any_script
+from ppl_bandits._utils._text import as_text, in_any_script
 from ppl_bandits.agent import population, reading, summary
 from ppl_bandits.agent.decisions import Requests
 from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.data import frames
 from ppl_bandits.errors import InputError
-from ppl_bandits.inputs import frames
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,21 +9,21 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ppl_bandits import _options
-from ppl_bandits._compile import Static
-from ppl_bandits._forks import refuse_if_forked
-from ppl_bandits._numerics import Tree, padded
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._compile import Static
+from ppl_bandits._utils._forks import refuse_if_forked
+from ppl_bandits._utils._numerics import Tree, padded
+from ppl_bandits.data import arrays, limits
+from ppl_bandits.data.arms import Arms
+from ppl_bandits.data.categories import MAX_INDICATORS, Categories, sizes
+from ppl_bandits.data.history import History
 from ppl_bandits.errors import InputError, ModelError
 from ppl_bandits.families.base import Family
 from ppl_bandits.forgetting import rules
 from ppl_bandits.forgetting.rules import Rule
-from ppl_bandits.inputs import arrays, limits
-from ppl_bandits.inputs.arms import Arms
-from ppl_bandits.inputs.categories import MAX_INDICATORS, Categories, sizes
 from ppl_bandits.model import contract
 from ppl_bandits.model.bound import BoundModel
 from ppl_bandits.model.evaluator import Evaluator
-from ppl_bandits.model.history import History
 from ppl_bandits.model.target import Density, Target
 from ppl_bandits.policies import choosing
 from ppl_bandits.policies import registry as policy_registry

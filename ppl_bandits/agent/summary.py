@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas
 
-from ppl_bandits._text import as_text, in_any_script
-from ppl_bandits.inputs.arms import Label
+from ppl_bandits._utils._text import as_text, in_any_script
+from ppl_bandits.data.arms import Label
 from ppl_bandits.samplers.chances import chances_of_best
 
 if TYPE_CHECKING:

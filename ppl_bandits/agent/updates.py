@@ -6,15 +6,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl_bandits._numerics import Tree, each
+from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits.agent import fading, reading, row_checks, watching
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.setup import Bandit
+from ppl_bandits.data import arrays, limits
+from ppl_bandits.data.history import MAX_OBSERVATIONS, History
+from ppl_bandits.data.rows import MAX_ROWS
 from ppl_bandits.forgetting import schedule
 from ppl_bandits.forgetting.rules import Adaptive
-from ppl_bandits.inputs import arrays, limits
-from ppl_bandits.model.history import MAX_OBSERVATIONS, History
-from ppl_bandits.model.rows import MAX_ROWS
 
 
 @np.errstate(all="ignore")

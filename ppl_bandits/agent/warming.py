@@ -4,7 +4,7 @@ import gc
 
 import numpy as np
 
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.agent import decisions, summary  # noqa: F401 (a summary's imports take a while)
 from ppl_bandits.agent.experiment import Experiment
 

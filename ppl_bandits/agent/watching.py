@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ppl_bandits._numerics import Tree, each
+from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits.agent import fading
 from ppl_bandits.agent.experiment import Change, Experiment
 from ppl_bandits.forgetting import detection

@@ -74,7 +74,7 @@ def _langevin(
     seed: Seed = 0,
 ) -> None:
     """Figure 1 of Mazumdar et al. (2020), with our default sampler beside the paper's."""
-    from ppl_bandits.cli.papers import langevin
+    from ppl_bandits.reproduce import langevin
 
     langevin.reproduce(out, runs=runs, horizon=horizon, seed=seed)
 
@@ -82,7 +82,7 @@ def _langevin(
 @reproduce.command("approximation")
 def _approximation(out: Folder, runs: Runs = 20, horizon: Horizon = 50_000, seed: Seed = 0) -> None:
     """How inexact draws cost regret: the paper's Example 1, and its SGLD on close arms."""
-    from ppl_bandits.cli.papers import approximation
+    from ppl_bandits.reproduce import approximation
 
     approximation.reproduce(out, runs=runs, horizon=horizon, seed=seed)
 
@@ -90,7 +90,7 @@ def _approximation(out: Folder, runs: Runs = 20, horizon: Horizon = 50_000, seed
 @reproduce.command("best-arm")
 def _best_arm(out: Folder, runs: Runs = 500, delta: Delta = 0.01, seed: Seed = 0) -> None:
     """Top-two sampling beside its baselines, on the Gaussian arms of Shang et al. (2020)."""
-    from ppl_bandits.cli.papers import best_arm
+    from ppl_bandits.reproduce import best_arm
 
     best_arm.reproduce("best-arm", out, runs=runs, delta=delta, seed=seed)
 
@@ -98,7 +98,7 @@ def _best_arm(out: Folder, runs: Runs = 500, delta: Delta = 0.01, seed: Seed = 0
 @reproduce.command("linear")
 def _linear(out: Folder, runs: Runs = 500, delta: Delta = 0.01, seed: Seed = 0) -> None:
     """The rules for linear arms, where the most useful arm to pull is plainly not the best."""
-    from ppl_bandits.cli.papers import best_arm
+    from ppl_bandits.reproduce import best_arm
 
     best_arm.reproduce("linear", out, runs=runs, delta=delta, seed=seed)
 
@@ -106,7 +106,7 @@ def _linear(out: Folder, runs: Runs = 500, delta: Delta = 0.01, seed: Seed = 0) 
 @reproduce.command("tuning")
 def _tuning(out: Folder, runs: Runs = 30, seed: Seed = 0) -> None:
     """D-TTTS on Beta reservoirs, GPO on test functions, and an SVM (needs scikit-learn)."""
-    from ppl_bandits.cli.papers import tuning
+    from ppl_bandits.reproduce import tuning
 
     tuning.reproduce(out, runs=runs, seed=seed)
 

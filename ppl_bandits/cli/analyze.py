@@ -12,16 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas
 
-from ppl_bandits._view import View, cells, digits_for
+from ppl_bandits._utils import _output as output
+from ppl_bandits._utils._view import View, cells, digits_for
 from ppl_bandits.agent import segments, summary
 from ppl_bandits.agent.agent import LEVEL
 from ppl_bandits.agent.best_arm import Verdict
-from ppl_bandits.cli import dates, doubts, findings, log_model, output
+from ppl_bandits.cli import dates, doubts, findings, log_model
 from ppl_bandits.cli.findings import Fit
 from ppl_bandits.cli.log_rows import Log, LogRows, Source, rows_of
+from ppl_bandits.data.arrays import RowError
 from ppl_bandits.errors import InputError, SamplerWarning
 from ppl_bandits.evaluation import periods
-from ppl_bandits.inputs.arrays import RowError
 from ppl_bandits.logs.tables import matches
 
 _MOST_SEGMENTS = 100

@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from ppl_bandits.cli import output
+from ppl_bandits._utils import _output as output
 from ppl_bandits.diagnostics.report import Report
 from ppl_bandits.errors import InputError
 

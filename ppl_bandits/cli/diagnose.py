@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ppl_bandits._streams import Stream
+from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.cli import model_file
 from ppl_bandits.diagnostics import comparison

@@ -11,8 +11,8 @@ from ppl_bandits.agent.agent import LEVEL, Agent, read_only
 from ppl_bandits.agent.best_arm import Verdict
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.cli.log_rows import LogRows
+from ppl_bandits.data.arrays import RowError
 from ppl_bandits.evaluation import periods
-from ppl_bandits.inputs.arrays import RowError
 from ppl_bandits.policies import choosing
 from ppl_bandits.theory import thresholds
 

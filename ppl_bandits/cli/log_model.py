@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from ppl_bandits import families, models
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.cli import model_file
+from ppl_bandits.data.arms import Arms, Label
 from ppl_bandits.errors import InputError
 from ppl_bandits.families.base import Family
-from ppl_bandits.inputs.arms import Arms, Label
 
 _FAMILIES = {name.lower(): getattr(families, name) for name in families.__all__}
 

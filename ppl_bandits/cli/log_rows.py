@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ppl_bandits import families
-from ppl_bandits._numerics import each
+from ppl_bandits._utils._numerics import each
 from ppl_bandits.cli.totals import refuse_totals
+from ppl_bandits.data.arrays import RowError, as_counts
 from ppl_bandits.errors import InputError
-from ppl_bandits.inputs.arrays import RowError, as_counts
 from ppl_bandits.logs.files import read_table
 from ppl_bandits.logs.numbers import is_text, numbers
 from ppl_bandits.logs.tables import Table

@@ -5,8 +5,9 @@ from pathlib import Path
 import pandas
 from matplotlib.figure import Figure
 
+from ppl_bandits._utils import _output as output
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.cli import model_file, output
+from ppl_bandits.cli import model_file
 from ppl_bandits.simulation.regret_bands import mean_and_band, plot_regret, with_band
 from ppl_bandits.simulation.simulate import simulate
 

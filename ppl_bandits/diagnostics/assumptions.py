@@ -12,19 +12,19 @@ import pandas
 import xarray
 from jax.flatten_util import ravel_pytree
 
-from ppl_bandits._compile import Static, compiled
-from ppl_bandits._numerics import Tree
-from ppl_bandits._streams import Stream, as_key
-from ppl_bandits._view import View, cells
+from ppl_bandits._utils._compile import Static, compiled
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits._utils._streams import Stream, as_key
+from ppl_bandits._utils._view import View, cells
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.data import arrays
 from ppl_bandits.diagnostics.report import Report
 from ppl_bandits.diagnostics.table import SHARED
 from ppl_bandits.diagnostics.worlds import own_world
 from ppl_bandits.envs.from_model import FromModel
 from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.errors import InputError
-from ppl_bandits.inputs import arrays
 from ppl_bandits.model.bound import BoundModel
 from ppl_bandits.model.target import Target
 

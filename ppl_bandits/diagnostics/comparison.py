@@ -10,9 +10,9 @@ import numpy as np
 import pandas
 import xarray
 
-from ppl_bandits import _options
-from ppl_bandits._streams import Stream
-from ppl_bandits._view import View, cells
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._streams import Stream
+from ppl_bandits._utils._view import View, cells
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.setup import Setup
 from ppl_bandits.diagnostics import diagnosis, plots, verdict

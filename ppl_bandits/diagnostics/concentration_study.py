@@ -10,10 +10,10 @@ import pandas
 import xarray
 from scipy import stats
 
-from ppl_bandits import _options
-from ppl_bandits._progress import progress_bar
-from ppl_bandits._streams import Stream
-from ppl_bandits._view import View, cells
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._progress import progress_bar
+from ppl_bandits._utils._streams import Stream
+from ppl_bandits._utils._view import View, cells
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.setup import Setup
 from ppl_bandits.diagnostics import assumptions, bounds, concentration_plot, verdict

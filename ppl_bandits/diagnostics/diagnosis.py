@@ -10,10 +10,10 @@ import numpy as np
 import pandas
 import xarray
 
-from ppl_bandits import _options, _progress
-from ppl_bandits._numerics import Tree
-from ppl_bandits._streams import Stream
-from ppl_bandits._view import View, cells
+from ppl_bandits._utils import _options, _progress
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits._utils._streams import Stream
+from ppl_bandits._utils._view import View, cells
 from ppl_bandits.agent import posterior
 from ppl_bandits.agent.agent import (
     Agent,
@@ -24,6 +24,7 @@ from ppl_bandits.agent.agent import (
 )
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.data.categories import as_codes
 from ppl_bandits.diagnostics import plots, table, verdict
 from ppl_bandits.diagnostics.reference import (
     NUTS,
@@ -34,7 +35,6 @@ from ppl_bandits.diagnostics.reference import (
 )
 from ppl_bandits.diagnostics.report import Report, Status
 from ppl_bandits.errors import FLOAT64_ADVICE, InputError
-from ppl_bandits.inputs.categories import as_codes
 from ppl_bandits.langevin import problems
 from ppl_bandits.model.bound import CONTEXTS
 

@@ -8,19 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 
-from ppl_bandits import _progress
-from ppl_bandits._compile import compiled
-from ppl_bandits._numerics import Tree
-from ppl_bandits._streams import Stream, as_key
+from ppl_bandits._utils import _progress
+from ppl_bandits._utils._compile import compiled
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits._utils._streams import Stream, as_key
+from ppl_bandits.data.history import History
+from ppl_bandits.data.rows import MAX_ROWS, Rows, stretch
 from ppl_bandits.diagnostics.measures import mixing
 from ppl_bandits.langevin import centring
 from ppl_bandits.langevin.centring import Centring
 from ppl_bandits.langevin.energy import Chains, starting_draws
-from ppl_bandits.model import potential
 from ppl_bandits.model.hierarchy import hierarchy_of
-from ppl_bandits.model.history import History
-from ppl_bandits.model.rows import MAX_ROWS, Rows, stretch
 from ppl_bandits.model.target import Target
+from ppl_bandits.samplers import potential
 from ppl_bandits.samplers.newton import MAX_PARAMETERS, fit_laplace
 from ppl_bandits.samplers.whitening import Whitening
 

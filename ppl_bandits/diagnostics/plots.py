@@ -9,7 +9,7 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ppl_bandits._text import as_text, in_any_script
+from ppl_bandits._utils._text import as_text, in_any_script
 from ppl_bandits.diagnostics import verdict
 from ppl_bandits.diagnostics.table import Columns
 from ppl_bandits.simulation.regret_bands import plot_regret

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 import xarray
 
-from ppl_bandits import _progress
-from ppl_bandits._numerics import Tree
-from ppl_bandits._streams import Stream
+from ppl_bandits._utils import _progress
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent import posterior
 from ppl_bandits.agent.agent import Agent, experiment_of, snapshot
 from ppl_bandits.agent.posterior import Draw

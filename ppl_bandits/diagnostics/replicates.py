@@ -9,17 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._compile import Static, compiled
-from ppl_bandits._numerics import Tree
-from ppl_bandits._streams import Stream, as_key
+from ppl_bandits._utils._compile import Static, compiled
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits._utils._streams import Stream, as_key
 from ppl_bandits.agent import health, posterior
 from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.data.history import History
 from ppl_bandits.diagnostics import measures, nuts, reference
 from ppl_bandits.langevin.problems import FATAL
-from ppl_bandits.model import potential
 from ppl_bandits.model.bound import BoundModel
-from ppl_bandits.model.history import History
 from ppl_bandits.model.target import Target
+from ppl_bandits.samplers import potential
 from ppl_bandits.samplers.newton import fit_laplace
 from ppl_bandits.samplers.whitening import Whitening
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas
 import xarray
 
-from ppl_bandits._view import View
+from ppl_bandits._utils._view import View
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

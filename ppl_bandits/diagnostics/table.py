@@ -8,7 +8,7 @@ import numpy as np
 import pandas
 import xarray
 
-from ppl_bandits import _progress
+from ppl_bandits._utils import _progress
 from ppl_bandits.agent.posterior import Draw
 from ppl_bandits.diagnostics import measures
 from ppl_bandits.diagnostics.reference import Reference

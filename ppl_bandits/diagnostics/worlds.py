@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._numerics import Tree
-from ppl_bandits._streams import Stream
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent.agent import Agent, experiment_of, require_agent, snapshot
 from ppl_bandits.agent.setup import Bandit, Setup
 from ppl_bandits.envs.from_model import FromModel

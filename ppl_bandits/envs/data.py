@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppl_bandits._labels import Labelled, aligned
-from ppl_bandits._options import finite
+from ppl_bandits._utils._labels import Labelled, aligned
+from ppl_bandits._utils._options import finite
 from ppl_bandits.envs.base import traceable
 from ppl_bandits.envs.parametric import FixedMeans
 from ppl_bandits.envs.protocol import Round

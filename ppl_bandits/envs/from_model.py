@@ -11,15 +11,15 @@ import numpy as np
 from numpyro import handlers
 from numpyro.infer.util import unconstrain_fn
 
-from ppl_bandits import _options
-from ppl_bandits._labels import by_label, split
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._labels import by_label, split
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.agent.setup import configure
+from ppl_bandits.data import arrays
+from ppl_bandits.data.arms import Arms, Label
+from ppl_bandits.data.categories import read as read_categories
 from ppl_bandits.envs.protocol import Round
 from ppl_bandits.errors import InputError, ModelError
-from ppl_bandits.inputs import arrays
-from ppl_bandits.inputs.arms import Arms, Label
-from ppl_bandits.inputs.categories import read as read_categories
 from ppl_bandits.model import discrete
 from ppl_bandits.model.sites import HANDLERS
 from ppl_bandits.model.target import Target

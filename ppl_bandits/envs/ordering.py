@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._compile import Static
-from ppl_bandits._labels import Labelled, by_label
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils._compile import Static
+from ppl_bandits._utils._labels import Labelled, by_label
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.envs.protocol import Environment, Round
 
 

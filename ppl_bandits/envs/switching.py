@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits import _options
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.envs.ordering import in_order
 from ppl_bandits.envs.protocol import Environment, Round
 from ppl_bandits.errors import InputError, InputTypeError

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pandas
 
-from ppl_bandits import _options, _progress
+from ppl_bandits._utils import _options, _progress
 from ppl_bandits.agent import fading
 from ppl_bandits.agent.agent import Agent, experiment_of
 from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.data import arrays
 from ppl_bandits.errors import InputError, InputTypeError
 from ppl_bandits.evaluation import estimators, predictions
 from ppl_bandits.evaluation.estimators import Predictions, Robust
 from ppl_bandits.evaluation.logged import AgentRows, Logged, Names, read_logged
 from ppl_bandits.evaluation.result import Evaluation, OverlapWarning, doubts_of, gain_of
-from ppl_bandits.inputs import arrays
 
 
 def evaluate(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl_bandits._numerics import Tree, each
+from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits.agent import by_id
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.errors import InputError, InputTypeError

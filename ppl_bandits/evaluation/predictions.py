@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppl_bandits import _progress
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils import _progress
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.agent import decisions, health, reading, updates
 from ppl_bandits.agent.decisions import Drawn, Requests
 from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.data.arrays import RowError
 from ppl_bandits.evaluation import estimators
 from ppl_bandits.evaluation.estimators import Predictions
 from ppl_bandits.evaluation.logged import AgentRows, Logged
-from ppl_bandits.inputs.arrays import RowError
 from ppl_bandits.policies import choosing
 
 # The frozen policy is so many draws, of which each row's chances are counted over some.

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import xarray
 
-from ppl_bandits import _options, _progress
+from ppl_bandits._utils import _options, _progress
 from ppl_bandits.agent import decisions, health, reading, updates
 from ppl_bandits.agent.agent import Agent, experiment_of, require_agent
 from ppl_bandits.agent.experiment import Experiment, Streams
+from ppl_bandits.data.arrays import RowError
 from ppl_bandits.evaluation.logged import AgentRows, Logged, Names, read_logged
 from ppl_bandits.evaluation.result import OverlapWarning
-from ppl_bandits.inputs.arrays import RowError
 
 _FEWEST_USED = 30
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas
 
-from ppl_bandits._text import as_text, in_any_script
-from ppl_bandits._view import View, cells, digits_for
+from ppl_bandits._utils._text import as_text, in_any_script
+from ppl_bandits._utils._view import View, cells, digits_for
 from ppl_bandits.evaluation.estimators import Interval, Robust
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from ppl_bandits._arrays import Array
-from ppl_bandits._labels import Labelled, by_label, split
-from ppl_bandits._numerics import Tree
-from ppl_bandits._options import finite, positive
+from ppl_bandits._utils._arrays import Array
+from ppl_bandits._utils._labels import Labelled, by_label, split
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits._utils._options import finite, positive
 from ppl_bandits.errors import InputError
 
 

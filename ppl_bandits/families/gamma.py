@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._arrays import Array, Random
+from ppl_bandits._utils._arrays import Array, Random
 
 # Each is accepted with a chance of over 95%, so the loop almost never runs twice.
 _CANDIDATES = 3

@@ -6,10 +6,18 @@ import numpyro
 import numpyro.distributions as dist
 from numpy.typing import ArrayLike
 
-from ppl_bandits._arrays import Array, Random, cholesky, invert_lower, namespace, normal, where
-from ppl_bandits._labels import Labelled, aligned
-from ppl_bandits._numerics import Tree
-from ppl_bandits._options import finite, positive
+from ppl_bandits._utils._arrays import (
+    Array,
+    Random,
+    cholesky,
+    invert_lower,
+    namespace,
+    normal,
+    where,
+)
+from ppl_bandits._utils._labels import Labelled, aligned
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits._utils._options import finite, positive
 from ppl_bandits.errors import InputError, ModelError
 from ppl_bandits.families.base import Family, Posterior, ValueLaws
 

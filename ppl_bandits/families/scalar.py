@@ -6,8 +6,8 @@ import numpyro.distributions as dist
 from numpy.typing import ArrayLike
 from scipy import special
 
-from ppl_bandits._arrays import Array, Random, fold_in, namespace, normal, where
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils._arrays import Array, Random, fold_in, namespace, normal, where
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.families.base import Family, Posterior, ValueLaws
 from ppl_bandits.families.gamma import log_gamma
 

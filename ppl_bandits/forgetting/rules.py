@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from ppl_bandits import _options
+from ppl_bandits._utils import _options
 from ppl_bandits.errors import InputError
 
 

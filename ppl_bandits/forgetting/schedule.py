@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ppl_bandits.data.ageing import NEGLIGIBLE
+from ppl_bandits.data.history import Age, History
 from ppl_bandits.forgetting.rules import HalfLife, Rule, Window
-from ppl_bandits.model.ageing import NEGLIGIBLE
-from ppl_bandits.model.history import Age, History
 
 # Decisions see a half-life's weights in steps of 3%, which makes a posterior at most 1.5% too
 # narrow. Each step costs some work for every arm.

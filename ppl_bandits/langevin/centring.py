@@ -14,9 +14,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._arrays import Array, namespace, on_host
-from ppl_bandits._compile import jitted
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils._arrays import Array, namespace, on_host
+from ppl_bandits._utils._compile import jitted
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.langevin.energy import ENERGY, GRADIENT, Chains, Evaluate
 from ppl_bandits.model.hierarchy import Hierarchy, Prior, hierarchy_of
 from ppl_bandits.model.target import Target

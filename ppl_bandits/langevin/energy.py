@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits._arrays import Array, Random, namespace
-from ppl_bandits._numerics import RunningSum, Tree
+from ppl_bandits._utils._arrays import Array, Random, namespace
+from ppl_bandits._utils._numerics import RunningSum, Tree
+from ppl_bandits.data.rows import Rows
 from ppl_bandits.model import sites
-from ppl_bandits.model.rows import Rows
 from ppl_bandits.model.target import Density, Target, log_density
 
 ENERGY, MAGNITUDE, GRADIENT = 0, 1, slice(2, None)

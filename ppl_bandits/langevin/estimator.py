@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from ppl_bandits._arrays import (
+from ppl_bandits._utils._arrays import (
     Array,
     branch,
     changed_if,
@@ -21,9 +21,9 @@ from ppl_bandits._arrays import (
     where,
     while_loop,
 )
+from ppl_bandits.data.rows import MAX_ROWS
 from ppl_bandits.langevin.energy import ENERGY, GRADIENT, MAGNITUDE, Evaluate, Source
 from ppl_bandits.langevin.preconditioner import covariance_root
-from ppl_bandits.model.rows import MAX_ROWS
 
 # The probes are spread wider than the pool, so that they cover its tails and some drift, and find
 # any edge of the support that only rows outside the batch would show.

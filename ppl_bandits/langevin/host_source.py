@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._arrays import Array, Random
-from ppl_bandits._compile import compiled
-from ppl_bandits._numerics import Tree, each
-from ppl_bandits._streams import as_key, key_from
+from ppl_bandits._utils._arrays import Array, Random
+from ppl_bandits._utils._compile import compiled
+from ppl_bandits._utils._numerics import Tree, each
+from ppl_bandits._utils._streams import as_key, key_from
+from ppl_bandits.data import distinct
+from ppl_bandits.data.history import History, Selection
 from ppl_bandits.langevin import energy
 from ppl_bandits.langevin.energy import ENERGY, GOLDEN, Evaluate
-from ppl_bandits.model import distinct
-from ppl_bandits.model.history import History, Selection
 from ppl_bandits.model.programs import Programs
 from ppl_bandits.model.target import Density, Target
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl_bandits._arrays import Array, namespace
+from ppl_bandits._utils._arrays import Array, namespace
 from ppl_bandits.langevin.energy import ENERGY, GRADIENT, Evaluate
 from ppl_bandits.model.target import Density
 

@@ -13,10 +13,11 @@ import numpyro
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import constrain_fn
 
-from ppl_bandits import _options
-from ppl_bandits._arrays import changed_if, typed_like
-from ppl_bandits._compile import in_full_precision
-from ppl_bandits._numerics import firm_types, when
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._arrays import changed_if, typed_like
+from ppl_bandits._utils._compile import in_full_precision
+from ppl_bandits._utils._numerics import firm_types, when
+from ppl_bandits.data.rows import Rows, rows_of
 from ppl_bandits.errors import SamplerWarning
 from ppl_bandits.langevin import problems, single_chain
 from ppl_bandits.langevin.energy import ENERGY
@@ -24,7 +25,6 @@ from ppl_bandits.langevin.settings import Settings, first_batch_size
 from ppl_bandits.langevin.single_chain import Tuning
 from ppl_bandits.model import ordinary
 from ppl_bandits.model.discrete import SummedOut
-from ppl_bandits.model.rows import Rows, rows_of
 from ppl_bandits.model.target import Target
 
 type Args = tuple[Any, ...]

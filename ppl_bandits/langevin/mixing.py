@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl_bandits._arrays import Array, greatest, namespace, where
+from ppl_bandits._utils._arrays import Array, greatest, namespace, where
 from ppl_bandits.langevin.energy import ENERGY, Chains
 
 # A mean that moves by more sd than this was not the posterior's, unless chance explains it.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl_bandits._arrays import Array, Random, fold_in, namespace, uniform
+from ppl_bandits._utils._arrays import Array, Random, fold_in, namespace, uniform
 from ppl_bandits.langevin import preconditioner, trajectory
 from ppl_bandits.langevin.energy import ENERGY, GRADIENT, Chains, Evaluate
 from ppl_bandits.langevin.preconditioner import Preconditioner

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl_bandits._arrays import (
+from ppl_bandits._utils._arrays import (
     Array,
     Random,
     changed_if,

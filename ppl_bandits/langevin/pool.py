@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._arrays import (
+from ppl_bandits._utils._arrays import (
     Array,
     greatest,
     least,
@@ -18,11 +18,11 @@ from ppl_bandits._arrays import (
     on_host,
     where,
 )
+from ppl_bandits.data.history import Age
 from ppl_bandits.langevin import problems
 from ppl_bandits.langevin.estimator import Anchor
 from ppl_bandits.langevin.move import Effort
 from ppl_bandits.langevin.settings import is_large
-from ppl_bandits.model.history import Age
 from ppl_bandits.model.target import Density
 
 # As shares of the pool: it moves when its effective size is under the first, and rows that would

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl_bandits._arrays import Array, cholesky, namespace
+from ppl_bandits._utils._arrays import Array, cholesky, namespace
 
 # A gradient this many times the typical one's squared length counts for less in proportion.
 _OUTLIER = 9.0

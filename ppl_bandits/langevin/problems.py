@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ppl_bandits._arrays import where
+from ppl_bandits._utils._arrays import where
 from ppl_bandits.errors import FLOAT64_ADVICE
 
 # Neighbouring floating-point numbers may be this many posterior sd apart.

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ppl_bandits import _options
-from ppl_bandits._arrays import Array
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._arrays import Array
 from ppl_bandits.errors import InputError
 
 _POOL_SIZE, _SMALLEST_POOL = 256, 32

@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._arrays import Array, Random, fold_in, namespace, while_loop
-from ppl_bandits._numerics import Tree, zeros_like
+from ppl_bandits._utils._arrays import Array, Random, fold_in, namespace, while_loop
+from ppl_bandits._utils._numerics import Tree, zeros_like
+from ppl_bandits.data.history import History
+from ppl_bandits.data.rows import Rows, rows_of, stretch
 from ppl_bandits.langevin import centring, estimator, modes, pool, tempering
 from ppl_bandits.langevin.centring import Centring
 from ppl_bandits.langevin.energy import ENERGY, Chains, Evaluate, Source, Span, TracedSource
@@ -19,9 +21,7 @@ from ppl_bandits.langevin.move import fitted
 from ppl_bandits.langevin.preconditioner import Preconditioner
 from ppl_bandits.langevin.settings import Settings
 from ppl_bandits.langevin.trajectory import Transition
-from ppl_bandits.model.history import History
 from ppl_bandits.model.programs import programs_of
-from ppl_bandits.model.rows import Rows, rows_of, stretch
 from ppl_bandits.model.target import Target
 
 _CHUNK = 256

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits import _progress
-from ppl_bandits._arrays import (
+from ppl_bandits._utils import _progress
+from ppl_bandits._utils._arrays import (
     Array,
     Random,
     branch,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl_bandits._arrays import (
+from ppl_bandits._utils._arrays import (
     Array,
     Random,
     fold_in,

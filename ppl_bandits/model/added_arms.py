@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.model import contract, sites
 from ppl_bandits.model.analysis import as_rows
 from ppl_bandits.model.discrete import SummedOut

@@ -6,7 +6,7 @@ from functools import partial
 import jax
 from jax.extend.core import Var
 
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.errors import ModelError
 from ppl_bandits.model import sites
 from ppl_bandits.model.target import Call, Density

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.errors import ModelError
 from ppl_bandits.model import discrete, sites
 from ppl_bandits.model.analysis import PROBE_ROWS, analyse, as_rows, outputs_reading

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl_bandits._numerics import Tree, each
+from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits.model import support
 from ppl_bandits.model.bound import BoundModel
 from ppl_bandits.model.programs import programs_of

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.model import sites
 from ppl_bandits.model.flow import REARRANGING, Flow, Node
 from ppl_bandits.model.target import Density, Target

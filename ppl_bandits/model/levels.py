@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.model import sites
 from ppl_bandits.model.analysis import as_rows
 from ppl_bandits.model.discrete import SummedOut

@@ -16,7 +16,7 @@ from jax.extend.core import Literal
 from jax.tree import leaves_with_path
 from scipy import special
 
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils._numerics import Tree
 
 _OPERATORS = {"add": "+", "add_any": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"}
 _OPERATORS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}

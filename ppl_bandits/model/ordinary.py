@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.errors import ModelError, SamplerWarning
 from ppl_bandits.model.analysis import analyse
 from ppl_bandits.model.discrete import SummedOut

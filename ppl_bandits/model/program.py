@@ -10,8 +10,8 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 from jax.tree_util import tree_leaves
 
-from ppl_bandits._compile import jitted
-from ppl_bandits._numerics import Tree, bytes_of
+from ppl_bandits._utils._compile import jitted
+from ppl_bandits._utils._numerics import Tree, bytes_of
 from ppl_bandits.model.numpy_code import translate
 
 _MOST_LANES = 256

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.model import contract, support
 from ppl_bandits.model.analysis import outputs_reading
 from ppl_bandits.model.columns import Columns

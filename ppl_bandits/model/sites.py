@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer.util import compute_log_probs, potential_energy
 
-from ppl_bandits._compile import in_full_precision
+from ppl_bandits._utils._compile import in_full_precision
 from ppl_bandits.errors import ModelError
 
 type Run = Callable[[], Any]

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._arrays import Array, namespace
-from ppl_bandits._compile import compiled
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils._arrays import Array, namespace
+from ppl_bandits._utils._compile import compiled
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.errors import FLOAT64_ADVICE
 from ppl_bandits.model import sites
 from ppl_bandits.model.target import Density, Target

@@ -6,10 +6,10 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits import _options
-from ppl_bandits._numerics import select
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._numerics import select
+from ppl_bandits.data.rows import MAX_ROWS
 from ppl_bandits.errors import InputError, ModelError
-from ppl_bandits.model.rows import MAX_ROWS
 from ppl_bandits.policies.exploring import Rule, View
 
 type Array = jax.Array

@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits._arrays import Array, namespace
-from ppl_bandits._compile import Static, compiled
-from ppl_bandits._numerics import Tree, firm_types
-from ppl_bandits._streams import as_key
+from ppl_bandits._utils._arrays import Array, namespace
+from ppl_bandits._utils._compile import Static, compiled
+from ppl_bandits._utils._numerics import Tree, firm_types
+from ppl_bandits._utils._streams import as_key
 from ppl_bandits.langevin.problems import INELIGIBLE_CHOICE
 from ppl_bandits.policies.protocol import Evidence, Policy
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from ppl_bandits._arrays import Array, namespace
+from ppl_bandits._utils._arrays import Array, namespace
 
 _FEWEST_DRAWS, _MOST_DRAWS, _DRAWS_A_PARAMETER = 128, 512, 8
 # With no degrees of freedom at all there is next to no evidence, but ratios stay finite.

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits import _options
-from ppl_bandits._numerics import when
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._numerics import when
 from ppl_bandits.errors import InputError, ModelError
 from ppl_bandits.model.target import Density
 from ppl_bandits.policies.beliefs import Belief, Normal, Recent, from_draws, widened

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._numerics import when
+from ppl_bandits._utils._numerics import when
 from ppl_bandits.policies.closed_form import ClosedForm
 from ppl_bandits.policies.exploring import Rule, View
 from ppl_bandits.policies.top_two import cheapest_rival

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits import _options
+from ppl_bandits._utils import _options
 from ppl_bandits.errors import ModelError
 from ppl_bandits.policies.protocol import Evidence
 

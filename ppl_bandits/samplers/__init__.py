@@ -1,6 +1,6 @@
 """Ways to draw from a posterior, and the types that a plug-in sampler is handed."""
 
-from ppl_bandits.model.rows import Rows
+from ppl_bandits.data.rows import Rows
 from ppl_bandits.model.target import Target
 from ppl_bandits.samplers.exact import Exact
 from ppl_bandits.samplers.kernel import NUTS, Kernel

@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._compile import Static, compiled
-from ppl_bandits._numerics import Tree, is_key, select, zeros_like
-from ppl_bandits._streams import Stream, as_key, key_from
-from ppl_bandits.model.ageing import Fade
+from ppl_bandits._utils._compile import Static, compiled
+from ppl_bandits._utils._numerics import Tree, is_key, select, zeros_like
+from ppl_bandits._utils._streams import Stream, as_key, key_from
+from ppl_bandits.data.ageing import Fade
+from ppl_bandits.data.history import History
+from ppl_bandits.data.rows import MAX_ROWS, Store
 from ppl_bandits.model.evaluator import Evaluator
 from ppl_bandits.model.hierarchy import hierarchy_of
-from ppl_bandits.model.history import History
-from ppl_bandits.model.rows import MAX_ROWS, Store
 from ppl_bandits.model.target import Target
 from ppl_bandits.samplers.posteriors import Draws
 from ppl_bandits.samplers.protocol import Sampler, ability

@@ -10,14 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._numerics import RunningSum, Tree, each, spacing
+from ppl_bandits._utils._numerics import RunningSum, Tree, each, spacing
+from ppl_bandits.data.ageing import Fade
+from ppl_bandits.data.history import MAX_OBSERVATIONS, History
+from ppl_bandits.data.rows import Rows
 from ppl_bandits.errors import ModelError
 from ppl_bandits.families.base import Family, Posterior
 from ppl_bandits.langevin import problems
-from ppl_bandits.model.ageing import Fade
 from ppl_bandits.model.evaluator import Evaluator
-from ppl_bandits.model.history import MAX_OBSERVATIONS, History
-from ppl_bandits.model.rows import Rows
 from ppl_bandits.model.target import Density, Target
 from ppl_bandits.samplers.chances import chance_by_quadrature
 from ppl_bandits.samplers.posteriors import Draws, blocks

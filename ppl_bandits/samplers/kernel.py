@@ -10,13 +10,13 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.infer.mcmc import MCMCKernel
 
-from ppl_bandits import _options
-from ppl_bandits._numerics import select, spacing
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._numerics import select, spacing
+from ppl_bandits.data.rows import Rows
 from ppl_bandits.errors import InputTypeError
 from ppl_bandits.langevin.problems import MAX_GRAININESS
-from ppl_bandits.model import potential
-from ppl_bandits.model.rows import Rows
 from ppl_bandits.model.target import Target
+from ppl_bandits.samplers import potential
 from ppl_bandits.samplers.protocol import Gamma, Info
 
 # New rows are a surprise if their log likelihood changes by this much over a typical move.

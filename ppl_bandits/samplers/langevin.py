@@ -7,15 +7,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits import _options
-from ppl_bandits._numerics import firm_types, on_demand
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._numerics import firm_types, on_demand
+from ppl_bandits.data.history import History
+from ppl_bandits.data.rows import Rows
 from ppl_bandits.langevin import pool, tempering
 from ppl_bandits.langevin.energy import TracedSource
 from ppl_bandits.langevin.pool import Pool
 from ppl_bandits.langevin.settings import Settings, first_batch_size
 from ppl_bandits.model.evaluator import Evaluator
-from ppl_bandits.model.history import History
-from ppl_bandits.model.rows import Rows
 from ppl_bandits.model.target import Target
 from ppl_bandits.samplers.pool_draws import Recipe, chain_target, output_noise
 from ppl_bandits.samplers.pools import Pools

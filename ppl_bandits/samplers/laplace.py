@@ -6,13 +6,13 @@ from typing import ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ppl_bandits.data.rows import Rows
 from ppl_bandits.errors import ModelError
 from ppl_bandits.langevin.problems import MAX_GRAININESS
-from ppl_bandits.model import potential
-from ppl_bandits.model.potential import Potential
-from ppl_bandits.model.rows import Rows
 from ppl_bandits.model.target import Target
+from ppl_bandits.samplers import potential
 from ppl_bandits.samplers.newton import MAX_PARAMETERS, fit_laplace
+from ppl_bandits.samplers.potential import Potential
 from ppl_bandits.samplers.protocol import Gamma, Info
 from ppl_bandits.samplers.whitening import Whitening, non_normality
 

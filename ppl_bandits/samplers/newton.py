@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits._numerics import all_finite, select, spacing
-from ppl_bandits.model.potential import Potential
+from ppl_bandits._utils._numerics import all_finite, select, spacing
 from ppl_bandits.model.target import Target
+from ppl_bandits.samplers.potential import Potential
 from ppl_bandits.samplers.whitening import (
     Whitening,
     probe_points,

@@ -8,14 +8,14 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits import _options
-from ppl_bandits._numerics import spacing
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._numerics import spacing
+from ppl_bandits.data.rows import Rows, between, minibatch
 from ppl_bandits.errors import InputError
 from ppl_bandits.langevin.problems import MAX_GRAININESS
 from ppl_bandits.langevin.trajectory import langevin_step
-from ppl_bandits.model import potential
-from ppl_bandits.model.rows import Rows, between, minibatch
 from ppl_bandits.model.target import Target
+from ppl_bandits.samplers import potential
 from ppl_bandits.samplers.pools import chain_target
 from ppl_bandits.samplers.protocol import Gamma, Info
 

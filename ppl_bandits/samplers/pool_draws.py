@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl_bandits import _progress
-from ppl_bandits._arrays import Array, Random, normal
+from ppl_bandits._utils import _progress
+from ppl_bandits._utils._arrays import Array, Random, normal
 from ppl_bandits.langevin import problems, tempering
 from ppl_bandits.langevin.host_source import HostSource
 from ppl_bandits.langevin.move import Effort, pick

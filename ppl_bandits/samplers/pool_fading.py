@@ -8,13 +8,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ppl_bandits.data import ageing
+from ppl_bandits.data.history import Age, History
 from ppl_bandits.langevin import estimator, pool, tempering
 from ppl_bandits.langevin.energy import ENERGY
 from ppl_bandits.langevin.host_source import HostSource
 from ppl_bandits.langevin.pool import Fading, Pool
 from ppl_bandits.langevin.settings import is_large
-from ppl_bandits.model import ageing
-from ppl_bandits.model.history import Age, History
 
 # The shares of a pool's observations that must be left after one step, and since its last move. A
 # large model's chains are not reweighted, and lag by no more than they do behind new rows.

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ppl_bandits import _progress
-from ppl_bandits._numerics import Tree, each
+from ppl_bandits._utils import _progress
+from ppl_bandits._utils._numerics import Tree, each
+from ppl_bandits.data.ageing import Fade
+from ppl_bandits.data.distinct import every_row
+from ppl_bandits.data.history import MAX_OBSERVATIONS, Age, History, Selection
 from ppl_bandits.langevin import centring, pool, problems, tempering
 from ppl_bandits.langevin.energy import ENERGY, Chains
 from ppl_bandits.langevin.host_source import WINDOW, HostSource
 from ppl_bandits.langevin.move import pick
 from ppl_bandits.langevin.pool import Pool
 from ppl_bandits.model import added_arms
-from ppl_bandits.model.ageing import Fade
-from ppl_bandits.model.distinct import every_row
 from ppl_bandits.model.evaluator import Evaluator
-from ppl_bandits.model.history import MAX_OBSERVATIONS, Age, History, Selection
 from ppl_bandits.model.target import Target
 from ppl_bandits.samplers import pool_fading
 from ppl_bandits.samplers.chances import chance_if_independent, chances_of_best

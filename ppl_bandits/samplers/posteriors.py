@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from ppl_bandits._numerics import Tree
-from ppl_bandits.model.ageing import Fade
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits.data.ageing import Fade
+from ppl_bandits.data.history import History
 from ppl_bandits.model.evaluator import Evaluator
-from ppl_bandits.model.history import History
 
 _BLOCK_NUMBERS = 2**24
 

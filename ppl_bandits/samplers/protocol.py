@@ -5,8 +5,8 @@ from typing import Any, Protocol, runtime_checkable
 
 import jax
 
-from ppl_bandits import _options
-from ppl_bandits.model.rows import Rows
+from ppl_bandits._utils import _options
+from ppl_bandits.data.rows import Rows
 from ppl_bandits.model.target import Target
 
 type Gamma = float | Sequence[float] | Mapping[Any, float]

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from numpyro.infer.mcmc import MCMCKernel
 
-from ppl_bandits._compile import Static
-from ppl_bandits._numerics import bytes_of
+from ppl_bandits._utils._compile import Static
+from ppl_bandits._utils._numerics import bytes_of
+from ppl_bandits.data.history import History
 from ppl_bandits.errors import InputError, InputTypeError
 from ppl_bandits.langevin import kernels
 from ppl_bandits.model.evaluator import Evaluator
-from ppl_bandits.model.history import History
 from ppl_bandits.samplers.compiled import Compiled
 from ppl_bandits.samplers.kernel import Kernel
 from ppl_bandits.samplers.langevin import SGLD, ULA

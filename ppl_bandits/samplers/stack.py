@@ -6,12 +6,12 @@ from operator import itemgetter
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits._compile import Static
-from ppl_bandits._numerics import Tree, firm_types
+from ppl_bandits._utils._compile import Static
+from ppl_bandits._utils._numerics import Tree, firm_types
+from ppl_bandits.data.rows import Store
 from ppl_bandits.errors import InputError
 from ppl_bandits.langevin import problems
 from ppl_bandits.model.bound import BoundModel
-from ppl_bandits.model.rows import Store
 from ppl_bandits.model.target import Target
 from ppl_bandits.samplers.protocol import Sampler
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._numerics import Tree, spacing
-from ppl_bandits.model.potential import Energy, Potential
+from ppl_bandits._utils._numerics import Tree, spacing
+from ppl_bandits.samplers.potential import Energy, Potential
 
 _PROBE_LEVELS = (-2.1, -1.4, -0.9, -0.4, 0.4, 0.9, 1.4, 2.1)
 

@@ -8,15 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._compile import Static
-from ppl_bandits._numerics import RunningSum, Tree, is_key
+from ppl_bandits._utils._compile import Static
+from ppl_bandits._utils._numerics import RunningSum, Tree, is_key
 from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.data.arrays import in_precision
+from ppl_bandits.data.history import History
+from ppl_bandits.data.rows import MAX_ROWS, Store
 from ppl_bandits.errors import InputError
-from ppl_bandits.inputs.arrays import in_precision
 from ppl_bandits.langevin.problems import VALUE_NOT_FINITE
 from ppl_bandits.model.bound import BoundModel
-from ppl_bandits.model.history import History
-from ppl_bandits.model.rows import MAX_ROWS, Store
 from ppl_bandits.model.target import Target
 from ppl_bandits.policies import choosing
 from ppl_bandits.policies.protocol import Evidence, Policy

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ppl_bandits.agent import health
+from ppl_bandits.data.arms import Arms
 from ppl_bandits.errors import InputError
-from ppl_bandits.inputs.arms import Arms
 from ppl_bandits.langevin.problems import FATAL, OF_PARAMETERS
 from ppl_bandits.model import support
 from ppl_bandits.simulation import loop

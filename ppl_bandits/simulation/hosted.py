@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._compile import compiled
-from ppl_bandits._numerics import Tree, each
+from ppl_bandits._utils._compile import compiled
+from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits.agent import decisions, fading, reading, updates
 from ppl_bandits.agent.experiment import Experiment, Streams
 from ppl_bandits.agent.setup import Bandit, Setup

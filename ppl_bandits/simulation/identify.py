@@ -8,10 +8,10 @@ import jax
 import numpy as np
 import xarray
 
-from ppl_bandits import _options
-from ppl_bandits._compile import Static
-from ppl_bandits._progress import progress_bar
-from ppl_bandits._streams import Stream
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._compile import Static
+from ppl_bandits._utils._progress import progress_bar
+from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent import best_arm
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.setup import Bandit

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits._compile import compiled
-from ppl_bandits._numerics import Tree, select
-from ppl_bandits.model.rows import Store
+from ppl_bandits._utils._compile import compiled
+from ppl_bandits._utils._numerics import Tree, select
+from ppl_bandits.data.rows import Store
 from ppl_bandits.model.target import Target
 from ppl_bandits.samplers.protocol import ability
 from ppl_bandits.simulation import loop

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits._compile import Static, compiled
-from ppl_bandits._numerics import RunningSum, Tree, all_finite
-from ppl_bandits._streams import as_key
+from ppl_bandits._utils._compile import Static, compiled
+from ppl_bandits._utils._numerics import RunningSum, Tree, all_finite
+from ppl_bandits._utils._streams import as_key
 from ppl_bandits.envs.base import TRACEABLE
 from ppl_bandits.envs.protocol import Environment, Round
 from ppl_bandits.model import support

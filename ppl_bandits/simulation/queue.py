@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ppl_bandits._numerics import Tree, bytes_of
-from ppl_bandits.inputs.arms import Arms
+from ppl_bandits._utils._numerics import Tree, bytes_of
+from ppl_bandits.data.arms import Arms
 from ppl_bandits.simulation import lanes, loop, memory
 from ppl_bandits.simulation.core import Runnable
 from ppl_bandits.simulation.faults import stop_on_fault

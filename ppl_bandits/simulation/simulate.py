@@ -9,17 +9,17 @@ import jax
 import numpy as np
 import xarray
 
-from ppl_bandits import _options
-from ppl_bandits._numerics import Tree
-from ppl_bandits._progress import progress_bar
-from ppl_bandits._streams import Stream
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits._utils._progress import progress_bar
+from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent.agent import Agent, experiment_of, require_agent, snapshot
 from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.data import arrays
 from ppl_bandits.envs.ordering import in_order
 from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.errors import InputError, InputTypeError
 from ppl_bandits.forgetting.rules import Adaptive
-from ppl_bandits.inputs import arrays
 from ppl_bandits.model.bound import CONTEXTS
 from ppl_bandits.simulation import hosted, loop
 from ppl_bandits.simulation.core import Runnable, as_live

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits._numerics import Tree, when
-from ppl_bandits.model.rows import Store
+from ppl_bandits._utils._numerics import Tree, when
+from ppl_bandits.data.rows import Store
 from ppl_bandits.model.target import Target
 from ppl_bandits.policies import discounts
 from ppl_bandits.policies.beliefs import Belief, from_draws

@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppl_bandits import _options
-from ppl_bandits._compile import compiled
-from ppl_bandits._labels import aligned
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._compile import compiled
+from ppl_bandits._utils._labels import aligned
 from ppl_bandits.errors import InputError
 from ppl_bandits.theory import designs, thresholds
 from ppl_bandits.theory.allocation import optimal_weights

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
-from ppl_bandits import _options
-from ppl_bandits._labels import aligned
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._labels import aligned
 from ppl_bandits.errors import InputError
 
 type Array = np.ndarray

@@ -11,7 +11,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.samplers import RandomSampler
 from optuna.trial import FrozenTrial
 
-from ppl_bandits import _options
+from ppl_bandits._utils import _options
 from ppl_bandits.errors import InputError
 from ppl_bandits.tuning import guide, result
 from ppl_bandits.tuning.optuna_trials import Outcome, allows, outcomes

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ppl_bandits import _options
+from ppl_bandits._utils import _options
 from ppl_bandits.errors import InputError
 from ppl_bandits.tuning.search import Batches, Method, Plan, Search, generator
 from ppl_bandits.tuning.trial_log import Evaluation, TrialLog

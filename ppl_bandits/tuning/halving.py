@@ -6,7 +6,7 @@ from itertools import cycle
 
 import numpy as np
 
-from ppl_bandits import _options
+from ppl_bandits._utils import _options
 from ppl_bandits.policies.budget import halving_phase, halving_phases
 from ppl_bandits.tuning.search import Batches, Method, Next, Plan, Search
 from ppl_bandits.tuning.trial_log import TrialLog

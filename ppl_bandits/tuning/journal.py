@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ppl_bandits._files import replacing
+from ppl_bandits._utils._files import replacing
 from ppl_bandits.errors import InputError
 
 FORMAT = "ppl_bandits search"

@@ -16,8 +16,8 @@ from os import PathLike
 from typing import Any, TypedDict, Unpack
 from uuid import uuid4
 
-from ppl_bandits import _options
-from ppl_bandits._progress import progress_bar
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._progress import progress_bar
 from ppl_bandits.errors import InputTypeError
 from ppl_bandits.simulation.spread import check_executor
 from ppl_bandits.tuning.result import Result

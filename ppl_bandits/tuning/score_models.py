@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from scipy.special import log_ndtr
 
-from ppl_bandits._compile import compiled
-from ppl_bandits._numerics import padded
+from ppl_bandits._utils._compile import compiled
+from ppl_bandits._utils._numerics import padded
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.errors import InputError
 from ppl_bandits.families.base import Family

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from scipy.special import ndtr
 
-from ppl_bandits import _options
+from ppl_bandits._utils import _options
 from ppl_bandits.errors import InputError
 from ppl_bandits.tuning.halving import hyperband_brackets, most_to_halve
 from ppl_bandits.tuning.score_models import Belief, Binarized, Law, Modelled, Pooled

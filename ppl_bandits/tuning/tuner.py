@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ppl_bandits import _options
+from ppl_bandits._utils import _options
 from ppl_bandits.errors import InputError, InputTypeError
 from ppl_bandits.families.base import Family
 from ppl_bandits.tuning import guide, journal, result

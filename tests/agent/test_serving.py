@@ -14,7 +14,7 @@ from matplotlib import pyplot
 from scipy import integrate, stats
 
 import ppl_bandits as pb
-from ppl_bandits.inputs import limits
+from ppl_bandits.data import limits
 from tests.agent.test_agent import ARMS, clicks, future, linear
 from tests.checks import SIGMAS, assert_follows, assert_share
 

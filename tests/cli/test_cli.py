@@ -12,8 +12,8 @@ import pytest
 import xarray
 from matplotlib.image import imread
 
-from ppl_bandits.cli.papers import approximation as approximation_figure
-from ppl_bandits.cli.papers import langevin as langevin_figure
+from ppl_bandits.reproduce import approximation as approximation_figure
+from ppl_bandits.reproduce import langevin as langevin_figure
 
 
 def test_reproduce_langevin_writes_a_picture_a_table_and_the_runs(run, tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from scipy import stats
 
 import ppl_bandits as pb
 from models import log_concave, outliers, waiting_times
-from ppl_bandits._streams import Stream
+from ppl_bandits._utils._streams import Stream
 from ppl_bandits.diagnostics import concentration_study, sbc, worlds
 from tests import broken
 from tests.checks import SIGMAS

@@ -13,9 +13,9 @@ from scipy import stats
 import ppl_bandits as pb
 from models import hierarchical_clicks, revenue
 from ppl_bandits.agent.setup import configure
-from ppl_bandits.inputs.arms import Arms
-from ppl_bandits.model import potential
-from ppl_bandits.model.rows import Store, rows_of
+from ppl_bandits.data.arms import Arms
+from ppl_bandits.data.rows import Store, rows_of
+from ppl_bandits.samplers import potential
 from tests.checks import assert_follows
 
 RNG = np.random.default_rng(0)

@@ -10,11 +10,11 @@ from numpyro.infer import BarkerMH
 from scipy import stats
 
 import ppl_bandits as pb
-from ppl_bandits._compile import Static
+from ppl_bandits._utils._compile import Static
 from ppl_bandits.agent.agent import snapshot
 from ppl_bandits.agent.setup import configure
-from ppl_bandits.inputs.arms import Arms
-from ppl_bandits.model.rows import Store
+from ppl_bandits.data.arms import Arms
+from ppl_bandits.data.rows import Store
 from ppl_bandits.samplers.stack import Stack
 from tests.checks import assert_follows
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import ppl_bandits as pb
-from ppl_bandits.cli.papers import example_one
+from ppl_bandits.reproduce import example_one
 
 PAGE = (Path(__file__).parents[2] / "docs" / "sampler-plugin.md").read_text()
 SOURCE, PROJECT = (

@@ -9,7 +9,7 @@ from scipy import stats
 
 import ppl_bandits as pb
 from benchmarks.instances import STOPPING_TIMES, problem
-from ppl_bandits.cli.papers import best_arm as best_arm_figure
+from ppl_bandits.reproduce import best_arm as best_arm_figure
 from ppl_bandits.simulation import identify, queue
 
 HEURISTIC = {"delta": 0.01, "threshold": "heuristic"}

@@ -13,8 +13,8 @@ from scipy import stats
 import ppl_bandits as pb
 from benchmarks import truth
 from models import revenue
-from ppl_bandits._compile import jitted
-from ppl_bandits.cli.papers.langevin import experiment
+from ppl_bandits._utils._compile import jitted
+from ppl_bandits.reproduce.langevin import experiment
 from ppl_bandits.simulation import loop
 from tests.checks import SIGMAS, assert_follows
 

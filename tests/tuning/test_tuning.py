@@ -14,8 +14,8 @@ from matplotlib import pyplot
 from scipy import integrate, stats
 
 import ppl_bandits as pb
-from ppl_bandits.cli.papers import tuning as tuning_figure
-from ppl_bandits.cli.papers import tuning_tasks
+from ppl_bandits.reproduce import tuning as tuning_figure
+from ppl_bandits.reproduce import tuning_tasks
 from ppl_bandits.tuning import DTTTS, GPO, Rounded, Tuner, halving, maximize, minimize, score_models
 from ppl_bandits.tuning.gpo import Tree
 from ppl_bandits.tuning.top_two import top_two

@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl_bandits._files import replacing
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils._files import replacing
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits.data import limits
 from ppl_bandits.errors import InputError
-from ppl_bandits.inputs import limits
 
 FORMAT = "ppl_bandits agent"
 VERSION = 2

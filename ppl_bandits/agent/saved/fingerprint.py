@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.saved import archive
-from ppl_bandits.inputs.arrays import in_precision
+from ppl_bandits.data.arrays import in_precision
 from ppl_bandits.model.target import Density
 
 _ROWS = 64

@@ -10,17 +10,17 @@ import jax
 import numpy as np
 
 from ppl_bandits import families, forgetting, policies, samplers
-from ppl_bandits._streams import Stream
+from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent import row_checks
 from ppl_bandits.agent.experiment import Experiment, Streams
 from ppl_bandits.agent.saved import archive, fingerprint, migrations, parts, service, state
 from ppl_bandits.agent.setup import Setup, configure
+from ppl_bandits.data import arrays, frames, limits
+from ppl_bandits.data.arms import Arms
+from ppl_bandits.data.history import Age
 from ppl_bandits.errors import FLOAT64_ADVICE, InputError, ModelError
 from ppl_bandits.families.base import Family
-from ppl_bandits.inputs import arrays, frames, limits
-from ppl_bandits.inputs.arms import Arms
 from ppl_bandits.model.bound import CONTEXTS
-from ppl_bandits.model.history import Age
 
 type Document = dict[str, Any]
 type Model = Callable[..., Any] | None

@@ -7,8 +7,8 @@ import numpy as np
 
 from ppl_bandits.agent.decision_log import DecisionLog, Entry, Terms
 from ppl_bandits.agent.experiment import Change, Experiment
+from ppl_bandits.data.categories import Categories, Category
 from ppl_bandits.forgetting.detection import Sums, Watch
-from ppl_bandits.inputs.categories import Categories, Category
 
 type Document = dict[str, Any]
 

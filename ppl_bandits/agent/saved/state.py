@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._numerics import Tree, is_key
+from ppl_bandits._utils._numerics import Tree, is_key
 
 # Raise this when a built-in state changes its meaning but keeps its shape.
 REVISION = 1

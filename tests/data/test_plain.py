@@ -4,7 +4,7 @@ import numpy as np
 import pandas
 
 import ppl_bandits as pb
-from ppl_bandits.inputs import plain
+from ppl_bandits.data import plain
 
 
 def test_plain_input_is_read_as_any_other(monkeypatch):

@@ -10,9 +10,9 @@ import xarray
 from matplotlib.figure import Figure
 
 from ppl_bandits import envs, families
+from ppl_bandits._utils import _output as output
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.cli import output
-from ppl_bandits.cli.papers.example_one import SometimesTwo
+from ppl_bandits.reproduce.example_one import SometimesTwo
 from ppl_bandits.simulation.regret_bands import mean_and_band, plot_regret, with_band
 from ppl_bandits.simulation.simulate import simulate
 

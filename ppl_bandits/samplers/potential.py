@@ -5,8 +5,8 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits._numerics import Tree
-from ppl_bandits.model.rows import Rows
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits.data.rows import Rows
 from ppl_bandits.model.target import Target
 
 type Energy = Callable[[jax.Array], jax.Array]

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from jax.dtypes import canonicalize_dtype
 
-from ppl_bandits import _options
-from ppl_bandits._labels import by_label
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._labels import by_label
+from ppl_bandits.data import limits
 from ppl_bandits.errors import FLOAT64_ADVICE, InputError, InputTypeError
-from ppl_bandits.inputs import limits
 
 type Label = str | int
 

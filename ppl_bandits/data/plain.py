@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ppl_bandits._numerics import Tree
-from ppl_bandits.inputs.frames import Columns
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits.data.frames import Columns
 
 # Every stored type of number holds whole numbers this far exactly.
 _LARGEST = 2**24

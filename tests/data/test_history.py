@@ -5,8 +5,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ppl_bandits.model import distinct
-from ppl_bandits.model.history import History
+from ppl_bandits.data import distinct
+from ppl_bandits.data.history import History
 
 ROW = {"reward": jax.ShapeDtypeStruct((), np.float32)}
 BURSTS = st.lists(

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ppl_bandits.model.rows import Store, capacity_for
+from ppl_bandits.data.rows import Store, capacity_for
 
 ROW = {"reward": jax.ShapeDtypeStruct((), np.float32)}
 append, resize = jax.jit(Store.append), jax.jit(Store.resized, static_argnums=1)

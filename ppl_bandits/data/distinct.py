@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jax.tree_util import tree_leaves
 
-from ppl_bandits.model import ageing
-from ppl_bandits.model.history import Age, History, Selection
+from ppl_bandits.data import ageing
+from ppl_bandits.data.history import Age, History, Selection
 
 # Rows are worth merging if this share of the first few, or later the first many, are repeats.
 _FEW, _MANY, _REPEATS = 32, 1024, 0.1

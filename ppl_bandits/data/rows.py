@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.random import threefry_2x32
 
-from ppl_bandits._numerics import RunningSum, Tree, bytes_of
+from ppl_bandits._utils._numerics import RunningSum, Tree, bytes_of
 
 MAX_ROWS = 2**30
 

@@ -10,9 +10,9 @@ import pandas
 from matplotlib.figure import Figure
 
 from ppl_bandits import tuning
-from ppl_bandits._progress import progress_bar
-from ppl_bandits.cli import output
-from ppl_bandits.cli.papers import tuning_tasks
+from ppl_bandits._utils import _output as output
+from ppl_bandits._utils._progress import progress_bar
+from ppl_bandits.reproduce import tuning_tasks
 
 METHODS = {
     "D-TTTS, capped": tuning.DTTTS(model="binarized"),

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl_bandits._numerics import each
-from ppl_bandits.model.history import Age, History, Selection
+from ppl_bandits._utils._numerics import each
+from ppl_bandits.data.history import Age, History, Selection
 
 # A row whose weight has fallen below this is dropped.
 NEGLIGIBLE = 1e-6

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ppl_bandits._view import View
+from ppl_bandits._utils._view import View
 
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _COLOURS |= {"stop": "green", "continue": "yellow"}

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import pandas
 
-from ppl_bandits._text import for_a_browser, needs_other_fonts
+from ppl_bandits._utils._text import for_a_browser, needs_other_fonts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ppl_bandits._labels import by_label
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils._labels import by_label
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits.data.arms import Label
 from ppl_bandits.errors import InputError
-from ppl_bandits.inputs.arms import Label
 
 type Columns = Mapping[str, tuple[Any, ...]]
 

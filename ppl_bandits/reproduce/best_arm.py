@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ppl_bandits import envs, families, theory
+from ppl_bandits._utils import _output as output
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.cli import output
 from ppl_bandits.policies.registry import BY_NAME
 from ppl_bandits.simulation import identify
 from ppl_bandits.simulation.regret_bands import mean_and_band, with_band

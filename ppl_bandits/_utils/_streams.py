@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from ppl_bandits import _options
+from ppl_bandits._utils import _options
 
 
 class Stream:

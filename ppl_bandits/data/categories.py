@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl_bandits import _options
+from ppl_bandits._utils import _options
+from ppl_bandits.data.arrays import as_arrays
 from ppl_bandits.errors import InputError, InputTypeError
-from ppl_bandits.inputs.arrays import as_arrays
 
 MAX_LEVELS = 1_000_000
 # A family gets a feature for each level, and keeps their dense covariance.

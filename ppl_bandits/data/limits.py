@@ -1,9 +1,9 @@
 """The sizes past which an agent refuses, before it has asked for the memory."""
 
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits.data.rows import MAX_ROWS, bytes_per_row
 from ppl_bandits.errors import InputError
 from ppl_bandits.model.bound import BoundModel
-from ppl_bandits.model.rows import MAX_ROWS, bytes_per_row
 
 MAX_ARMS = 100_000
 MAX_STATE_BYTES = 2 * 2**30

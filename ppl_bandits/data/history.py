@@ -13,8 +13,8 @@ import jax
 import numpy as np
 from jax.tree_util import tree_leaves
 
-from ppl_bandits._numerics import Tree, each
-from ppl_bandits.model.rows import FIRST_PAGE, MAX_ROWS, PAGES, Store, capacity_for
+from ppl_bandits._utils._numerics import Tree, each
+from ppl_bandits.data.rows import FIRST_PAGE, MAX_ROWS, PAGES, Store, capacity_for
 
 # Weights are float64, which counts exactly this far.
 MAX_OBSERVATIONS = 2**53

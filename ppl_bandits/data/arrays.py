@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl_bandits._numerics import Tree
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.errors import FLOAT64_ADVICE, InputError
 from ppl_bandits.model.bound import CONTEXTS
 from ppl_bandits.model.contract import BanditModel

@@ -17,7 +17,7 @@ from numpyro.infer import MCMC
 from scipy import stats
 
 import ppl_bandits as pb
-from ppl_bandits._labels import by_label
+from ppl_bandits._utils._labels import by_label
 from tests.checks import assert_follows
 
 F = pb.families

@@ -1,0 +1,1 @@
+"""From users' labels, frames and numbers to checked arrays, and the store of rows."""

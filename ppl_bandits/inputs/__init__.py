@@ -1,1 +1,0 @@
-"""From users' labels, frames and numbers to checked arrays."""
