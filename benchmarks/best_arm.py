@@ -20,8 +20,8 @@ from benchmarks import instances
 from benchmarks.report import counting_warnings, mean_and_error, publish, publish_rows, run_parts
 from ppl_bandits.cli import model_file
 from ppl_bandits.envs.base import traceable
-from ppl_bandits.policies.discounts import Discounts
 from ppl_bandits.reproduce.best_arm import named_policy
+from ppl_bandits.stopping.discounts import Discounts
 
 MODELS = Path(__file__).parents[1] / "models"
 # Pull by pull, 10,000 runs of these would take hours, so a round is the mean of this many pulls.

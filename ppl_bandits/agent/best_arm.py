@@ -13,11 +13,11 @@ from ppl_bandits._utils._compile import compiled
 from ppl_bandits.agent.setup import Bandit
 from ppl_bandits.data.arms import Arms, Label
 from ppl_bandits.errors import InputError
-from ppl_bandits.policies import discounts
-from ppl_bandits.policies.beliefs import from_draws
-from ppl_bandits.policies.closed_form import ClosedForm
-from ppl_bandits.policies.discounts import Discounts, Influence
-from ppl_bandits.policies.stopping import DRAWS, Judgement, Stopping
+from ppl_bandits.stopping import discounts
+from ppl_bandits.stopping.beliefs import from_draws
+from ppl_bandits.stopping.closed_form import ClosedForm
+from ppl_bandits.stopping.discounts import Discounts, Influence
+from ppl_bandits.stopping.rule import DRAWS, Judgement, Stopping
 
 _AT_ONCE = 2**21
 _BASIS = {

@@ -12,7 +12,7 @@ from ppl_bandits.agent import health
 from ppl_bandits.agent.decisions import Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.data import limits
-from ppl_bandits.policies.discounts import draws_for
+from ppl_bandits.stopping.discounts import draws_for
 
 _SAMPLE = 2048
 _AT_ONCE = 2**19

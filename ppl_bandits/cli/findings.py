@@ -14,7 +14,7 @@ from ppl_bandits.cli.log_rows import LogRows
 from ppl_bandits.data.arrays import RowError
 from ppl_bandits.evaluation import periods
 from ppl_bandits.policies import choosing
-from ppl_bandits.theory import thresholds
+from ppl_bandits.stopping import thresholds
 
 DRAWS = 10_240
 _KNOWN_NOISE = families.Gaussian | families.LinearGaussian | families.LinearArms

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 
 from ppl_bandits.policies.exploring import Rule, View
 from ppl_bandits.policies.protocol import Evidence
+from ppl_bandits.stopping.costs import FAMILIES
+from ppl_bandits.stopping.thresholds import DEFAULT_DELTA, check_delta
 from ppl_bandits.theory.allocation import optimal_weights
-from ppl_bandits.theory.costs import FAMILIES
-from ppl_bandits.theory.thresholds import DEFAULT_DELTA, check_delta
 
 type Array = jax.Array
 

@@ -11,13 +11,43 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import log_ndtr, ndtri
 
-from ppl_bandits.policies.beliefs import Normal
+from ppl_bandits import families
+from ppl_bandits.policies.protocol import Evidence
+from ppl_bandits.stopping.beliefs import Normal
+from ppl_bandits.stopping.closed_form import ClosedForm
 
 type Array = jax.Array
 
 _TRIES_PER_RIVAL = 30
 # In posterior sds. A Beta or Gamma with a small shape has a long tail, hence the far points.
 _OFFSETS = (0.4, 1.2, 2.0, 3.0, 4.2, 6.0, 10.0, 20.0)
+
+
+def family_challenger(
+    key: Array, model: ClosedForm, evidence: Evidence, leader: Array, rivals: Array, epsilon: float
+) -> Array:
+    """The challenger under the posterior of a family that has a closed form."""
+    pulls, means = evidence.pulls, jnp.asarray(evidence.mean_rewards)
+    if model.family in ("gaussian", "linear"):
+        posterior = model.belief(pulls, means)
+        if model.family == "gaussian":
+            sums = pulls, pulls * means
+            constants = jax.tree.map(jnp.asarray, model.constants)
+            hyper = families.Gaussian.update(constants, sums, None, jnp.ones(()))
+            posterior = Normal(hyper[0][0], hyper[1][0])
+        assert isinstance(posterior, Normal)
+        return normal_challenger(key, posterior, leader, rivals, epsilon)
+    if model.family == "bernoulli":
+        first = model.constant("alpha") + pulls * means
+        second = model.constant("beta") + pulls * (1 - means)
+        size = first + second
+        moments = Normal(first / size, jnp.sqrt(first * second / (size + 1)) / size)
+    else:
+        first, second = model.constant("shape") + pulls * means, model.constant("rate") + pulls
+        moments = Normal(first / second, jnp.sqrt(first) / second)
+    if epsilon:
+        return normal_challenger(key, moments, leader, rivals, epsilon)
+    return conjugate_challenger(key, model.family, first, second, leader, rivals)
 
 
 def normal_challenger(

@@ -12,10 +12,10 @@ from ppl_bandits._utils import _options
 from ppl_bandits._utils._numerics import when
 from ppl_bandits.errors import InputError, ModelError
 from ppl_bandits.model.target import Density
-from ppl_bandits.policies.beliefs import Belief, Normal, Recent, from_draws, widened
-from ppl_bandits.policies.closed_form import ClosedForm
 from ppl_bandits.policies.protocol import Evidence
-from ppl_bandits.theory.thresholds import check_epsilon
+from ppl_bandits.stopping.beliefs import Belief, Normal, Recent, from_draws, widened
+from ppl_bandits.stopping.closed_form import ClosedForm
+from ppl_bandits.stopping.thresholds import check_epsilon
 
 type Array = jax.Array
 

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl_bandits._utils._numerics import when
-from ppl_bandits.policies.closed_form import ClosedForm
 from ppl_bandits.policies.exploring import Rule, View
 from ppl_bandits.policies.top_two import cheapest_rival
-from ppl_bandits.theory import designs, thresholds
+from ppl_bandits.stopping import thresholds
+from ppl_bandits.stopping.closed_form import ClosedForm
+from ppl_bandits.theory import designs
 
 type Array = jax.Array
 

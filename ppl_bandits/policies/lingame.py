@@ -10,9 +10,9 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits.policies.beliefs import Normal
 from ppl_bandits.policies.exploring import View
 from ppl_bandits.policies.linear import LinearRule, track
+from ppl_bandits.stopping.beliefs import Normal
 
 type Array = jax.Array
 

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtr
 
 from ppl_bandits.errors import InputError
-from ppl_bandits.policies.beliefs import Normal
-from ppl_bandits.policies.challengers import normal_challenger
+from ppl_bandits.policies.challengers import family_challenger, normal_challenger
 from ppl_bandits.policies.exploring import Rule, View
+from ppl_bandits.stopping.beliefs import Normal
 
 type Array = jax.Array
 
@@ -78,7 +78,7 @@ class TTTS(_TopTwo):
     def _challenger(self, key: Array, tie_breaker: Array, view: View, leader: Array) -> Array:
         rivals = view.rivals(leader)
         if view.model is not None:
-            return view.model.redraw(key, view.evidence, leader, rivals, self._slack)
+            return family_challenger(key, view.model, view.evidence, leader, rivals, self._slack)
         assert isinstance(view.belief, Normal)
         modelled = normal_challenger(key, view.belief, leader, rivals, self._slack)
         # A real draw that the leader loses follows the law exactly, so the first such comes first.

@@ -15,7 +15,7 @@ from ppl_bandits.agent.agent import Agent
 from ppl_bandits.policies.registry import BY_NAME
 from ppl_bandits.simulation import identify
 from ppl_bandits.simulation.regret_bands import mean_and_band, with_band
-from ppl_bandits.theory.thresholds import check_delta
+from ppl_bandits.stopping.thresholds import check_delta
 
 POLICIES = {
     "best-arm": {

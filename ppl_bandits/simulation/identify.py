@@ -19,7 +19,6 @@ from ppl_bandits.envs.ordering import in_order
 from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.errors import InputError
 from ppl_bandits.policies.exploring import Suited
-from ppl_bandits.policies.stopping import Stopping
 from ppl_bandits.simulation import hosted, loop
 from ppl_bandits.simulation.core import Runnable
 from ppl_bandits.simulation.faults import warn_of
@@ -27,7 +26,8 @@ from ppl_bandits.simulation.queue import Queues, Results
 from ppl_bandits.simulation.simulate import fit_together
 from ppl_bandits.simulation.spread import spread
 from ppl_bandits.simulation.stopping_checks import Plan
-from ppl_bandits.theory.thresholds import DEFAULT_DELTA
+from ppl_bandits.stopping.rule import Stopping
+from ppl_bandits.stopping.thresholds import DEFAULT_DELTA
 
 DEFAULT_MAX_ROUNDS = 100_000
 # A verdict from draws costs as much as many rounds.

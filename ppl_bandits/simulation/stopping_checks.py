@@ -11,14 +11,14 @@ import jax.numpy as jnp
 from ppl_bandits._utils._numerics import Tree, when
 from ppl_bandits.data.rows import Store
 from ppl_bandits.model.target import Target
-from ppl_bandits.policies import discounts
-from ppl_bandits.policies.beliefs import Belief, from_draws
-from ppl_bandits.policies.discounts import Discounts, Influence
 from ppl_bandits.policies.exploring import Suited
 from ppl_bandits.policies.protocol import Evidence
-from ppl_bandits.policies.stopping import DRAWS, Stopping, standings
 from ppl_bandits.simulation import loop
 from ppl_bandits.simulation.core import Core
+from ppl_bandits.stopping import discounts
+from ppl_bandits.stopping.beliefs import Belief, from_draws
+from ppl_bandits.stopping.discounts import Discounts, Influence
+from ppl_bandits.stopping.rule import DRAWS, Stopping, standings
 
 type Array = jax.Array
 

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits.theory.costs import divergences
+from ppl_bandits.stopping.costs import divergences
 
 type Array = jax.Array
 

@@ -13,9 +13,10 @@ from ppl_bandits._utils import _options
 from ppl_bandits._utils._compile import compiled
 from ppl_bandits._utils._labels import aligned
 from ppl_bandits.errors import InputError
-from ppl_bandits.theory import designs, thresholds
+from ppl_bandits.stopping import thresholds
+from ppl_bandits.stopping.costs import FAMILIES, divergences
+from ppl_bandits.theory import designs
 from ppl_bandits.theory.allocation import optimal_weights
-from ppl_bandits.theory.costs import FAMILIES, divergences
 
 type Array = np.ndarray
 

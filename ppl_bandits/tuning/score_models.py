@@ -13,8 +13,8 @@ from ppl_bandits._utils._numerics import padded
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.errors import InputError
 from ppl_bandits.families.base import Family
-from ppl_bandits.policies.beliefs import Normal
 from ppl_bandits.policies.challengers import conjugate_challenger, normal_challenger
+from ppl_bandits.stopping.beliefs import Normal
 from ppl_bandits.tuning.search import cautious_best, generator, noise_of
 from ppl_bandits.tuning.trial_log import TrialLog
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import ppl_bandits as pb
-from ppl_bandits.policies.stopping import DRAWS
+from ppl_bandits.stopping.rule import DRAWS
 from tests.checks import SIGMAS
 
 

@@ -12,11 +12,11 @@ from scipy import integrate, special, stats
 
 import ppl_bandits as pb
 from ppl_bandits.policies import budget, challengers
-from ppl_bandits.policies.beliefs import Normal
-from ppl_bandits.policies.closed_form import ClosedForm
 from ppl_bandits.policies.exploring import Suited
 from ppl_bandits.policies.registry import BY_NAME, resolve
 from ppl_bandits.policies.top_two import log_improvement
+from ppl_bandits.stopping.beliefs import Normal
+from ppl_bandits.stopping.closed_form import ClosedForm
 
 P = pb.policies
 RIVALS = np.arange(4) > 0

@@ -8,7 +8,7 @@ from scipy import optimize, special
 
 from benchmarks.instances import DESIGNS, LINEAR, MEANS, TIMES
 from ppl_bandits import theory
-from ppl_bandits.theory import thresholds
+from ppl_bandits.stopping import thresholds
 
 
 @pytest.mark.parametrize(("name", "family"), TIMES)

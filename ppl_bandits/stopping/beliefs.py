@@ -6,8 +6,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits.policies.discounts import student_costs
-from ppl_bandits.theory.costs import divergences, unit_variance
+from ppl_bandits.stopping.costs import divergences, unit_variance
+from ppl_bandits.stopping.discounts import student_costs
 
 type Array = jax.Array
 

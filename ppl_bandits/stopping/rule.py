@@ -10,10 +10,10 @@ import numpy as np
 from jax.scipy.special import log_ndtr
 
 from ppl_bandits.errors import InputError
-from ppl_bandits.policies.beliefs import Belief
-from ppl_bandits.policies.closed_form import ClosedForm
-from ppl_bandits.policies.discounts import Discounts
-from ppl_bandits.theory import thresholds
+from ppl_bandits.stopping import thresholds
+from ppl_bandits.stopping.beliefs import Belief
+from ppl_bandits.stopping.closed_form import ClosedForm
+from ppl_bandits.stopping.discounts import Discounts
 
 type Array = jax.Array
 

@@ -12,9 +12,7 @@ from jax.scipy.linalg import solve_triangular
 from ppl_bandits import families
 from ppl_bandits.families.base import Family
 from ppl_bandits.model.target import Density
-from ppl_bandits.policies import challengers
-from ppl_bandits.policies.beliefs import Belief, Counted, Normal
-from ppl_bandits.policies.protocol import Evidence
+from ppl_bandits.stopping.beliefs import Belief, Counted, Normal
 
 type Array = jax.Array
 
@@ -51,7 +49,7 @@ class ClosedForm:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ClosedForm) and self._identity() == other._identity()
 
-    def _constant(self, name: str) -> Array:
+    def constant(self, name: str) -> Array:
         return jnp.asarray(self.constants[name], float)
 
     @property
@@ -60,11 +58,11 @@ class ClosedForm:
 
     @property
     def features(self) -> Array:
-        return self._constant("features")
+        return self.constant("features")
 
     @property
     def noise_sd(self) -> Array:
-        return self._constant("noise_sd")
+        return self.constant("noise_sd")
 
     def belief(self, pulls: Array, mean_rewards: Array, widens: bool = False) -> Belief:
         """From the rewards alone for independent arms, and by ridge regression for linear ones.
@@ -77,7 +75,7 @@ class ClosedForm:
         if self.family != "linear":
             return Counted(self.family, mean_rewards, pulls)
         sizes = pulls / self.noise_sd**2
-        prior_sd = self._constant("prior_sd")[0]
+        prior_sd = self.constant("prior_sd")[0]
         if widens:
             lengths = jnp.linalg.norm(self.features, axis=1)
             needed = jnp.where(lengths > 0, abs(mean_rewards) / lengths, 0).max()
@@ -90,29 +88,3 @@ class ClosedForm:
         features = self.features
         gram = (features.T * sizes) @ features + ridge * jnp.eye(features.shape[1])
         return solve_triangular(jnp.linalg.cholesky(gram), features.T, lower=True).T
-
-    def redraw(
-        self, key: Array, evidence: Evidence, leader: Array, rivals: Array, epsilon: float
-    ) -> Array:
-        """The challenger of TTTS, under the family's posterior."""
-        pulls, means = evidence.pulls, jnp.asarray(evidence.mean_rewards)
-        if self.family in ("gaussian", "linear"):
-            posterior = self.belief(pulls, means)
-            if self.family == "gaussian":
-                sums = pulls, pulls * means
-                constants = jax.tree.map(jnp.asarray, self.constants)
-                hyper = families.Gaussian.update(constants, sums, None, jnp.ones(()))
-                posterior = Normal(hyper[0][0], hyper[1][0])
-            assert isinstance(posterior, Normal)
-            return challengers.normal_challenger(key, posterior, leader, rivals, epsilon)
-        if self.family == "bernoulli":
-            first = self._constant("alpha") + pulls * means
-            second = self._constant("beta") + pulls * (1 - means)
-            size = first + second
-            moments = Normal(first / size, jnp.sqrt(first * second / (size + 1)) / size)
-        else:
-            first, second = self._constant("shape") + pulls * means, self._constant("rate") + pulls
-            moments = Normal(first / second, jnp.sqrt(first) / second)
-        if epsilon:
-            return challengers.normal_challenger(key, moments, leader, rivals, epsilon)
-        return challengers.conjugate_challenger(key, self.family, first, second, leader, rivals)
