@@ -21,7 +21,7 @@ from benchmarks import truth
 from benchmarks.report import counting_warnings, mean_and_error, publish_rows
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits._utils._streams import Stream
-from ppl_bandits.agent.agent import snapshot_at
+from ppl_bandits.agent.access import snapshot_at
 from ppl_bandits.cli import model_file
 from ppl_bandits.data.arms import Arms
 from ppl_bandits.data.rows import Rows

@@ -15,8 +15,8 @@ import pandas
 from ppl_bandits._utils import _output as output
 from ppl_bandits._utils._view import View, cells, digits_for
 from ppl_bandits.agent import segments, summary
-from ppl_bandits.agent.agent import LEVEL
 from ppl_bandits.agent.best_arm import Verdict
+from ppl_bandits.agent.methods.looking import LEVEL
 from ppl_bandits.cli import dates, doubts, findings, log_model
 from ppl_bandits.cli.findings import Fit
 from ppl_bandits.cli.log_rows import Log, LogRows, Source, rows_of

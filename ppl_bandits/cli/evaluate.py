@@ -14,7 +14,7 @@ from ppl_bandits import families
 from ppl_bandits._utils import _options, _progress
 from ppl_bandits._utils import _output as output
 from ppl_bandits._utils._view import View, cells, digits_for
-from ppl_bandits.agent.agent import experiment_of
+from ppl_bandits.agent.access import experiment_of
 from ppl_bandits.cli import log_model
 from ppl_bandits.errors import InputError, SamplerWarning
 from ppl_bandits.evaluation import predictions, result

@@ -7,9 +7,11 @@ import pandas
 
 from ppl_bandits import families
 from ppl_bandits.agent import best_arm, population, reading, segments, summary
-from ppl_bandits.agent.agent import LEVEL, Agent, read_only
+from ppl_bandits.agent.access import read_only
+from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.best_arm import Verdict
 from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.agent.methods.looking import LEVEL
 from ppl_bandits.cli.log_rows import LogRows
 from ppl_bandits.data.arrays import RowError
 from ppl_bandits.evaluation import periods

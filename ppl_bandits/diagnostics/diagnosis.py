@@ -15,13 +15,8 @@ from ppl_bandits._utils._numerics import Tree
 from ppl_bandits._utils._streams import Stream
 from ppl_bandits._utils._view import View, cells
 from ppl_bandits.agent import posterior
-from ppl_bandits.agent.agent import (
-    Agent,
-    experiment_of,
-    read_only_stream,
-    require_agent,
-    snapshot_at,
-)
+from ppl_bandits.agent.access import experiment_of, read_only_stream, require_agent, snapshot_at
+from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.setup import Bandit, Setup
 from ppl_bandits.data.categories import as_codes

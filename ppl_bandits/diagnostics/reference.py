@@ -12,7 +12,8 @@ from ppl_bandits._utils import _progress
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent import posterior
-from ppl_bandits.agent.agent import Agent, experiment_of, snapshot
+from ppl_bandits.agent.access import experiment_of, snapshot
+from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.posterior import Draw
 from ppl_bandits.agent.setup import Bandit, Setup
 from ppl_bandits.diagnostics import measures, nuts

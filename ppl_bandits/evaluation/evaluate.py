@@ -11,7 +11,8 @@ import pandas
 
 from ppl_bandits._utils import _options, _progress
 from ppl_bandits.agent import fading
-from ppl_bandits.agent.agent import Agent, experiment_of
+from ppl_bandits.agent.access import experiment_of
+from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.data import arrays
 from ppl_bandits.errors import InputError, InputTypeError

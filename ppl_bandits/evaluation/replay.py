@@ -10,7 +10,8 @@ import xarray
 
 from ppl_bandits._utils import _options, _progress
 from ppl_bandits.agent import decisions, health, reading, updates
-from ppl_bandits.agent.agent import Agent, experiment_of, require_agent
+from ppl_bandits.agent.access import experiment_of, require_agent
+from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.experiment import Experiment, Streams
 from ppl_bandits.data.arrays import RowError
 from ppl_bandits.evaluation.logged import AgentRows, Logged, Names, read_logged

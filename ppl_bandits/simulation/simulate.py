@@ -13,7 +13,8 @@ from ppl_bandits._utils import _options
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits._utils._progress import progress_bar
 from ppl_bandits._utils._streams import Stream
-from ppl_bandits.agent.agent import Agent, experiment_of, require_agent, snapshot
+from ppl_bandits.agent.access import experiment_of, require_agent, snapshot
+from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.setup import Bandit, Setup
 from ppl_bandits.data import arrays
 from ppl_bandits.envs.ordering import in_order

@@ -8,7 +8,7 @@ from scipy import special, stats
 from scipy.special import softmax
 
 import ppl_bandits as pb
-from ppl_bandits.agent.agent import snapshot
+from ppl_bandits.agent.access import snapshot
 from ppl_bandits.families.gamma import log_gamma
 from tests.checks import SIGMAS, assert_follows
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import ppl_bandits as pb
-from ppl_bandits.agent.agent import snapshot
+from ppl_bandits.agent.access import snapshot
 from ppl_bandits.forgetting import HalfLife, Window
 from tests.checks import assert_follows
 

@@ -11,7 +11,7 @@ from scipy import stats
 
 import ppl_bandits as pb
 from ppl_bandits._utils._compile import Static
-from ppl_bandits.agent.agent import snapshot
+from ppl_bandits.agent.access import snapshot
 from ppl_bandits.agent.setup import configure
 from ppl_bandits.data.arms import Arms
 from ppl_bandits.data.rows import Store

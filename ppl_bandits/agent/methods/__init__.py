@@ -1,0 +1,1 @@
+"""The methods of `Agent`, in one base class for each subject."""

@@ -1,0 +1,176 @@
+"""Choosing arms."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ppl_bandits._utils import _options
+from ppl_bandits._utils._forks import refuse_if_forked
+from ppl_bandits.agent import decisions, propensities, reading, warming
+from ppl_bandits.agent.decisions import Decided, Requests
+from ppl_bandits.agent.methods.state import AgentState
+from ppl_bandits.data.arms import Label
+
+
+class DecidingMethods(AgentState):
+    def select(
+        self,
+        context: Any = None,
+        *,
+        arm_context: Any = None,
+        among: Iterable[Label] | None = None,
+        return_probability: bool = False,
+    ) -> Any:
+        """Choose an arm for one request.
+
+        Parameters
+        ----------
+        context
+            What is known of the request, if the model takes it: a number, an array, a dict, or a
+            row of a frame.
+        arm_context
+            The candidates' features, if the model takes them, with an entry for each.
+        among
+            The labels of the candidates. By default they are all the arms.
+        return_probability
+            Whether to return the arm's propensity too, which is the chance that it had.
+
+        Returns
+        -------
+        label or tuple
+            The arm's label, or the label and its propensity.
+
+        Examples
+        --------
+        >>> agent = pb.Agent(pb.families.Bernoulli(), ["a", "b", "c"], sampler="exact")
+        >>> arm, chance = agent.select(among=["a", "b"], return_probability=True)
+        >>> round(chance, 2)
+        0.5
+        """
+        refuse_if_forked()
+        with self._acting:
+            arms = self._now.setup.arms
+            candidates = arms.candidates(among)
+            now, request = reading.request(self._now, context, arm_context, candidates)
+            after, bandit, arm = decisions.decide_one(now, request, candidates)
+            result: Any = arms.labels[arm]
+            if return_probability:
+                decided = Decided(after, Requests(request, {}, 1), np.array([arm]), bandit)
+                result = result, propensities.of_served(decided, candidates)[0]
+            self._now = after
+        return result
+
+    def select_batch(
+        self,
+        contexts: Any = None,
+        *,
+        size: int | None = None,
+        arm_context: Any = None,
+        among: Iterable[Label] | None = None,
+        return_probability: bool = False,
+    ) -> Any:
+        """Choose arms for many requests, each from a fresh draw.
+
+        Parameters
+        ----------
+        contexts
+            One for each decision: an array, a dict of columns, a list of dicts, or a frame.
+        size
+            The number of decisions, if there are no contexts.
+        arm_context
+            As for `select`, or one such entry for each decision.
+        among, return_probability
+            As for `select`.
+
+        Returns
+        -------
+        list or tuple
+            The labels, or the labels and an array of their propensities.
+        """
+        refuse_if_forked()
+        served: list[Label] = []
+        chances: list[float] = []
+        with self._acting:
+            arms = self._now.setup.arms
+            candidates = arms.candidates(among)
+            now, requests = reading.requests(self._now, contexts, arm_context, size, candidates)
+            if requests.size:
+                for block in decisions.blocks(now, requests):
+                    decided = decisions.decide(now, block, candidates)
+                    now = decided.after
+                    served += arms.at(decided.arms)
+                    if return_probability:
+                        chances += propensities.of_served(decided, candidates)
+                self._now = now
+        return (served, np.array(chances)) if return_probability else served
+
+    def rank(
+        self,
+        context: Any = None,
+        *,
+        k: int | None = None,
+        arm_context: Any = None,
+        among: Iterable[Label] | None = None,
+        return_probability: bool = False,
+    ) -> Any:
+        """Choose a slate: the candidates in the order of their values under one draw.
+
+        The policy and the floor play no part. Candidates that fail the agent's requirement are
+        left out.
+
+        Parameters
+        ----------
+        context, arm_context, among
+            As for `select`.
+        k
+            The length of the slate. By default it has every candidate.
+        return_probability
+            Whether to return each arm's chance of standing at its position too. These are counted
+            over 4,096 further draws, so their standard error is at most 0.008.
+
+        Returns
+        -------
+        list or tuple
+            The labels, best first, or the labels and an array of those chances.
+
+        Examples
+        --------
+        >>> agent = pb.Agent(pb.families.Bernoulli(), ["a", "b", "c"], sampler="exact")
+        >>> agent.update_batch(["a", "b", "c"], [0, 1, 0], counts=[99, 99, 1])
+        >>> agent.rank(k=1)
+        ['b']
+        """
+        refuse_if_forked()
+        k = k if k is None else _options.whole_number("k", k)
+        with self._acting:
+            candidates = self._now.setup.arms.candidates(among)
+            now, request = reading.request(self._now, context, arm_context, candidates)
+            now, order = decisions.rank(now, request, candidates)
+            result: Any = now.setup.arms.at(order[:k])
+            if return_probability:
+                result = result, propensities.of_slate(now, request, candidates, order[:k])
+            self._now = now
+        return result
+
+    def warm_up(self, context: Any = None, *, arm_context: Any = None) -> None:
+        """Compile now all that `select`, `update` and `summary` need. No decision is changed.
+
+        Under the default sampler and `"exact"`, with Thompson sampling, nothing compiles after
+        this as rows arrive or independent arms are added.
+
+        Parameters
+        ----------
+        context, arm_context
+            One request, as for `select`, to show their shapes. An agent that knows those already,
+            from its `example`, its data or a saved file, needs none.
+        """
+        now = self._now
+        if context is None and arm_context is None and now.bandit is not None:
+            now, request = self._read(lambda now: (now.ready({}), now.blank_request()))
+        else:
+            now, request = self._read(
+                partial(reading.request, context=context, arm_context=arm_context)
+            )
+        warming.warm_up(now.with_own_streams(), request)
