@@ -19,7 +19,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from scipy import stats
 
 import ppl_bandits as pb
-from ppl_bandits.agent.saved import parts, state
+from ppl_bandits.storage import parts, state
 from tests.agent.test_agent import ARMS, clicks, future
 from tests.agent.test_arm_changes import changed
 from tests.agent.test_serving import Alternating

@@ -1,1 +1,1 @@
-"""An agent in a file. docs/saving.md describes the format."""
+"""Between an agent and the document that `storage` keeps. docs/saving.md describes the format."""

@@ -8,9 +8,9 @@ import numpy as np
 
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.agent.experiment import Experiment
-from ppl_bandits.agent.saved import archive
 from ppl_bandits.data.arrays import in_precision
 from ppl_bandits.model.target import Density
+from ppl_bandits.storage import archive
 
 _ROWS = 64
 _SPREADS = (0.02, 0.5, 1.5)

@@ -1,4 +1,7 @@
-"""From a saved document back to an experiment. The rows are checked and stored again."""
+"""From a saved document back to an experiment. The rows are checked and stored again.
+
+Only the present format is read here. `storage.migrations` brings earlier ones to it.
+"""
 
 import warnings
 from collections.abc import Callable
@@ -13,7 +16,8 @@ from ppl_bandits import families, forgetting, policies, samplers
 from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent import row_checks
 from ppl_bandits.agent.experiment import Experiment, Streams
-from ppl_bandits.agent.saved import archive, fingerprint, migrations, parts, service, state
+from ppl_bandits.agent.saved import fingerprint, service
+from ppl_bandits.agent.saved.saving import describe_sampler
 from ppl_bandits.agent.setup import Setup, configure
 from ppl_bandits.data import arrays, frames, limits
 from ppl_bandits.data.arms import Arms
@@ -21,6 +25,7 @@ from ppl_bandits.data.history import Age
 from ppl_bandits.errors import FLOAT64_ADVICE, InputError, ModelError
 from ppl_bandits.families.base import Family
 from ppl_bandits.model.bound import CONTEXTS
+from ppl_bandits.storage import archive, migrations, parts, state
 
 type Document = dict[str, Any]
 type Model = Callable[..., Any] | None
@@ -55,7 +60,8 @@ def _experiment(
     setup = _setup(saved, model, sampler, policy, refit)
     streams = _streams_of(saved["streams"]) if seed is None else Streams.of(seed)
     columns = {name: tuple(keys) for name, keys in saved["columns"].items()}
-    example, unwarned = archive.nested(saved["example"]), np.zeros(len(setup.arms), np.int32)
+    example = archive.nested(saved["example"])
+    unwarned = np.zeros(len(setup.arms), np.int32)
     now = service.restored(Experiment(None, setup, example, columns, streams, unwarned), saved)
     if (data := saved["data"]) is None:
         return now
@@ -70,14 +76,14 @@ def _experiment(
         raise _Mismatch(f"it does not run on the saved rows ({error})") from error
     if not refit and (difference := fingerprint.difference(now, data["fingerprint"])):
         raise _Mismatch(difference)
-    return _with_state(_with_rows(now, data), saved, refit)
+    now = _with_policy_state(_with_rows(now, data), saved)
+    return _with_sampler_state(now, saved, refit)
 
 
 def _streams_of(saved: Document) -> Streams:
     acting = Stream(*saved["acting"])
     streams = Streams(acting.position[0], acting.generator(), Stream(*saved["looking"]))
-    if "generator" in saved:
-        streams.acting.bit_generator.state = saved["generator"]
+    streams.acting.bit_generator.state = saved["generator"]
     return streams
 
 
@@ -114,7 +120,7 @@ def _setup(saved: Document, model: Model, sampler: Any, policy: Any, refit: bool
     if not refit and (taken := list(setup.model.data_arguments)) != described["arguments"]:
         raise _Mismatch(f"it takes {taken}, and that one took {described['arguments']}")
     setup = replace(setup, defaults=defaults)
-    return setup if refit else setup.with_room(saved.get("room", 0))
+    return setup if refit else setup.with_room(saved["room"])
 
 
 def _check_family(
@@ -159,27 +165,37 @@ def _with_rows(now: Experiment, data: Document) -> Experiment:
     return now.with_bandit(bandit._replace(history=history))
 
 
-def _with_state(now: Experiment, saved: Document, refit: bool) -> Experiment:
-    """With the sampler's and policy's saved states where they fit, and otherwise a new start."""
+def _with_policy_state(now: Experiment, saved: Document) -> Experiment:
+    """With the saved state if it is this policy's and fits, and otherwise with a new start."""
+    kept, bandit = saved["state"], now.running
+    is_same = parts.describe(now.setup.policy, policies) == saved["policy"]
+    if not is_same or kept["revision"] != state.REVISION:
+        return now
+    found = state.restored(kept["policy"], bandit.chooser.state)
+    if found is None:
+        return now
+    chooser = bandit.chooser._replace(state=jax.device_put(found[0]))
+    return now.with_bandit(bandit._replace(chooser=chooser))
+
+
+def _with_sampler_state(now: Experiment, saved: Document, refit: bool) -> Experiment:
+    """The same for the sampler. Posteriors that are None are fitted on the rows at first use."""
     setup, kept, bandit = now.setup, saved["state"], now.running
-    is_current, posteriors, chooser = kept["revision"] == state.REVISION, None, bandit.chooser
-    same_sampler = not refit and parts.describe_sampler(setup) == saved["sampler"]
-    same_sampler = same_sampler and np.allclose(setup.gamma, kept["gamma"])
-    # Before there were pools, the samplers that now run on the host had states of another kind.
-    is_superseded = "generator" not in saved["streams"] and hasattr(setup.sampler, "_on_host")
-    if same_sampler and kept["sampler"] is not None and not is_superseded:
-        like = bandit.posteriors.saved(bandit.history)
-        if is_current and (found := state.restored(kept["sampler"], like, saved["spare"])):
-            posteriors = bandit.posteriors.loaded(found[0], bandit.history)
-            limits.check_observations(bandit.history.observed.sum(), posteriors.most_observations)
-            now = now._replace(watches=service.watches_of(kept.get("watches", [])))
-        else:
-            warnings.warn(
-                "The sampler's state has changed shape since it was saved, so it starts again "
-                "on the saved rows. Nothing learnt is lost, but the random choices will differ.",
-                stacklevel=5,
-            )
-    same_policy = is_current and parts.describe(setup.policy, policies) == saved["policy"]
-    if same_policy and (found := state.restored(kept["policy"], chooser.state, saved["spare"])):
-        chooser = chooser._replace(state=jax.device_put(found[0]))
-    return now.with_bandit(bandit._replace(posteriors=posteriors, chooser=chooser))  # type: ignore[arg-type]
+    unfitted = now.with_bandit(bandit._replace(posteriors=None))  # type: ignore[arg-type]
+    if refit or kept["sampler"] is None:
+        return unfitted
+    if describe_sampler(setup) != saved["sampler"] or not np.allclose(setup.gamma, kept["gamma"]):
+        return unfitted
+
+    found = state.restored(kept["sampler"], bandit.posteriors.saved(bandit.history))
+    if found is None or kept["revision"] != state.REVISION:
+        warnings.warn(
+            "The sampler's state has changed shape since it was saved, so it starts again "
+            "on the saved rows. Nothing learnt is lost, but the random choices will differ.",
+            stacklevel=5,
+        )
+        return unfitted
+    posteriors = bandit.posteriors.loaded(found[0], bandit.history)
+    limits.check_observations(bandit.history.observed.sum(), posteriors.most_observations)
+    now = now._replace(watches=service.watches_of(kept["watches"]))
+    return now.with_bandit(bandit._replace(posteriors=posteriors))

@@ -7,10 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl_bandits import families, forgetting, policies
+from ppl_bandits import families, forgetting, policies, samplers
 from ppl_bandits.agent.decision_log import Entry
 from ppl_bandits.agent.experiment import Experiment
-from ppl_bandits.agent.saved import archive, fingerprint, parts, service, state
+from ppl_bandits.agent.saved import fingerprint, service
+from ppl_bandits.agent.setup import Setup, has_gamma_by_arm
+from ppl_bandits.storage import archive, parts, state
 
 
 def save(now: Experiment, waiting: list[Entry], settled: list[Entry], path: Path) -> None:
@@ -27,7 +29,7 @@ def save(now: Experiment, waiting: list[Entry], settled: list[Entry], path: Path
         "arms": labels,
         "removed": sorted(setup.arms.removed),
         "arm_params": archive.listed(setup.arm_params),
-        "sampler": parts.describe_sampler(setup),
+        "sampler": describe_sampler(setup),
         "policy": parts.describe(setup.policy, policies),
         "floor": setup.floor,
         "forget": setup.forget and parts.describe(setup.forget, forgetting),
@@ -57,6 +59,12 @@ def save(now: Experiment, waiting: list[Entry], settled: list[Entry], path: Path
             "watches": service.listed_watches(now.watches),
         }
     archive.write(path, document)
+
+
+def describe_sampler(setup: Setup) -> parts.Record:
+    """A gamma for each arm comes from the setup, which has those of arms that were added."""
+    overrides = {"gamma": setup.gamma} if has_gamma_by_arm(setup.sampler) else {}
+    return parts.describe(setup.sampler, samplers, **overrides)
 
 
 def _data(now: Experiment) -> dict[str, Any]:

@@ -42,10 +42,9 @@ def categories_of(saved: Document) -> Categories:
 
 
 def restored(now: Experiment, saved: Document) -> Experiment:
-    log = DecisionLog(Terms())
-    if (own := saved["decisions"]) is not None:
-        terms = Terms(*(own[name] for name in Terms._fields))
-        log = DecisionLog(terms, _unpacked(own["waiting"]), _unpacked(own["settled"]))
+    decisions = saved["decisions"]
+    terms = Terms(**{name: decisions[name] for name in Terms._fields})
+    log = DecisionLog(terms, _unpacked(decisions["waiting"]), _unpacked(decisions["settled"]))
     changes = tuple(map(Change._make, saved["changes"]))
     return now._replace(categories=categories_of(saved), decisions=log, changes=changes)
 
@@ -53,14 +52,11 @@ def restored(now: Experiment, saved: Document) -> Experiment:
 def listed_watches(watches: dict[int, Watch]) -> list[Any]:
     """Those of arms are stacked, so that a joint model of many arms has few members."""
 
-    def listed(watch: Watch) -> list[Any]:
-        return [
-            *watch[:4],
-            list(watch.sums),
-            *map(np.array, zip(*watch.sums.values(), strict=True)),
-        ]
-
-    return [[posterior, *listed(watch)] for posterior, watch in watches.items()]
+    listed = []
+    for posterior, watch in watches.items():
+        stacked = [np.array(field) for field in zip(*watch.sums.values(), strict=True)]
+        listed.append([posterior, *watch[:4], list(watch.sums), *stacked])
+    return listed
 
 
 def watches_of(listed: list[Any]) -> dict[int, Watch]:

@@ -9,7 +9,6 @@ import numpyro.infer
 from numpyro.infer.mcmc import MCMCKernel
 
 from ppl_bandits import samplers
-from ppl_bandits.agent.setup import Setup, has_gamma_by_arm
 from ppl_bandits.errors import InputError, InputTypeError
 
 type Record = dict[str, Any]
@@ -40,12 +39,6 @@ def describe(part: Any, package: ModuleType, **overrides: Any) -> Record:
         return {"name": name, "options": {k: _plain(v) for k, v in (given | overrides).items()}}
     except TypeError:
         return {"name": name, "options": None}
-
-
-def describe_sampler(setup: Setup) -> Record:
-    by_arm = has_gamma_by_arm(setup.sampler)
-    gamma = {"gamma": setup.gamma} if by_arm else {}
-    return describe(setup.sampler, samplers, **gamma)
 
 
 def _plain(value: Any) -> Any:

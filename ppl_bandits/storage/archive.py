@@ -69,7 +69,11 @@ def _contents(archive: zipfile.ZipFile) -> tuple[int, dict[str, Any]]:
     if heading["format"] != FORMAT:
         raise InputError(f"its format is {heading['format']!r:.80}.")
     version = int(heading["version"])
-    return version, json.loads(text, object_hook=fetch) if version <= VERSION else {}
+    if version < 1:
+        raise InputError(f"its version is {version}.")
+    if version > VERSION:
+        return version, {}
+    return version, json.loads(text, object_hook=fetch) | {"version": version}
 
 
 def listed(tree: Tree) -> list[dict[str, Any]]:

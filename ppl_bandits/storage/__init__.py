@@ -1,0 +1,1 @@
+"""Saved files: their container, the saved forms of samplers and policies, and the migrations."""
