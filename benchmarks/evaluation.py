@@ -20,10 +20,10 @@ import pandas
 import ppl_bandits as pb
 from benchmarks import bandit_logs, mushroom
 from benchmarks.report import mean_and_error, publish, run_parts
-from ppl_bandits.cli import findings
-from ppl_bandits.evaluation import OverlapWarning, periods
-from ppl_bandits.logs.files import read_table
-from ppl_bandits.logs.numbers import numbers
+from ppl_bandits.analysis.experiments import fitting, periods
+from ppl_bandits.analysis.logs.files import read_table
+from ppl_bandits.analysis.logs.numbers import numbers
+from ppl_bandits.evaluation import OverlapWarning
 
 LOGS, ROWS = 1000, 2000
 _publish = partial(publish, "evaluation-benchmarks")
@@ -69,7 +69,7 @@ def _ramped(rng: np.random.Generator, size: int, base: float, lift: float) -> tu
         misses, day, arm = (x.ravel() for x in np.indices(counts.shape))
         cells = periods.Cells.of(arm, day, 1 - misses, counts.ravel())
         table = pandas.DataFrame({"mean": periods.adjusted(cells, 2, True).means})
-        within |= findings.verdict_within_periods(cells, table, 0.05, 0).stop
+        within |= fitting.verdict_within_periods(cells, table, 0.05, 0).stop
         agent.update_batch([0, 1, 0, 1], [1, 1, 0, 0], counts=counts[:, -1].ravel())
         pooled = pooled or agent.best_arm().stop
     return within, pooled

@@ -17,12 +17,12 @@ if TYPE_CHECKING:
         tuning,
     )
     from ppl_bandits.agent.agent import Agent
+    from ppl_bandits.analysis.off_policy.evaluate import evaluate
+    from ppl_bandits.analysis.off_policy.replay import replay
     from ppl_bandits.diagnostics.comparison import compare
     from ppl_bandits.diagnostics.diagnosis import diagnose
     from ppl_bandits.envs.protocol import Environment
     from ppl_bandits.errors import ModelError, SamplerError, SamplerWarning
-    from ppl_bandits.evaluation.evaluate import evaluate
-    from ppl_bandits.evaluation.replay import replay
     from ppl_bandits.langevin.kernels import SGLD, ULA
     from ppl_bandits.policies.protocol import Policy
     from ppl_bandits.samplers.protocol import Sampler
@@ -70,8 +70,8 @@ _HOMES = {
     "SamplerWarning": "errors",
     "compare": "diagnostics.comparison",
     "diagnose": "diagnostics.diagnosis",
-    "evaluate": "evaluation.evaluate",
-    "replay": "evaluation.replay",
+    "evaluate": "analysis.off_policy.evaluate",
+    "replay": "analysis.off_policy.replay",
     "identify": "simulation.identify",
     "simulate": "simulation.simulate",
 }

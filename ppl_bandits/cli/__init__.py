@@ -216,11 +216,13 @@ def _analyze(
 ) -> None:
     """From an experiment's log to each arm's value, chance of being best and next traffic."""
     contexts = _checked_for_a_log(command, context, log, html)
-    from ppl_bandits.cli import analyze, log_rows
+    from ppl_bandits.analysis.experiments import log_rows
+    from ppl_bandits.analysis.experiments.analyze import Options
+    from ppl_bandits.cli import analyze
 
     columns = log_rows.Columns(arm, reward, trials, contexts)
     source = log_rows.Source(log, columns, decimal, encoding, sheet)
-    options = analyze.Options(sampler, floor, delta, epsilon, seed, period, by, split)
+    options = Options(sampler, floor, delta, epsilon, seed, period, by, split)
     analyze.run(source, model, options, as_json, html)
 
 
@@ -249,12 +251,13 @@ def _evaluate(
 ) -> None:
     """Rank models by what they would have earned on a log, whose rows are in order of time."""
     contexts = _checked_for_a_log(command, context, log, html)
+    from ppl_bandits.analysis.off_policy.logged import Names, read_logged
+    from ppl_bandits.analysis.off_policy.ranking import Options
     from ppl_bandits.cli import evaluate
-    from ppl_bandits.evaluation.logged import Names, read_logged
 
     names = Names(arm, reward, probability, contexts or None)
     logged = read_logged(log, names, decimal, encoding, sheet)
-    evaluate.run(logged, model, evaluate.Options(sampler, train, level, seed), as_json, html)
+    evaluate.run(logged, model, Options(sampler, train, level, seed), as_json, html)
 
 
 def _checked_for_a_log(

@@ -11,9 +11,9 @@ from matplotlib import pyplot
 from scipy import stats
 
 import ppl_bandits as pb
-from ppl_bandits.cli import dates, findings
-from ppl_bandits.evaluation import periods
-from ppl_bandits.logs.tables import Table
+from ppl_bandits.analysis.experiments import fitting, periods
+from ppl_bandits.analysis.logs import dates
+from ppl_bandits.analysis.logs.tables import Table
 from tests.cli.test_analyze import BY_TOTALS, by_arm
 
 RAMP = (
@@ -64,7 +64,7 @@ def test_equal_arms_seldom_win_however_the_split_and_the_base_rate_move(size, ba
             np.arange(48) % 2, np.arange(48) // 2 % 12, np.repeat([1, 0], 24), counts
         )
         tables = [pandas.DataFrame({"mean": means}) for means in ([0, 1], [1, 0])]
-        winners += any(findings.verdict_within_periods(cells, x, 0.05, 0).stop for x in tables)
+        winners += any(fitting.verdict_within_periods(cells, x, 0.05, 0).stop for x in tables)
     assert winners <= 10
 
 

@@ -11,7 +11,8 @@ from scipy import stats
 
 import ppl_bandits as pb
 from benchmarks import bandit_logs
-from ppl_bandits.evaluation import OverlapWarning, estimators
+from ppl_bandits.analysis.off_policy import estimators
+from ppl_bandits.evaluation import OverlapWarning
 from tests.checks import SIGMAS
 
 pytestmark = pytest.mark.filterwarnings("error::ppl_bandits.evaluation.OverlapWarning")

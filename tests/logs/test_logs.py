@@ -13,10 +13,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ppl_bandits.cli.totals import refuse_totals
-from ppl_bandits.logs import files as log_files
-from ppl_bandits.logs.numbers import is_text
-from ppl_bandits.logs.numbers import numbers as numbers_of
+from ppl_bandits.analysis.logs import files as log_files
+from ppl_bandits.analysis.logs.numbers import is_text
+from ppl_bandits.analysis.logs.numbers import numbers as numbers_of
+from ppl_bandits.analysis.logs.totals import refuse_totals
 
 CLEAN = "arm,reward\n007,1.5\nNA,0\n007,-2\n"
 SEMICOLONS = "arm;reward\n007;1,5\nNA;0\n007;-2\n"

@@ -9,12 +9,12 @@ import numpy as np
 
 from ppl_bandits import families
 from ppl_bandits._utils._numerics import each
-from ppl_bandits.cli.totals import refuse_totals
+from ppl_bandits.analysis.logs.files import read_table
+from ppl_bandits.analysis.logs.numbers import is_text, numbers
+from ppl_bandits.analysis.logs.tables import Table
+from ppl_bandits.analysis.logs.totals import refuse_totals
 from ppl_bandits.data.arrays import RowError, as_counts
 from ppl_bandits.errors import InputError
-from ppl_bandits.logs.files import read_table
-from ppl_bandits.logs.numbers import is_text, numbers
-from ppl_bandits.logs.tables import Table
 
 _INTERCEPT = "(intercept)"
 
@@ -81,12 +81,11 @@ class LogRows(NamedTuple):
 
 
 def rows_of(log: Log, columns: Columns, model: Any, labels: list[Any]) -> LogRows:
-    sources, name = np.arange(len(log.arms)), columns.rewards[0]
-    rewards: Any = {key: log.columns[key] for key in columns.rewards}
-    rewards, counts = (
-        rewards if len(rewards) > 1 else rewards[name],
-        np.ones(len(sources), np.int64),
-    )
+    sources = np.arange(len(log.arms))
+    counts = np.ones(len(sources), np.int64)
+    rewards: Any = {name: log.columns[name] for name in columns.rewards}
+    if len(rewards) == 1:
+        rewards = rewards[columns.rewards[0]]
     if columns.trials:
         trials = as_counts(log.columns[columns.trials], len(sources), columns.trials)
         sources, rewards, counts = _spread(rewards, trials, model, columns)
@@ -125,5 +124,6 @@ def _spread(
         refuse(totals > trials, lambda i: f"is more than {columns.trials} = {trials[i]}")
     low = np.floor(means) if isinstance(model, families.Poisson) else np.zeros(len(totals))
     higher = (totals - low * trials).astype(np.int64)
-    pairs = (np.stack(pair, axis=1).ravel() for pair in [(low, low + 1), (trials - higher, higher)])
-    return np.repeat(sources, 2), next(pairs), next(pairs)
+    rewards = np.column_stack([low, low + 1]).ravel()
+    counts = np.column_stack([trials - higher, higher]).ravel()
+    return np.repeat(sources, 2), rewards, counts

@@ -1,5 +1,5 @@
 """What `pb.evaluate` and `pb.replay` return and warn of."""
 
-from ppl_bandits.evaluation.result import Evaluation, OverlapWarning
+from ppl_bandits.analysis.off_policy.result import Evaluation, OverlapWarning
 
 __all__ = ["Evaluation", "OverlapWarning"]

@@ -11,10 +11,10 @@ from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.agent import decisions, health, reading, updates
 from ppl_bandits.agent.decisions import Drawn, Requests
 from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.analysis.off_policy import estimators
+from ppl_bandits.analysis.off_policy.estimators import Predictions
+from ppl_bandits.analysis.off_policy.logged import AgentRows, Logged
 from ppl_bandits.data.arrays import RowError
-from ppl_bandits.evaluation import estimators
-from ppl_bandits.evaluation.estimators import Predictions
-from ppl_bandits.evaluation.logged import AgentRows, Logged
 from ppl_bandits.policies import choosing
 
 # The frozen policy is so many draws, of which each row's chances are counted over some.

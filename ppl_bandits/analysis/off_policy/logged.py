@@ -13,10 +13,10 @@ import numpy as np
 from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits.agent import by_id
 from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.analysis.logs.files import read_table
+from ppl_bandits.analysis.logs.numbers import is_text, numbers
+from ppl_bandits.analysis.logs.tables import GAP, Table, matches
 from ppl_bandits.errors import InputError, InputTypeError
-from ppl_bandits.logs.files import read_table
-from ppl_bandits.logs.numbers import is_text, numbers
-from ppl_bandits.logs.tables import GAP, Table, matches
 
 # A chance that has been rounded may pass 1 by this much.
 _ROUNDING = 1e-9

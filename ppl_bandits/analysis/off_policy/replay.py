@@ -13,9 +13,9 @@ from ppl_bandits.agent import decisions, health, reading, updates
 from ppl_bandits.agent.access import experiment_of, require_agent
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.experiment import Experiment, Streams
+from ppl_bandits.analysis.off_policy.logged import AgentRows, Logged, Names, read_logged
+from ppl_bandits.analysis.off_policy.result import OverlapWarning
 from ppl_bandits.data.arrays import RowError
-from ppl_bandits.evaluation.logged import AgentRows, Logged, Names, read_logged
-from ppl_bandits.evaluation.result import OverlapWarning
 
 _FEWEST_USED = 30
 

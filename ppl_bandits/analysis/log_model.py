@@ -1,18 +1,12 @@
-"""From `--model` and a log's labels to the arguments of an agent."""
+"""From a model and a log's labels to the arguments of an agent."""
 
-import ast
 from numbers import Integral
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from ppl_bandits import families, models
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.cli import model_file
 from ppl_bandits.data.arms import Arms, Label
 from ppl_bandits.errors import InputError
 from ppl_bandits.families.base import Family
-
-_FAMILIES = {name.lower(): getattr(families, name) for name in families.__all__}
 
 
 class LogModel(NamedTuple):
@@ -27,12 +21,11 @@ class LogModel(NamedTuple):
     ) -> Agent:
         """`levels` are those of the log's text columns, for which the model's own come first."""
         sampler = sampler or ("exact" if isinstance(self.model, Family) else "sgld")
-        categories = {k: x or 1 for k, x in levels.items()} | dict(
-            self.settings.get("categories") or {}
-        )
-        settings: dict[str, Any] = (
-            self.settings | {"categories": categories, "sampler": sampler} | options
-        )
+        # A column with no text at all still needs room for one level.
+        categories: dict[str, Any] = {name: found or 1 for name, found in levels.items()}
+        categories |= self.settings.get("categories") or {}
+        settings: dict[str, Any] = self.settings | {"categories": categories, "sampler": sampler}
+        settings |= options
         return Agent(self.model, labels, **settings)
 
     def labels(self, in_log: list[str]) -> list[Label]:
@@ -51,29 +44,3 @@ class LogModel(NamedTuple):
                 f"{listed.named()}."
             )
         return [*sorted(in_log)] if unknown else list(listed.labels)
-
-
-def read(choice: str) -> LogModel:
-    name, bracket, options = choice.partition("(")
-    if family := _FAMILIES.get(name.strip().lower().replace("-", "").replace("_", "")):
-        return LogModel(family(**_keywords(bracket + options)), {}, None)
-    if choice.strip().lower().replace("_", "-") == "pooled-bernoulli":
-        return LogModel(models.pooled_bernoulli, {}, None)
-    if not Path(choice).is_file():
-        raise InputError(
-            f"--model {choice!r} is neither a file nor a family. The families are "
-            "bernoulli, pooled-bernoulli, poisson, gaussian, normal-inverse-gamma and "
-            "linear-gaussian."
-        )
-    names, settings = model_file.read(Path(choice))
-    return LogModel(names["model"], settings, names.get("arms"))
-
-
-def _keywords(text: str) -> dict[str, Any]:
-    try:
-        call: Any = ast.parse(f"family{text or '()'}", mode="eval").body
-        if not call.args:
-            return {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
-    except (SyntaxError, ValueError, AttributeError):
-        pass
-    raise InputError(f"A family takes numbers by name, as in 'bernoulli(beta=50)', not {text}.")

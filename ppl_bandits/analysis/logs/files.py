@@ -18,8 +18,8 @@ import numpy as np
 from bs4 import UnicodeDammit
 from python_calamine import CalamineError, CalamineWorkbook
 
+from ppl_bandits.analysis.logs.tables import BLOCK, GAP, Table, as_cell, matches
 from ppl_bandits.errors import InputError
-from ppl_bandits.logs.tables import BLOCK, GAP, Table, as_cell, matches
 
 MAX_LOG_ROWS, MAX_LOG_BYTES = 50_000_000, 8 * 2**30
 MAX_HEADER_LINE = 50

@@ -7,7 +7,7 @@ import numpy as np
 import pandas
 from dateutil import parser
 
-from ppl_bandits.logs.tables import Table
+from ppl_bandits.analysis.logs.tables import Table
 
 _TIME = re.compile(r"[T ,]+\d\d?:\d\d.*", re.I)
 _DATE = re.compile(
@@ -63,7 +63,7 @@ def periods_of(table: Table, name: str, arms: np.ndarray) -> np.ndarray:
         label = next(x for x in labels if _NUMERIC_DATE.match(x))
         raise table.error(
             f"column {name!r} spells dates in several ways, and {label!r} could have its day "
-            "or its "
-            f"month first, which matters beside {labels[differs.argmax()]!r}. Use one spelling."
+            f"or its month first, which matters beside {labels[differs.argmax()]!r}. Use one "
+            "spelling."
         )
     return readings[0][codes]

@@ -11,7 +11,7 @@ import pandas
 
 from ppl_bandits._utils._text import as_text, in_any_script
 from ppl_bandits._utils._view import View, cells, digits_for
-from ppl_bandits.evaluation.estimators import Interval, Robust
+from ppl_bandits.analysis.off_policy.estimators import Interval, Robust
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

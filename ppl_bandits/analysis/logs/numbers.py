@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl_bandits.logs.tables import GAP, Table
+from ppl_bandits.analysis.logs.tables import GAP, Table
 
 _WORDS = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(
     ("false", "f", "no", "n"), "0"

@@ -1,4 +1,4 @@
-"""The checks of `analyze`: on labels, constants, the split, and the other columns."""
+"""The checks of `analyze`: on labels, constants, the split, periods and the other columns."""
 
 import re
 from collections import defaultdict
@@ -10,12 +10,12 @@ import pandas
 from scipy import stats
 
 from ppl_bandits import families
-from ppl_bandits.cli import dates
-from ppl_bandits.cli.log_rows import Log, LogRows
+from ppl_bandits.analysis.experiments import periods
+from ppl_bandits.analysis.experiments.log_rows import Log, LogRows
+from ppl_bandits.analysis.logs import dates
+from ppl_bandits.analysis.logs.tables import matches
 from ppl_bandits.errors import InputError
-from ppl_bandits.evaluation import periods
 from ppl_bandits.families.base import Family
-from ppl_bandits.logs.tables import matches
 
 # The level of the check on the split. It is low because the check is made again and again.
 BROKEN_SPLIT = 0.001
@@ -37,28 +37,28 @@ def of_constants(model: Any, rows: LogRows, table: pandas.DataFrame, totals: boo
     """Signs that a family's constants do not suit the data."""
     if not isinstance(model, Family) or rows.contexts:
         return []
-    doubts = _of_thin_arms(rows, table) if isinstance(model, families.Bernoulli) else []
+    notes = _of_thin_arms(rows, table) if isinstance(model, families.Bernoulli) else []
     outside = (table["average"] - table["mean"]).abs() > table["upper"] - table["lower"]
     if outside.any():
-        doubts.append(
+        notes.append(
             f"The prior holds the value of {outside.idxmax()!r} far from its average. Unless you "
             f"mean it to, set constants that suit the data. These are {model!r}."
         )
     means = table["average"].to_numpy()[rows.arms]
     spare = len(rows.arms) - np.count_nonzero(table["pulls"])
     if totals or spare < 30 or not isinstance(model, families.Gaussian | families.Poisson):
-        return doubts
+        return notes
     observed = np.sqrt(np.sum((rows.rewards - means) ** 2) / spare)
     is_poisson = isinstance(model, families.Poisson)
     assumed = np.sqrt(means.mean()) if is_poisson else model.constants["noise_sd"].mean()
     if observed > 1.3 * assumed or observed < assumed / 2:
-        doubts.append(
+        notes.append(
             f"Rewards have a standard deviation of {observed:.3g} within an arm, where the model "
             f"assumes {assumed:.3g}, so the intervals and the verdict are "
             f"{'overconfident' if observed > assumed else 'too cautious'}. "
             "Use normal-inverse-gamma, which learns it, or a model file."
         )
-    return doubts
+    return notes
 
 
 def _of_thin_arms(rows: LogRows, table: pandas.DataFrame) -> list[str]:
@@ -106,6 +106,33 @@ def of_split(pulls: pandas.Series, planned: np.ndarray) -> tuple[float, str]:
     )
 
 
+def of_periods(cells: periods.Cells, table: pandas.DataFrame) -> list[str]:
+    """How the leader fares against the runner-up, and which arms it cannot be compared with."""
+    labels, leader = table.index.tolist(), int(table["mean"].argmax())
+    rivals = [arm for arm in np.argsort(-table["mean"].to_numpy()) if arm != leader]
+    found = periods.contrasts(cells, leader, len(table))
+    notes = []
+    if rivals and found.periods[rivals[0]]:
+        second = rivals[0]
+        note = (
+            f"{labels[leader]!r} is ahead of {labels[second]!r} in "
+            f"{int(found.periods_ahead[second]):,} of the {int(found.periods[second]):,} periods "
+            "that they share."
+        )
+        averages = table["average"].to_numpy()
+        if averages[second] > averages[leader] and found.total[second] > 0:
+            note += " The plain averages say the opposite, because the split changed."
+        notes.append(note)
+    if apart := [labels[arm] for arm in rivals if not found.periods[arm]]:
+        notes.append(
+            f"{labels[leader]!r} shares no period with {apart!r:.200}, so it cannot be shown to "
+            "beat them. Use longer periods, or leave those arms out of the log."
+        )
+    if len(np.unique(cells.periods)) == 1:
+        notes.append("All rows lie in one period, so --period corrects nothing.")
+    return notes
+
+
 def of_other_columns(
     log: Log, rows: LogRows, used: list[str], table: pandas.DataFrame
 ) -> tuple[list[str], bool]:
@@ -114,15 +141,18 @@ def of_other_columns(
     if isinstance(rows.rewards, dict) or table["p_best"].iloc[leader] < 0.9:
         return [], False
     # An odd step, since a total has a row for its successes and then one for its failures.
-    rows = rows.only(slice(None, None, len(rows.arms) // _MOST_ROWS_TRIED + 1 | 1))
+    step = len(rows.arms) // _MOST_ROWS_TRIED + 1
+    if step % 2 == 0:
+        step += 1
+    rows = rows.only(np.s_[::step])
 
     def contrasts(groups: np.ndarray) -> periods.Contrasts:
         cells = periods.Cells.of(rows.arms, groups[rows.sources], rows.rewards, rows.counts)
         return periods.contrasts(cells, leader, n_arms)
 
-    header, plain = log.table.header, contrasts(0 * log.arms)
+    header, plain = log.table.header, contrasts(np.zeros_like(log.arms))
     others = [x for x in header if len(matches(header, x)) == 1 and not matches(used, x)]
-    doubts, is_reversed = [], False
+    notes, is_reversed = [], False
     for name in others[:_MOST_COLUMNS_TRIED]:
         try:
             within = contrasts(dates.periods_of(log.table, name, log.arms))
@@ -141,9 +171,9 @@ def of_other_columns(
             if turns:
                 effect = f"the answer is reversed: {second} is ahead of {first}"
                 effect += f" in {behind:,} of {int(within.periods[rival]):,} of them"
-            doubts.append(
+            notes.append(
                 f"The split changes with the column {name!r}, and within its values {effect}. "
                 f"Pass --period {name!r} to compare like with like."
             )
             is_reversed |= turns
-    return doubts, is_reversed
+    return notes, is_reversed

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from ppl_bandits.logs.tables import Table
+from ppl_bandits.analysis.logs.tables import Table
 
 _WORD = r"(?:grand |sub-?)?totals?|sum|summe|gesamt|ergebnis"
 # Sums of smaller numbers, or of fewer outcomes, agree by chance too often.
@@ -47,7 +47,9 @@ def refuse_totals(
     rewards: np.ndarray,
     trials: np.ndarray | None,
 ) -> None:
-    for arm in sorted(_by_name(labels, arms) + _by_sum(arms, rewards, trials))[:1]:
+    suspects = _by_name(labels, arms) + _by_sum(arms, rewards, trials)
+    if suspects:
+        arm = min(suspects)
         raise table.error(
             f"{table.place(int(np.argmax(arms == arm)))} ({labels[arm]!r}) looks like a row of "
             "totals. Delete it or, if it is an arm, rename it and move it between two others."

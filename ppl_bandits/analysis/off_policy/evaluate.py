@@ -14,12 +14,12 @@ from ppl_bandits.agent import fading
 from ppl_bandits.agent.access import experiment_of
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.analysis.off_policy import estimators, predictions
+from ppl_bandits.analysis.off_policy.estimators import Predictions, Robust
+from ppl_bandits.analysis.off_policy.logged import AgentRows, Logged, Names, read_logged
+from ppl_bandits.analysis.off_policy.result import Evaluation, OverlapWarning, doubts_of, gain_of
 from ppl_bandits.data import arrays
 from ppl_bandits.errors import InputError, InputTypeError
-from ppl_bandits.evaluation import estimators, predictions
-from ppl_bandits.evaluation.estimators import Predictions, Robust
-from ppl_bandits.evaluation.logged import AgentRows, Logged, Names, read_logged
-from ppl_bandits.evaluation.result import Evaluation, OverlapWarning, doubts_of, gain_of
 
 
 def evaluate(
@@ -89,7 +89,7 @@ def evaluate(
             predicted = _of_fixed(policy, logged)
     result = judged(logged, predicted, level, notes)[0]
     for doubt in result.findings[: len(result.findings) - len(logged.table.notes)]:
-        warnings.warn(doubt, OverlapWarning, skip_file_prefixes=(str(Path(__file__).parents[1]),))
+        warnings.warn(doubt, OverlapWarning, skip_file_prefixes=(str(Path(__file__).parents[2]),))
     return result
 
 

@@ -12,9 +12,9 @@ from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.best_arm import Verdict
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.methods.looking import LEVEL
-from ppl_bandits.cli.log_rows import LogRows
+from ppl_bandits.analysis.experiments import periods
+from ppl_bandits.analysis.experiments.log_rows import LogRows
 from ppl_bandits.data.arrays import RowError
-from ppl_bandits.evaluation import periods
 from ppl_bandits.policies import choosing
 from ppl_bandits.stopping import thresholds
 

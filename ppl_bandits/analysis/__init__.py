@@ -1,0 +1,1 @@
+"""What can be learnt from a log of decisions that have already been made."""

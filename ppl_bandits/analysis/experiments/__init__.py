@@ -1,0 +1,1 @@
+"""Which arm of a logged experiment is best, and the checks on that verdict."""
