@@ -40,7 +40,7 @@ def play(agent, rounds):
 RESUME_AND_BE_KILLED = """
 import resource, signal, sys
 import tests.conftest, ppl_bandits as pb
-from tests.agent.test_saving import play
+from tests.storage.test_saving import play
 agent = pb.Agent.load(sys.argv[1])
 print(play(agent, range(200, 400)), flush=True)
 signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
