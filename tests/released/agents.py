@@ -1,5 +1,9 @@
-"""The agents whose files lie here. Each was saved in its own format, and is never saved again."""
+"""The agents whose files lie here. A release saved each, and it is never saved again.
 
+After a release, run this there. It writes only the files that are missing.
+"""
+
+import warnings
 from pathlib import Path
 
 import jax
@@ -16,6 +20,15 @@ ARMS = np.resize(["a", "b", "a", "c"], 120)
 CONTEXTS = _RNG.normal(size=(120, 2)).astype(np.float32)
 REWARDS = (CONTEXTS @ [1, -0.5] + (ARMS == "b") + _RNG.normal(size=120)).astype(np.float32)
 COUNTS = np.resize([1, 1, 3], 120)
+# Enough distinct rows that the default sampler reads a batch of them, with a control variate.
+MANY_CONTEXTS = _RNG.normal(size=(600, 2)).astype(np.float32)
+MANY_REWARDS = (MANY_CONTEXTS @ [1, -0.5] + _RNG.normal(size=600)).astype(np.float32)
+PRIOR_SDS = [1.0, 2.0, 0.5]
+# Arm "a" jumps from 0 to 4 at row 80. The last rows are the first signs that "b" has dropped.
+SHIFTING_ARMS = np.array(["a", "b"] * 60 + ["b"] * 2)
+SHIFTING_REWARDS = np.append(
+    _RNG.normal(size=120) + 4 * ((SHIFTING_ARMS[:120] == "a") & (np.arange(120) >= 80)), [-4, -4]
+).astype(np.float32)
 
 
 def regression(context, reward, prior_sd):
@@ -54,7 +67,7 @@ def family():
 
 def per_arm():
     sampler = pb.samplers.SGLD(batch_size=16, max_gradients=512)
-    params = {"prior_sd": [1.0, 2.0, 0.5]}
+    params = {"prior_sd": PRIOR_SDS}
     agent = pb.Agent(regression, list("abc"), sampler=sampler, arm_params=params, seed=0)
     agent.update_batch(ARMS, REWARDS, {"x": CONTEXTS[:, 0], "y": CONTEXTS[:, 1]}, counts=COUNTS)
     return agent
@@ -93,6 +106,96 @@ def plug_in():
     return agent
 
 
+def _taught(agent, arms=ARMS, singly=6):
+    """Most rows in a batch, and the last ones singly, which leaves a pool's weights uneven."""
+    agent.update_batch(arms[:-singly], REWARDS[:-singly], counts=COUNTS[:-singly])
+    for row in range(-singly, 0):
+        agent.select()
+        agent.update_batch([arms[row]], [REWARDS[row]], counts=[COUNTS[row]])
+    return agent
+
+
+def unstarted():
+    """It has not met a context, so it knows no shapes."""
+    return pb.Agent(regression, list("abc"), arm_params={"prior_sd": PRIOR_SDS}, seed=0)
+
+
+def pools():
+    """Arm "a" has many rows, "b" has a few, and "c" has none."""
+    agent = unstarted()
+    agent.update_batch(["a"] * 590, MANY_REWARDS[:590], MANY_CONTEXTS[:590])
+    for arm, rewards, contexts in [
+        ("a", MANY_REWARDS[590:], MANY_CONTEXTS[590:]),
+        ("b", REWARDS[:9], CONTEXTS[:9]),
+    ]:
+        for reward, context in zip(rewards, contexts, strict=True):
+            agent.select(context)
+            agent.update(arm, reward, context)
+    return agent
+
+
+def changed_arms():
+    """A joint model that gained "c" before its rows and "d" after them, and then lost "b"."""
+    agent = pb.Agent(siblings, list("ab"), seed=0)
+    agent.select()
+    agent.add_arm("c")
+    _taught(agent).add_arm("d")
+    agent.remove_arm("b")
+    return agent
+
+
+def _gaussian(**options):
+    return pb.Agent(pb.families.Gaussian(), list("abc"), **options, seed=0)
+
+
+def ula():
+    return _taught(_gaussian(sampler="ula"))
+
+
+def exact():
+    return _taught(_gaussian(sampler="exact"))
+
+
+def nuts():
+    return _taught(_gaussian(sampler="nuts"))
+
+
+def laplace():
+    return _taught(_gaussian(sampler="laplace"))
+
+
+def _one_by_one(agent, arms, rewards):
+    with warnings.catch_warnings(action="ignore", category=pb.forgetting.ChangeWarning):
+        for arm, reward in zip(arms, rewards, strict=True):
+            agent.select()
+            agent.update(arm, reward)
+    return agent
+
+
+def window():
+    return _one_by_one(_gaussian(forget=pb.forgetting.Window(50)), ARMS, REWARDS)
+
+
+def watching():
+    """It has found one change, and has evidence for another that is not yet enough."""
+    return _one_by_one(_gaussian(forget="auto"), SHIFTING_ARMS, SHIFTING_REWARDS)
+
+
+def watching_jointly():
+    agent = pb.Agent(siblings, list("abc"), forget="auto", seed=0)
+    return _one_by_one(agent, SHIFTING_ARMS, SHIFTING_REWARDS)
+
+
+FORMATS = {
+    1: [family, per_arm, joint, plug_in],
+    2: [
+        *(service, unstarted, pools, changed_arms, ula, exact, nuts, laplace, plug_in),
+        *(window, watching, watching_jointly),
+    ],
+}
+
 if __name__ == "__main__":
-    for make in (family, per_arm, joint, plug_in):
-        make().save(FOLDER / f"format_1_{make.__name__}.zip")
+    for version, makers in FORMATS.items():
+        for make in makers:
+            if not (path := FOLDER / f"format_{version}_{make.__name__}.zip").exists():
+                make().save(path)

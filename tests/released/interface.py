@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import json
+import pkgutil
 from pathlib import Path
 
 import typer
@@ -11,10 +12,16 @@ import ppl_bandits as pb
 from ppl_bandits import cli
 
 PATH = Path(__file__).with_suffix(".json")
+# The API reference shows these too, though no `__all__` lists them.
 EXTRAS = ("tuning.BanditSearchCV", "tuning.OptunaSampler")
+RETURNED = ("agent.decision_log.Decision", "agent.best_arm.Verdict")
+# It leaves these out, or says that they may change.
+UNPROMISED = {"density", "reads_first", "signed"}
 
 
 def find(name):
+    if name in RETURNED:
+        return pkgutil.resolve_name(f"ppl_bandits.{name}")
     found = pb
     for part in name.split("."):
         found = getattr(found, part)
@@ -36,14 +43,14 @@ def _members(name, cls):
     own = {x for base in cls.__mro__ if _ours(base) for x in vars(base) if not x.startswith("_")}
     if dataclasses.is_dataclass(cls):
         own |= {field.name for field in dataclasses.fields(cls) if not field.name.startswith("_")}
-    for member in sorted(own):
+    for member in sorted(own - UNPROMISED):
         value = getattr(cls, member, None)
         yield f"{name}.{member}", parameters(value) if inspect.isroutine(value) else None
 
 
 def names():
     """Every public name, with its parameters if it can be called."""
-    listed, found = [*EXTRAS], {}
+    listed, found = [*EXTRAS, *RETURNED], {}
     for name in pb.__all__:
         inner = find(name).__all__ if inspect.ismodule(find(name)) else None
         listed += [name] if inner is None else [f"{name}.{x}" for x in inner]

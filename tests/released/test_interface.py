@@ -1,12 +1,22 @@
 """A program written against a release keeps working."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from tests.released import interface
 
 RELEASED = json.loads(interface.PATH.read_text())
+# Released names that are gone on purpose. The changelog says what to do about each.
+DELIBERATE_BREAKS = [
+    "samplers.SGLD.init",
+    "samplers.SGLD.observe",
+    "samplers.SGLD.draw",
+    "samplers.ULA.init",
+    "samplers.ULA.observe",
+    "samplers.ULA.draw",
+]
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
 
@@ -21,9 +31,16 @@ def breaks(old, new):
 def test_every_released_name_takes_what_it_took():
     today = interface.names()
     released = {k: v for k, v in RELEASED.items() if not k.startswith("ppl-bandits")}
+    released = {k: v for k, v in released.items() if k not in DELIBERATE_BREAKS}
     assert sorted(released.keys() - today.keys()) == []
     broken = {k: breaks(old, today[k]) for k, old in released.items() if old is not None}
     assert {name: found for name, found in broken.items() if found} == {}
+
+
+@pytest.mark.parametrize("name", DELIBERATE_BREAKS)
+def test_a_deliberate_break_is_in_the_changelog(name):
+    assert name in RELEASED
+    assert f"`pb.{name}`" in (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
 
 
 def test_every_released_command_takes_its_flags():

@@ -1,7 +1,4 @@
-"""Agents that a release saved open with all their rows, and follow the closed-form posterior."""
-
-import json
-import zipfile
+"""Files of format 1 open with all their rows, and follow the closed-form posterior."""
 
 import numpy as np
 import pytest
@@ -11,6 +8,7 @@ import ppl_bandits as pb
 from tests.checks import assert_follows
 from tests.released import agents
 from tests.released.agents import ARMS, CONTEXTS, COUNTS, FOLDER, REWARDS
+from tests.released.checks import one_hot, posterior, saved_rows
 
 OWN = {
     "family": {},
@@ -18,7 +16,7 @@ OWN = {
     "joint": {"model": agents.siblings},
     "plug_in": {"sampler": agents.Conjugate()},
 }
-ONE_HOT = 1.0 * (ARMS[:, None] == np.array(list("abc")))
+ONE_HOT = one_hot(ARMS)
 
 
 def load(name):
@@ -26,20 +24,8 @@ def load(name):
 
 
 def value_law(features, prior_covariance, direction):
-    covariance = np.linalg.inv(np.linalg.inv(prior_covariance) + features.T * COUNTS @ features)
-    mean = direction @ covariance @ features.T @ (COUNTS * REWARDS)
-    return stats.norm(mean, np.sqrt(direction @ covariance @ direction))
-
-
-def saved_rows(path):
-    with zipfile.ZipFile(path) as archive:
-        data = json.loads(archive.read("agent.json"))["data"]
-        entries = [
-            data["arms"],
-            data.get("counts") or data["weights"],
-            *(column["array"] for column in data["rows"]),
-        ]
-        return [np.load(archive.open(entry["npy"])).tolist() for entry in entries]
+    mean, covariance = posterior(features, REWARDS, COUNTS, prior_covariance)
+    return stats.norm(direction @ mean, np.sqrt(direction @ covariance @ direction))
 
 
 @pytest.mark.parametrize("name", OWN)
@@ -86,16 +72,3 @@ def test_an_exact_family_with_added_and_removed_arms():
     agent.add_arm("green")
     for draws, law in zip(agent.draw(size=3000).T, [(4, 1), (201, 1), (3, 7), (2, 1)], strict=True):
         assert_follows(draws, stats.beta(*law))
-
-
-def test_format_2_with_all_that_a_service_keeps():
-    agent = pb.Agent.load(FOLDER / "format_2_service.zip", agents.towns)
-    assert agent.report("waiting", 1.0, now=2) and not agent.report("settled", 1.0, now=2)
-    assert agent.log()["reward"].tolist() == [3, 1]
-    weights = np.append(COUNTS / 2 * (np.arange(120) % 2), [1, 1]) * 0.5 ** (
-        np.arange(122)[::-1] / 50
-    )
-    precision = 1 + weights.sum()
-    law = stats.norm(weights @ np.append(REWARDS, [3, 1]) / precision, precision**-0.5)
-    assert_follows(agent.draw({"town": "b"}, size=3000)[:, 0], law)
-    assert agent.summary({"town": "b"})["p_qualifies"].item() == 1
