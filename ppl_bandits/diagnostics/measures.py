@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import ot
 from arviz_stats.base import array_stats
 from scipy import stats
 
@@ -36,10 +35,15 @@ def effective_size(draws: np.ndarray) -> np.ndarray:
 
 
 def wasserstein(draws: np.ndarray, reference: np.ndarray, p: float) -> np.ndarray:
-    """The Wasserstein-p distance, which is exact in one dimension."""
-    ordered = (np.sort(x.astype(float), axis=0) for x in (draws, reference))
+    """The Wasserstein-p distance for each column, which is that between the quantile functions."""
+    ours, theirs = (np.sort(x.astype(float), axis=0) for x in (draws, reference))
+    n, m = len(ours), len(theirs)
+    # Both are step functions. Counted in units of 1 / nm, their steps start at whole numbers.
+    starts = np.union1d(np.arange(n) * m, np.arange(m) * n)
+    widths = np.diff(starts, append=n * m) / (n * m)
     with np.errstate(all="ignore"):
-        return ot.wasserstein_1d(*ordered, p=p, require_sort=False) ** (1 / p)
+        gaps = abs(ours[starts // m] - theirs[starts // n])
+        return (widths @ gaps**p) ** (1 / p)
 
 
 def is_heavy_tailed(reference: np.ndarray) -> np.ndarray:
