@@ -55,7 +55,7 @@ def future(agent, *context):
     ],
 )
 @pytest.mark.parametrize("earlier_rows", [0, 1])
-def test_case_16_bad_input_is_named_and_changes_nothing(call, cause, earlier_rows):
+def test_bad_input_is_named_and_changes_nothing(call, cause, earlier_rows):
     agent, untouched = clicks(), clicks()
     for each in (agent, untouched):
         each.update_batch(["red"] * earlier_rows, [1] * earlier_rows)

@@ -19,7 +19,7 @@ def changed(**options):
     return agent
 
 
-def test_case_13_others_keep_their_state_and_a_late_reward_is_kept():
+def test_others_keep_their_state_and_a_late_reward_is_kept():
     agent = changed()
     agent.update_batch(["green"], [0], counts=[50])
     assert agent.arms == ["red", "blue", "new"] == list(agent.probabilities())

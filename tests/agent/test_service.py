@@ -149,7 +149,7 @@ def test_one_decision_and_one_row_are_a_batch_of_one(options):
     assert single.summary(seed=0).values == pytest.approx(batched.summary(seed=0).values, abs=0.05)
 
 
-def test_case_1_memory_follows_the_rows_and_not_the_arms():
+def test_memory_follows_the_rows_and_not_the_arms():
     def model(context, reward):
         w = numpyro.sample("w", dist.Normal().expand([3]))
         numpyro.sample("reward", dist.Normal(context @ w), obs=reward)

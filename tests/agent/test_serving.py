@@ -38,7 +38,7 @@ LAWS = [stats.beta(1 + s, 101 - s) for s in CLOSE]
 
 
 @pytest.mark.parametrize("sampler", ["exact", "sgld"])
-def test_case_9_identical_arms_share_a_batch(sampler):
+def test_identical_arms_share_a_batch(sampler):
     agent = (
         pb.Agent(pb.families.Gaussian(), 2, sampler=sampler, seed=0)
         if sampler == "sgld"
@@ -82,7 +82,7 @@ def test_each_decision_of_a_batch_has_its_own_context():
     assert agent.select_batch(contexts[:0]) == []
 
 
-def test_case_11_only_the_worst_arm_is_eligible_and_then_none():
+def test_only_the_worst_arm_is_eligible_and_then_none():
     agent = learnt([90, 50, 10])
     assert agent.select(among=["blue"], return_probability=True) == ("blue", 1)
     assert agent.probabilities(among=["blue"]) == {"blue": 1}
@@ -92,7 +92,7 @@ def test_case_11_only_the_worst_arm_is_eligible_and_then_none():
             call(among=[])
 
 
-def test_case_12_propensities_are_right_and_never_zero():
+def test_propensities_are_right_and_never_zero():
     pair = ["red", "green"]
     assert learnt([90, 10, 0]).select(among=pair, return_probability=True) == ("red", 1)
     _, half = learnt([50, 50, 0]).select(among=pair, return_probability=True)
@@ -110,7 +110,7 @@ def test_inverse_propensities_weigh_each_arm_as_one():
         assert abs(weights.mean() - 1) < SIGMAS * weights.std() / np.sqrt(200)
 
 
-def test_case_14_the_floor_is_served_reported_and_simulated():
+def test_the_floor_is_served_reported_and_simulated():
     agent, expected = learnt([99, 1, 1], floor=0.1), dict(zip(ARMS, [0.8, 0.1, 0.1], strict=True))
     assert agent.probabilities() == pytest.approx(expected)
     assert agent.probabilities(among=ARMS[:2]) == pytest.approx({"red": 0.9, "green": 0.1})

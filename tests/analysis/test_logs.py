@@ -303,7 +303,7 @@ def test_the_standard_input(monkeypatch):
         ("A,1,2 B,1,2 C,2,4", None),
     ],
 )
-def test_case_40_a_total_is_known_by_its_numbers(read, rows, line):
+def test_a_total_is_known_by_its_numbers(read, rows, line):
     content = "\n".join(["arm,reward,trials", *rows.split()])
     if line:
         assert_refused(f"line {line} .*totals", read, content, ["reward", "trials"])

@@ -27,7 +27,7 @@ def as_json(result):
 
 
 @pytest.mark.parametrize("model", ["bernoulli", "poisson", "gaussian(noise_sd=0.17)"])
-def test_case_39_a_ramp_does_not_crown_the_worse_arm(analyze, model):
+def test_a_ramp_does_not_crown_the_worse_arm(analyze, model):
     plain = as_json(analyze(RAMP, *BY_TOTALS, "--json", model=model))
     assert not plain["best_arm"]["stop"] and "pass --period" in plain["assumes"]
     assert (
@@ -127,7 +127,7 @@ def test_the_split_is_checked_against_the_plan(analyze):
     assert "a share above 0 for each" in analyze(log, *BY_TOTALS, "--split", "A=1")[2]
 
 
-def test_case_41_thin_arms_are_pooled(analyze):
+def test_thin_arms_are_pooled(analyze):
     clicks = np.random.default_rng(0).binomial(2000, 0.004, 79)
     log = "arm,clicks,seen\nthin,0,4\n" + "".join(f"a{i},{x},2000\n" for i, x in enumerate(clicks))
     assert "--model pooled-bernoulli" in as_json(analyze(log, *BY_TOTALS, "--json"))["findings"][0]

@@ -46,7 +46,7 @@ def test_any_order_of_labels_gives_the_arms_order(order, form):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_case_26_constants_are_matched_by_label(form, tmp_path):
+def test_constants_are_matched_by_label(form, tmp_path):
     prices = FORMS[form]({"b": 100.0, "a": 1.0})
     assert pb.Agent(priced, ["a", "b"], arm_params={"price": prices}).draw().tolist() == [[1, 100]]
     family = F.Gaussian(prior_mean=prices, prior_sd=1e-6)
@@ -74,7 +74,7 @@ def test_features_environments_and_theory_are_matched_by_label():
     assert best.weights == pytest.approx([0.25, 0.75], abs=1e-3)
 
 
-def test_case_27_arm_context_is_matched_by_label():
+def test_arm_context_is_matched_by_label():
     def frame(*index):
         return pandas.DataFrame({"price": [100.0, 1.0]}, list(index))
 
@@ -97,7 +97,7 @@ def test_case_27_arm_context_is_matched_by_label():
 
 
 @pytest.mark.parametrize("price", [3_000_000_000, 1e40])
-def test_case_28_a_constant_that_does_not_fit_is_refused(price):
+def test_a_constant_that_does_not_fit_is_refused(price):
     with pytest.raises(ValueError, match="too large.*float64"):
         pb.Agent(priced, 1, arm_params={"price": [price]})
     with jax.enable_x64(True):
@@ -109,7 +109,7 @@ def test_a_whole_number_that_float32_rounds_is_reported():
         pb.Agent(offered, 1).select(arm_context={"price": [2**24 + 1]})
 
 
-def test_case_29_masked_entries_are_missing():
+def test_masked_entries_are_missing():
     def model(reward):
         mean = numpyro.sample("mean", dist.Normal(0, 10))
         numpyro.sample("reward", dist.Normal(mean, 1).mask(~jnp.isnan(reward)), obs=reward)
@@ -154,14 +154,14 @@ def test_cases_30_and_31_features_that_are_nearly_collinear(case, singly):
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_case_32_an_outlier_before_or_after_many_zeros(order):
+def test_an_outlier_counts_alike_before_and_after_many_zeros(order):
     agent = pb.Agent(F.NormalInverseGamma(), 1, sampler="exact", seed=0)
     for reward, count in [(999, 1), (0, 5_000_000)][::order]:
         agent.update_batch([0], [reward], counts=[count])
     assert agent.draw(size=100_000).std() == pytest.approx(0.0002, rel=0.012)
 
 
-def test_case_33_billions_of_trials(run, tmp_path):
+def test_billions_of_trials_are_counted_exactly(run, tmp_path):
     path = tmp_path / "log.csv"
     path.write_text("arm,clicks,views\na,30000000,3000000000\nb,30100000,3000000000\n")
     options = "--arm", "arm", "--reward", "clicks", "--trials", "views", "--model", "bernoulli"
@@ -170,7 +170,7 @@ def test_case_33_billions_of_trials(run, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_case_34_a_forked_worker_is_told_to_spawn():
+def test_a_forked_worker_is_told_to_spawn():
     agent, forking = pb.Agent(F.Gaussian(), 2), multiprocessing.get_context("fork")
     heard, told = forking.Pipe()
 
@@ -188,7 +188,7 @@ def test_case_34_a_forked_worker_is_told_to_spawn():
     assert agent.select() in (0, 1)
 
 
-def test_case_35_a_copy_carries_on_with_the_policys_state():
+def test_a_copy_carries_on_with_the_policys_state():
     agent = pb.Agent(F.Gaussian(), list("abcd"), sampler="exact", policy="round-robin", seed=0)
     agent.remove_arm("b")
     agent.select()
@@ -196,13 +196,13 @@ def test_case_35_a_copy_carries_on_with_the_policys_state():
     assert pulls.sel(arm=agent.select()) == 1 and not pulls.sel(arm="a")
 
 
-def test_case_36_a_look_with_the_agents_seed_is_independent_of_its_decisions():
+def test_a_look_with_the_agents_seed_is_independent_of_its_decisions():
     agent = pb.Agent(F.Gaussian(), 2, sampler="exact", seed=7)
     looked = agent.draw(size=2000, seed=7).argmax(axis=1)
     assert abs(np.mean(looked == agent.select_batch(size=2000)) - 0.5) < 0.05
 
 
-def test_case_37_a_long_column_that_changed_in_the_middle():
+def test_the_kernel_notices_a_change_in_the_middle_of_a_long_column():
     def model(y):
         mean = numpyro.sample("mean", dist.Normal(0, 10))
         numpyro.sample("y", dist.Normal(mean, 1), obs=y.to_numpy())

@@ -229,7 +229,7 @@ def test_a_missing_tail_is_found_where_the_bulk_agrees():
     assert set(report.table["problem"]) == {"wrong tails"}
 
 
-def test_case_25_a_reference_that_diverges_gives_no_pass_unless_centring_mends_it():
+def test_a_reference_that_diverges_gives_no_pass_unless_centring_mends_it():
     def walled(reward):
         high = numpyro.sample("high", dist.LogNormal(0, 1))
         numpyro.sample("reward", dist.Uniform(0, high), obs=reward)

@@ -28,7 +28,7 @@ def masks_nan(reward):
 
 
 @pytest.mark.parametrize("singly", [False, True])
-def test_case_20_a_mask_made_from_nan(singly, tmp_path):
+def test_a_mask_made_from_nan_hides_missing_outcomes(singly, tmp_path):
     agent = pb.Agent(masks_nan, 1, seed=0)
     for part in np.split(np.array([NAN, 5] * 4), 8 if singly else 1):
         agent.update(0, part[0]) if singly else agent.update_batch([0] * 8, part)
@@ -50,7 +50,7 @@ def test_a_context_may_be_nan_only_where_the_model_tests_for_it():
         agent.update(0, 3.0, {"age": 1, "known": NAN})
 
 
-def test_case_21_latents_under_a_scope():
+def test_latents_under_a_scope_are_learnt():
     def model(reward):
         with numpyro.handlers.scope(prefix="visits"):
             rate = numpyro.sample("rate", dist.Gamma(2, 1))
@@ -62,7 +62,7 @@ def test_case_21_latents_under_a_scope():
     assert_follows(drawn(agent, "visits.rate"), stats.gamma(8, scale=1 / 4))
 
 
-def test_case_21_a_latent_inside_a_scan():
+def test_a_latent_inside_a_scan_is_learnt():
     def model(context, reward):
         def step(level, _):
             level = numpyro.sample("level", dist.LogNormal(jnp.log(level), 1))
@@ -88,7 +88,7 @@ class Unit(dist.Distribution):
         return -((value - self.loc) ** 2) / 2
 
 
-def test_case_21_a_distribution_with_no_support():
+def test_a_distribution_with_no_support_suits_only_an_outcome():
     def model(reward):
         mean = numpyro.deterministic("value", numpyro.sample("mean", dist.Normal(0, 1)))
         numpyro.sample("reward", Unit(mean), obs=reward)
@@ -117,7 +117,7 @@ def looking_up(how):
     ],
     ids=["brackets", "take", "two axes"],
 )
-def test_case_22_a_code_out_of_range(how):
+def test_a_code_out_of_range_is_refused(how):
     agent = pb.Agent(looking_up(how), 2, seed=0)
     agent.update(0, 1.0, 4)
     for code in (-1, 99):
@@ -141,7 +141,7 @@ def test_case_22_a_code_out_of_range(how):
     ],
     ids=["masked", "clipped", "from the end"],
 )
-def test_a_code_out_of_range_that_the_model_provides_for(how):
+def test_a_code_out_of_range_is_refused_that_the_model_provides_for(how):
     agent = pb.Agent(looking_up(how), 1, seed=0)
     agent.update(agent.select(-1), 1.0, -1)
     assert "1 observations" in repr(agent)
@@ -161,7 +161,7 @@ def two_classes(reward):
         numpyro.sample("reward", dist.Normal(gap * kind, 1), obs=reward)
 
 
-def test_case_23_an_enumerated_class_for_each_row():
+def test_an_enumerated_class_for_each_row_is_summed_out():
     rng, grid = np.random.default_rng(0), np.linspace(0, 6, 2000)
     y = 3 * (rng.random(60) < 0.3) + rng.normal(size=60)
     each = [np.log(p) + stats.norm.logpdf(y[:, None], k * grid) for k, p in enumerate([0.7, 0.3])]

@@ -115,7 +115,7 @@ REFUSALS = [
 
 
 @pytest.mark.parametrize(("model", "cause"), REFUSALS)
-def test_case_17_refusals_name_the_cause_before_any_reward(model, cause):
+def test_refusals_name_the_cause_before_any_reward(model, cause):
     context = 0.0 if model in (centred_context, rows_broadcast, prior_reads_data) else None
     with pytest.raises(pb.ModelError, match=f"(?s){cause}"):
         pb.Agent(model, 3).select(context)
@@ -150,7 +150,7 @@ def summed_factor(reward):
     numpyro.factor("more prior", jnp.log(rate))
 
 
-def test_case_17_summed_factors_give_the_right_posterior():
+def test_summed_factors_give_the_right_posterior():
     y = RNG.poisson(4, 200)
     agent = pb.Agent(summed_factor, 1, seed=0)
     agent.update_batch([0] * 200, y)
@@ -208,7 +208,7 @@ DENSITIES = [
 
 
 @pytest.mark.parametrize(("model", "data", "params"), DENSITIES)
-def test_case_3_three_rows_in_a_buffer_of_64_have_numpyros_own_gradient(model, data, params):
+def test_three_rows_in_a_buffer_of_64_have_numpyros_own_gradient(model, data, params):
     setup = configure(model, Arms(1), {k: [v] for k, v in params.items()}, "sgld", "thompson")
     targets = setup.describe(data).targets
     target, density = jax.tree.map(lambda x: x[0], targets), targets.density
@@ -228,7 +228,7 @@ def test_case_3_three_rows_in_a_buffer_of_64_have_numpyros_own_gradient(model, d
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
 
 
-def test_case_3_with_no_rows_an_invalid_placeholder_has_no_effect():
+def test_with_no_rows_an_invalid_placeholder_has_no_effect():
     def model(reward):
         numpyro.deterministic("value", location := mean())
         numpyro.factor("fit", location * jnp.log(reward - 1))

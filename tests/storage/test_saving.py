@@ -50,7 +50,7 @@ agent.save(sys.argv[1])
 """
 
 
-def test_case_10_a_new_process_carries_on_and_its_death_while_saving_harms_nothing(tmp_path):
+def test_a_new_process_carries_on_and_its_death_while_saving_harms_nothing(tmp_path):
     path, agent = tmp_path / "agent.zip", pb.Agent(pb.families.Gaussian(), 2, seed=0)
     play(agent, range(200))
     agent.save(path)

@@ -25,7 +25,7 @@ class Plain:
     [lambda k: {"lr": k}, lambda k: SVC(C=k), scaled, Plain, np.ones, partial(partial, max)],
     ids=["dict", "estimator", "closure", "object", "array", "partial"],
 )
-def test_case_42_choices_are_known_by_their_content(make, tmp_path):
+def test_choices_are_known_by_their_content(make, tmp_path):
     def search(*ks, budget):
         space = {"choice": [make(k) for k in ks]}
         return maximize(lambda config: 1.0, space, budget=budget, path=tmp_path / "search")
@@ -37,7 +37,7 @@ def test_case_42_choices_are_known_by_their_content(make, tmp_path):
 
 
 @pytest.mark.parametrize("how", ["a worker dies", "it is shut down"])
-def test_case_47_a_broken_executor_leaves_the_result_so_far(how, tmp_path):
+def test_a_broken_executor_leaves_the_result_so_far(how, tmp_path):
     calls = []
 
     def objective(config):
@@ -55,7 +55,7 @@ def test_case_47_a_broken_executor_leaves_the_result_so_far(how, tmp_path):
     assert list(search().history["status"]) == ["ok"] * 12
 
 
-def test_case_47_an_objectives_output_goes_where_it_did(monkeypatch, capsys):
+def test_an_objectives_output_goes_where_it_did(monkeypatch, capsys):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     streams = sys.stdout, sys.stderr
 

@@ -151,7 +151,7 @@ def test_no_method_exceeds_its_budget_or_recommends_a_failure(
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("failure", [lambda: math.nan, lambda: 1 / 0], ids=["nan", "raises"])
-def test_case_15_a_failed_configuration_never_wins(method, failure):
+def test_a_failed_configuration_never_wins(method, failure):
     def objective(config):
         return failure() if config["x"] == 6 else -abs(config["x"] - 5.9)
 

@@ -139,7 +139,7 @@ def maximized(objective, trials, sampler=None, **options):
     return study
 
 
-def test_case_43_a_configuration_that_broke_a_constraint_is_not_recommended():
+def test_a_configuration_that_broke_a_constraint_is_not_recommended():
     rng = np.random.default_rng(0)
 
     def objective(trial):
@@ -152,7 +152,7 @@ def test_case_43_a_configuration_that_broke_a_constraint_is_not_recommended():
     assert study.sampler.recommend(study).best_config == {"x": 5}
 
 
-def test_case_44_pruned_repeats_are_low_scores_and_not_failures():
+def test_pruned_repeats_are_low_scores_and_not_failures():
     found = []
     for seed in range(20):
         rng = np.random.default_rng(seed)
@@ -176,7 +176,7 @@ def test_case_44_pruned_repeats_are_low_scores_and_not_failures():
     ("changed", "allowed"),
     [((0, 10, 2), lambda x: x % 2 == 0), ((4, 8, None), lambda x: 4 <= x <= 8)],
 )
-def test_case_45_a_study_goes_on_in_todays_space(changed, allowed):
+def test_a_study_goes_on_in_todays_space(changed, allowed):
     rng = np.random.default_rng(0)
 
     def within(low, high, step):
@@ -189,7 +189,7 @@ def test_case_45_a_study_goes_on_in_todays_space(changed, allowed):
     assert allowed(best) and best < changed[0] + 1
 
 
-def test_case_45_two_studies_of_one_name_have_separate_histories():
+def test_two_studies_of_one_name_have_separate_histories():
     sampler = OptunaSampler(20, seed=0)
     studies = [
         maximized(lambda trial, k=k: k * trial.suggest_int("x", 0, 3), 20, sampler, study_name="a")
@@ -198,7 +198,7 @@ def test_case_45_two_studies_of_one_name_have_separate_histories():
     assert [sampler.recommend(study).best_config["x"] for study in studies] == [3, 0]
 
 
-def test_case_46_spaces_as_scikit_learn_takes_them():
+def test_spaces_may_be_given_as_scikit_learn_takes_them():
     class Odd:
         def rvs(self, random_state):
             return 2 * random_state.randint(3) + 1
