@@ -67,7 +67,9 @@ class Layout:
             sizes = list(zip(now[key].shape, grown[key].shape, strict=False))
             if (size, size + 1) in sizes:
                 self.axes[key] = sizes.index((size, size + 1))
-            self.is_regular &= sum(a != b for a, b in sizes) == (key in self.axes)
+            changed_axes = sum(before != after for before, after in sizes)
+            if changed_axes != (1 if key in self.axes else 0):
+                self.is_regular = False
 
     @cached_property
     def owners(self) -> np.ndarray:

@@ -1,15 +1,14 @@
 """What tracing alone tells about a model: its latents, and which terms read the data."""
 
-from collections.abc import Callable
 from functools import partial
 
 import jax
-from jax.extend.core import Var
 
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.errors import ModelError
 from ppl_bandits.model import sites
 from ppl_bandits.model.target import Call, Density
+from ppl_bandits.model.tracing.flow import outputs_reading
 
 PROBE_ROWS = 5
 
@@ -20,20 +19,6 @@ def shapes_of(tree: Tree) -> Tree:
 
 def as_rows(row: Tree, size: int) -> Tree:
     return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((size, *leaf.shape), leaf.dtype), row)
-
-
-def outputs_reading(function: Callable[..., Tree], argument: Tree, *others: Tree) -> Tree:
-    """For each output of `function(argument, *others)`, whether `argument` flows into it."""
-    closed, outputs = jax.make_jaxpr(function, return_shape=True)(argument, *others)
-    reached = set(closed.jaxpr.invars[: len(jax.tree.leaves(argument))])
-
-    def is_reached(variable: object) -> bool:
-        return isinstance(variable, Var) and variable in reached
-
-    for equation in closed.jaxpr.eqns:
-        if any(map(is_reached, equation.invars)):
-            reached.update(equation.outvars)
-    return jax.tree.unflatten(jax.tree.structure(outputs), map(is_reached, closed.jaxpr.outvars))
 
 
 def latent_shapes(call: Call, params: Tree, data: Tree) -> dict[str, jax.ShapeDtypeStruct]:

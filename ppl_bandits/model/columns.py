@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.model.flow import REARRANGING, Flow, Node, origin
 from ppl_bandits.model.program import Program
+from ppl_bandits.model.tracing.flow import REARRANGING, Flow, Node, origin
 
 _PARAMETERS = "the parameters"
 _PICKING = REARRANGING | {"slice"}
@@ -31,7 +31,8 @@ class Lookup(NamedTuple):
         negated = source.operation == "neg" or (
             source.operation == "sub" and not source.inputs[0].reads
         )
-        return (code < -self.size * negated) | (code >= self.size)
+        lowest = -self.size if negated else 0
+        return (code < lowest) | (code >= self.size)
 
 
 class Columns:
@@ -43,10 +44,10 @@ class Columns:
             f"{path[0].key}{jax.tree_util.keystr(path[1:])}"
             for path, _ in jax.tree.leaves_with_path(row)
         ]
-        labels = [None] * len(jax.tree.leaves(params)) + [_PARAMETERS]
-        self._flow = flow = Flow.of(
-            program.jaxpr, labels + [x if x != "arm" else None for x in names]
-        )
+        labels: list[str | None] = [None] * len(jax.tree.leaves(params))
+        labels.append(_PARAMETERS)
+        labels += [None if name == "arm" else name for name in names]
+        self._flow = flow = Flow.of(program.jaxpr, labels)
         nodes = flow.behind(flow.results)
         tested = [origin(node.inputs[0], _PICKING) for node in nodes if _tests_for_nan(node)]
         self.tested_for_nan = frozenset(x for node in tested if not node.inputs for x in node.reads)

@@ -12,9 +12,10 @@ import numpy as np
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.errors import ModelError
 from ppl_bandits.model import discrete, sites
-from ppl_bandits.model.analysis import PROBE_ROWS, analyse, as_rows, outputs_reading
+from ppl_bandits.model.analysis import PROBE_ROWS, analyse, as_rows
 from ppl_bandits.model.probe import probe
 from ppl_bandits.model.target import Call, Density
+from ppl_bandits.model.tracing.flow import outputs_reading
 
 DATA_ARGUMENTS = ("reward", "context", "arm_context", "arm")
 VALUE_ADVICE = 'Say what an arm is worth with numpyro.deterministic("value", ...).'

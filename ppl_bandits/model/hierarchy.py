@@ -18,8 +18,8 @@ import numpyro.distributions as dist
 
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.model import sites
-from ppl_bandits.model.flow import REARRANGING, Flow, Node
 from ppl_bandits.model.target import Density, Target
+from ppl_bandits.model.tracing.flow import REARRANGING, Flow, Node
 
 _DATA = object()
 _LOCATION_SCALE = (

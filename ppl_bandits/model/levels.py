@@ -19,21 +19,25 @@ def level_axes(programs: Programs) -> dict[str, dict[int, str]]:
     density, call = programs.density, programs.density.call
     model: Any = call.model if isinstance(call, SummedOut) else call
 
+    if not (model.takes_levels and model.levels):
+        return {}
+
     def values(model: Any, params: Tree, data: Tree) -> Tree:
         run = partial(SummedOut(model) if isinstance(call, SummedOut) else model, params, data)
-        trace = sites.log_terms(run, latents := sites.central_latents(run))[1]
+        latents = sites.central_latents(run)
+        _, trace = sites.log_terms(run, latents)
         return {
             k: x["value"] for k, x in trace.items() if k in latents or x["type"] == "deterministic"
         }
 
     def shapes(grown: str | None) -> Tree:
-        levels = tuple((name, size + (name == grown)) for name, size in model.levels)
+        levels = tuple((name, size + 1 if name == grown else size) for name, size in model.levels)
         given = programs.value.shapes[0], as_rows(density.row, 1)
         return jax.eval_shape(partial(values, replace(model, levels=levels)), *given)
 
     found: dict[str, dict[int, str]] = {}
-    for column, size in model.levels if model.takes_levels else ():
-        now = shapes(None)
+    now = shapes(None)
+    for column, size in model.levels:
         try:
             larger = shapes(column)
         except Exception:

@@ -12,7 +12,7 @@ from jax.tree_util import tree_leaves
 
 from ppl_bandits._utils._compile import jitted
 from ppl_bandits._utils._numerics import Tree, bytes_of
-from ppl_bandits.model.numpy_code import translate
+from ppl_bandits.model.tracing.numpy_code import translate
 
 _MOST_LANES = 256
 _BLOCK_BYTES = 2**20

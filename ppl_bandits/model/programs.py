@@ -9,10 +9,10 @@ import jax.numpy as jnp
 
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.model import contract, support
-from ppl_bandits.model.analysis import outputs_reading
 from ppl_bandits.model.columns import Columns
 from ppl_bandits.model.program import Program
 from ppl_bandits.model.target import Density, Target, log_density
+from ppl_bandits.model.tracing.flow import outputs_reading
 
 
 class Programs:

@@ -12,8 +12,8 @@ from hypothesis.extra.numpy import arrays
 
 import ppl_bandits as pb
 from ppl_bandits.cli import model_file
-from ppl_bandits.model import numpy_code
 from ppl_bandits.model.program import Program
+from ppl_bandits.model.tracing import numpy_code
 from ppl_bandits.simulation.simulate import fit_together
 
 TABLE = np.arange(12.0, dtype=np.float32).reshape(4, 3)
@@ -75,7 +75,7 @@ def test_names_of_columns_are_never_code():
 
 F = pb.families
 FAMILIES = [F.Gaussian(), F.Bernoulli(), F.Poisson(), F.NormalInverseGamma(), F.LinearGaussian()]
-MODELS = sorted((Path(__file__).parents[2] / "models").glob("*.py"))
+MODELS = sorted((Path(__file__).parents[3] / "models").glob("*.py"))
 
 
 @pytest.mark.parametrize(

@@ -12,11 +12,11 @@ from string import ascii_letters
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax.extend.core import Literal
 from jax.tree import leaves_with_path
 from scipy import special
 
 from ppl_bandits._utils._numerics import Tree
+from ppl_bandits.model.tracing.flow import CALLS, Flow, Node
 
 _OPERATORS = {"add": "+", "add_any": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"}
 _OPERATORS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -45,7 +45,6 @@ _WHERE = "np.where({0}, {2}, {1})"
 _LAZY_WHERE = "({2} if _always({0}) else _choose({0}, {2}, {1}))"
 _LONGEST_INLINED = 300
 _NAME = re.compile(r"\bv\d+\b")
-_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 
 
 class _Unsupported(Exception):
@@ -136,7 +135,8 @@ class _Writer:
         keys = "".join(f"[{self.key(entry.key)}]" for entry in path[1:])
         kept = ", ".join("0" if size == 1 else ":" for size in shape)
         value = self.variable(shape)
-        self.lines[value.name] = f"a{path[0].idx}{keys}" + f"[..., {kept}][()]" * (1 in shape)
+        code = f"a{path[0].idx}{keys}"
+        self.lines[value.name] = f"{code}[..., {kept}][()]" if 1 in shape else code
         return value
 
     def key(self, key: Any) -> str:
@@ -179,36 +179,27 @@ class _Writer:
     def recast(self, code: str, rank: int, shape: tuple[int, ...]) -> _Value:
         return self.assign(f"_recast({code}, {rank}, {tuple(n for n in shape if n != 1)})", shape)
 
-    def run(self, jaxpr: Any, arguments: Sequence[_Value]) -> list[_Value]:
-        values = dict(zip(jaxpr.invars, arguments, strict=True))
-        inner = getattr(jaxpr, "jaxpr", jaxpr)
-        for variable, array in zip(inner.constvars, getattr(jaxpr, "consts", ()), strict=True):
-            values[variable] = self.constant(array, variable.aval.dtype)
+    def run(self, flow: Flow, arguments: Sequence[_Value]) -> list[_Value]:
+        """Write the lines that the results need, and no others."""
+        values = dict(zip(flow.arguments, arguments, strict=True))
 
-        def read(x: Any) -> _Value:
-            return self.constant(x.val, x.aval.dtype) if isinstance(x, Literal) else values[x]  # type: ignore[attr-defined]
+        def read(node: Node) -> _Value:
+            if node not in values:
+                values[node] = self.constant(node.constant, node.aval.dtype)
+            return values[node]
 
-        for equation in jaxpr.eqns:
-            name, given = equation.primitive.name, [read(x) for x in equation.invars]
-            results = [variable.aval for variable in equation.outvars]
-            try:
-                if name in _CALLS:
-                    found = self.run(equation.params[_CALLS[name]], given)
-                elif len(results) == 1:
-                    found = [self.apply(equation, given, results[0].shape, results[0].dtype)]
-                else:
-                    raise _Unsupported
-            except _Unsupported:
-                # These have no line, which matters only if a result needs them.
-                found = [self.variable(result.shape) for result in results]
-            values.update(zip(equation.outvars, found, strict=True))
-        return [read(x) for x in jaxpr.outvars]
+        for node in flow.behind(flow.results):
+            if len(node.equation.outvars) != 1:
+                raise _Unsupported
+            values[node] = self.apply(node, [read(x) for x in node.inputs])
+        return [read(node) for node in flow.results]
 
-    def apply(self, equation: Any, given: list[_Value], shape: Any, dtype: Any) -> _Value:
-        name, options = equation.primitive.name, equation.params
+    def apply(self, node: Node, given: list[_Value]) -> _Value:
+        name, options = node.operation, node.equation.params
+        shape, dtype = node.aval.shape, node.aval.dtype
         if not isinstance(dtype, np.dtype) or not given or options.get("out_dtype") is not None:
             raise _Unsupported
-        x, rank, kind = given[0], len(given[0].shape), equation.invars[0].aval.dtype
+        x, rank, kind = given[0], len(given[0].shape), node.inputs[0].aval.dtype
         if name == "convert_element_type" and not isinstance(kind, np.dtype):
             raise _Unsupported
         if template := _ELEMENTWISE.get(name) or (dtype.kind == "f" and _ON_FLOATS.get(name)):
@@ -312,16 +303,18 @@ def translate(jaxpr: Any, shapes: tuple[Tree, ...]) -> Callable[..., tuple[Any, 
     """
     writer = _Writer()
     arguments = [writer.argument(path, x.shape) for path, x in leaves_with_path(shapes)]
-    with np.errstate(all="ignore"):
-        results = "".join(f"{writer.whole(x)}, " for x in writer.run(jaxpr, arguments))
+    try:
+        with np.errstate(all="ignore"):
+            values = writer.run(Flow.of(jaxpr, inlined=CALLS), arguments)
+    except _Unsupported:
+        return None
+    results = "".join(f"{writer.whole(value)}, " for value in values)
 
     uses, needed = Counter(_names(results)), {}
     for name, code in reversed(writer.lines.items()):
         if name in uses:
             uses.update(_names(code))
             needed[name] = code
-    if set(uses) - {*needed, *writer.known}:
-        return None
 
     body: list[str] = []
     inlined: dict[str, str] = {}
