@@ -125,7 +125,7 @@ def reported(now: Experiment, entry: Entry, reward: Any) -> tuple[Experiment, li
     """With a decision's outcome learnt, and its entry as it is then to be logged."""
     arm = now.setup.arms.index(entry.arm)
     after = updates.with_outcome(now, arm, _row(entry, reward, now.columns), 1.0)
-    return after, [Entry(*entry[:6], plain_reward(reward, after.columns), "reported")]
+    return after, [entry._replace(reward=plain_reward(reward, after.columns), status="reported")]
 
 
 def expired(now: Experiment, entries: list[Entry]) -> tuple[Experiment, list[Entry]]:
@@ -138,7 +138,7 @@ def expired(now: Experiment, entries: list[Entry]) -> tuple[Experiment, list[Ent
         given = {k: None if x is None else [row[k] for row in rows] for k, x in rows[0].items()}
         arms = now.setup.arms.indices([entry.arm for entry in entries])
         now = updates.with_outcomes(now, arms, given, None, None)
-    return now, [Entry(*entry[:6], reward, "expired") for entry in entries]
+    return now, [entry._replace(reward=reward, status="expired") for entry in entries]
 
 
 def context_column(key: Any) -> Any:

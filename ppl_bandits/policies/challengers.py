@@ -6,6 +6,7 @@ same law, in bounded time. `rivals` is a mask of the arms that compete with the 
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -50,6 +51,12 @@ def family_challenger(
     return conjugate_challenger(key, model.family, first, second, leader, rivals)
 
 
+class _Search(NamedTuple):
+    tries: Array
+    rival: Array
+    is_accepted: Array
+
+
 def normal_challenger(
     key: Array, posterior: Normal, leader: Array, rivals: Array, epsilon: float = 0.0
 ) -> Array:
@@ -65,8 +72,8 @@ def normal_challenger(
     log_chances = jnp.where(rivals, log_ndtr(jnp.clip(scores, -1e4, 1e4)), -jnp.inf)
     root, arms = posterior.root, jnp.arange(len(gaps))
 
-    def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        keys = jax.random.split(jax.random.fold_in(key, carry[0]), 3)
+    def attempt(search: _Search) -> _Search:
+        keys = jax.random.split(jax.random.fold_in(key, search.tries), 3)
         rival = jax.random.categorical(keys[0], log_chances)
         depth = _upper_quantile(log_chances[rival] - jax.random.exponential(keys[1]))
         if posterior.independent:
@@ -77,13 +84,13 @@ def normal_challenger(
         noise = jax.random.normal(keys[2], direction.shape)
         noise += direction * (depth - direction @ noise)
         values = gaps + (root * noise if posterior.independent else root @ noise)
-        return carry[0] + 1, rival, ~jnp.any(rivals & (values > values[rival]))
+        return _Search(search.tries + 1, rival, ~jnp.any(rivals & (values > values[rival])))
 
-    def undecided(carry: tuple[Array, Array, Array]) -> Array:
-        return ~carry[2] & (carry[0] < _TRIES_PER_RIVAL * rivals.sum())
+    def undecided(search: _Search) -> Array:
+        return ~search.is_accepted & (search.tries < _TRIES_PER_RIVAL * rivals.sum())
 
-    start = jnp.int32(0), jnp.argmax(rivals), jnp.array(False)
-    return jax.lax.while_loop(undecided, attempt, start)[1]
+    start = _Search(jnp.int32(0), jnp.argmax(rivals), jnp.array(False))
+    return jax.lax.while_loop(undecided, attempt, start).rival
 
 
 def _upper_quantile(log_chance: Array) -> Array:

@@ -313,10 +313,8 @@ class LookingMethods(AgentState):
         draws = _options.whole_number("draws", draws)
         chains = _options.whole_number("chains", chains)
         now, _ = self._read(lambda now: (now if now.bandit is None else now.ready({}), None))
-        present, rng = (
-            arm_changes.present_only(now.setup, now.running),
-            now.streams.for_reading(seed).generator(),
-        )
+        present = arm_changes.present_only(now.setup, now.running)
+        rng = now.streams.for_reading(seed).generator()
         with _progress.showing("Drawing from the posterior"):
             return posterior.posterior_tree(
                 *present, rng, draws, chains, now.categories, now.columns

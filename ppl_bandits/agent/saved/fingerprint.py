@@ -72,7 +72,9 @@ def difference(now: Experiment, saved: dict[str, Any]) -> str | None:
         # Rounding differs between machines, in proportion to the terms that cancelled.
         terms = {"prior": 1, "likelihood": rows["reward"], "value": saved["value"][0]}[name]
         size = max(np.abs(np.nan_to_num(1.0 * x)).max() for x in jax.tree.leaves(terms))
-        slack = _TOLERANCE * (0.1 * size + (name != "value"))
+        slack = _TOLERANCE * 0.1 * size
+        if name != "value":
+            slack += _TOLERANCE  # A log density has an absolute scale too.
         if not np.allclose(found[name], saved[name], _TOLERANCE, slack, equal_nan=True):
             return f"its {name} is different"
     return None

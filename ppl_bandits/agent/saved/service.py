@@ -54,8 +54,9 @@ def listed_watches(watches: dict[int, Watch]) -> list[Any]:
 
     listed = []
     for posterior, watch in watches.items():
+        draws = watch.z, watch.log_weights, watch.mass, watch.born
         stacked = [np.array(field) for field in zip(*watch.sums.values(), strict=True)]
-        listed.append([posterior, *watch[:4], list(watch.sums), *stacked])
+        listed.append([posterior, *draws, list(watch.sums), *stacked])
     return listed
 
 

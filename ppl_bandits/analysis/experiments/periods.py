@@ -57,13 +57,25 @@ def contrasts(cells: Cells, leader: int, n_arms: int) -> Contrasts:
     own = np.full(cells.periods.max() + 1, -1)
     own[cells.periods[cells.arms == leader]] = np.flatnonzero(cells.arms == leader)
     rivals = np.flatnonzero((own[cells.periods] >= 0) & (cells.arms != leader))
-    (n, m), (x, y), (u, v) = ((c[own[cells.periods[rivals]]], c[rivals]) for c in cells[2:5])
+    leaders = own[cells.periods[rivals]]
+    n, m = cells.sizes[leaders], cells.sizes[rivals]
+    x, y = cells.means[leaders], cells.means[rivals]
+    u, v = cells.variances[leaders], cells.variances[rivals]
     weights = n * m / (n + m)
     # The variance under one shared law, or under each arm's own if that is more.
     pooled = (n * u + m * v + weights * (x - y) ** 2) / (n + m - 1)
     apart = weights * (u / (n - 1).clip(1) + v / (m - 1).clip(1))
-    terms = weights * (x - y), weights, weights * np.maximum(pooled, apart), 1 + 0 * x, x > y
-    return Contrasts(*(np.bincount(cells.arms[rivals], term, n_arms) for term in terms))
+
+    def by_arm(terms: np.ndarray) -> np.ndarray:
+        return np.bincount(cells.arms[rivals], terms, n_arms)
+
+    return Contrasts(
+        total=by_arm(weights * (x - y)),
+        weight=by_arm(weights),
+        variance=by_arm(weights * np.maximum(pooled, apart)),
+        periods=by_arm(np.ones_like(x)),
+        periods_ahead=by_arm(x > y),
+    )
 
 
 def evidence(found: Contrasts, reach: float, epsilon: float) -> np.ndarray:

@@ -118,16 +118,14 @@ def _text(data: bytes, names: Sequence[str], encoding: str) -> Table:
     start, which = _header(readings, names)
     rows = _records(chain(top[start:], lines), ",;\t|"[which], start)
     table = _table(next(rows)[1], rows, "line")
-    notes = ["The file was read as Windows-1252 text."] * (encoding == "cp1252")
+    notes = ["The file was read as Windows-1252 text."] if encoding == "cp1252" else []
     return table._replace(separator=",;\t|"[which], notes=notes)
 
 
 def _records(lines: Iterable[str], separator: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
     """Each row, with the number of the line on which it begins."""
-    reader, line = (
-        csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True),
-        skipped,
-    )
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = skipped
     try:
         for row in reader:
             yield line + 1, row
@@ -165,15 +163,21 @@ def _header(readings: list[list[list[str]]], names: Sequence[str]) -> tuple[int,
     """The first line with all the names, or else the likeliest header, and which way to read it."""
 
     def merit(place: tuple[int, int]) -> tuple[int, int]:
-        found = _found(cells := readings[place[0]][place[1]], names)
-        return found, (found < len(names)) * sum(any(map(str.isalpha, cell)) for cell in cells)
+        line, way = place
+        cells = readings[line][way]
+        found = _found(cells, names)
+        if found == len(names):
+            return found, 0
+        return found, sum(any(map(str.isalpha, cell)) for cell in cells)
 
     places = [(i, j) for i, ways in enumerate(readings) for j in range(len(ways))]
     if not places or not any(merit(best := max(places, key=merit))):
         raise InputError("the file is empty, or has no header near its top.")
-    header = readings[best[0]][best[1]]
+    line, way = best
+    header = readings[line][way]
     # A file that was sorted or joined has rows above its header, and those are no title.
-    for number, cells in enumerate((ways[best[1]] for ways in readings[: best[0]]), 1):
+    for number, ways in enumerate(readings[:line], 1):
+        cells = ways[way]
         own = [
             cells[i].strip() for x in names for i in matches(header, x) if len(cells) >= len(header)
         ]
@@ -189,10 +193,8 @@ def _table(header: list[str], rows: Rows, unit: str, pads: bool = False) -> Tabl
     for block in batched(rows, BLOCK):
         lines, cells = zip(*block, strict=True)
         filled = [bool("".join(row).strip()) for row in cells]
-        kept, lengths = (
-            list(compress(cells, filled)),
-            np.array([*map(len, compress(cells, filled))]),
-        )
+        kept = list(compress(cells, filled))
+        lengths = np.array([*map(len, kept)])
         numbers.append(np.array(lines)[filled])
         _check_size(sum(map(len, numbers)))
         # Some programs end every row with a separator. On one row alone, it betrays shifted cells.
@@ -207,9 +209,10 @@ def _table(header: list[str], rows: Rows, unit: str, pads: bool = False) -> Tabl
                     f"{unit} {numbers[-1][i]} {cause} the header's {width} cells. {advice}"
                 )
             kept[i] = (row + [""] * width)[:width]
-        blocks += [list(map(GAP.join, zip(*kept, strict=True)))] if kept else []
-        if kept and sum(x.count(GAP) + 1 for x in blocks[-1]) != len(kept) * width:
-            raise InputError("this has NUL bytes, and is damaged.")
+        if kept:
+            blocks.append(list(map(GAP.join, zip(*kept, strict=True))))
+            if sum(x.count(GAP) + 1 for x in blocks[-1]) != len(kept) * width:
+                raise InputError("this has NUL bytes, and is damaged.")
 
     def column(place: int) -> list[str]:
         return [x[place] if place < len(x) else GAP * x[0].count(GAP) for x in blocks]

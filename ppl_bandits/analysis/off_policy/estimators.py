@@ -130,10 +130,11 @@ def doubly_robust(ratios: np.ndarray, rewards: np.ndarray, predicted: Prediction
     weights, is_binary = stabilising_weights(ratios), np.isin(rewards, (0, 1)).all()
     ends = (0.0, 1.0) if is_binary else (float(rewards.min()), float(rewards.max()))
     # The first row has no prediction, which would count against it if rewards are far from 0.
-    weights[0] *= len(weights) == 1
+    if len(weights) > 1:
+        weights[0] = 0
     weights /= weights.sum()
     if not (mean_ratio := float(weights @ ratios)):
-        return Robust(np.nan, 0 * weights, 0, 0, 0, 0, ends)
+        return Robust(np.nan, np.zeros_like(weights), 0, 0, 0, 0, ends)
     shares, residuals = weights * ratios / mean_ratio, rewards - predicted.logged
     # What is left of the predictions' errors is measured where the policy and the log agree.
     direct, correction = weights @ predicted.overall, shares @ residuals

@@ -123,7 +123,9 @@ def _of_fixed(policy: Any, logged: Logged) -> Predictions:
     elif np.ndim(policy) == 1:
         chances = arrays.as_arrays("policy", policy).astype(float)
         arrays.check_length("policy", chances, logged.table.size, "row of the log")
-        for row in np.flatnonzero(~((chances >= 0) & (chances <= 1)))[:1].tolist():
+        is_valid = (chances >= 0) & (chances <= 1)
+        if not is_valid.all():
+            row = int(is_valid.argmin())
             place = logged.table.place(row)
             raise InputError(
                 f"The policy's chance for {place} is {chances[row]:g}, not from 0 to 1."

@@ -111,10 +111,12 @@ def read_logged(
     else:
         raise InputTypeError(f"log must be a frame or the path of a file, not {log!r:.200}.")
     labels, arms = table.filled_labels(names.arm)
-    has_status = bool(matches(table.header, "status"))
-    found = numbers(table, names[1:3], [names.reward] * has_status, decimal)
+    may_be_empty = [names.reward] if matches(table.header, "status") else []
+    found = numbers(table, [names.reward, names.probability], may_be_empty, decimal)
     rewards, chances = found[names.reward], found[names.probability]
-    for row in np.flatnonzero((chances <= 0) | (chances > 1 + _ROUNDING))[:1].tolist():
+    is_bad = (chances <= 0) | (chances > 1 + _ROUNDING)
+    if is_bad.any():
+        row = int(is_bad.argmax())
         raise table.error(
             f"{table.place(row)} has {chances[row]:g} in column {names.probability!r}, but a "
             "chance must be above 0 and at most 1."

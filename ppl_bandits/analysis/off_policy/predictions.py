@@ -64,10 +64,8 @@ def _frozen_draws(now: Experiment, rng: np.random.Generator) -> np.ndarray:
     numbers = bandit.model.n_posteriors * bandit.model.density.dim
     size = int(np.clip(_MOST_NUMBERS // numbers, _FEWEST_DRAWS, _DRAWS))
     blocks = list(bandit.posteriors.fresh_draws(rng, bandit.history, 1, size))
-    z, known = (
-        np.concatenate([x.z[0] for x in blocks]),
-        np.bitwise_or.reduce([x.faults for x in blocks]),
-    )
+    z = np.concatenate([x.z[0] for x in blocks])
+    known = np.bitwise_or.reduce([x.faults for x in blocks])
     faults = health.faults_of(z, np.zeros(bandit.model.n_arms), known) * now.setup.arms.is_present
     health.report(faults, now.setup.arms, advice=bandit.posteriors.advice)
     return z

@@ -69,10 +69,8 @@ def replay(
     0.3
     """
     require_agent(agent)
-    runs, logged = (
-        _options.whole_number("runs", runs),
-        read_logged(log, Names(arm, reward, probability, context)),
-    )
+    runs = _options.whole_number("runs", runs)
+    logged = read_logged(log, Names(arm, reward, probability, context))
     start = experiment_of(copy.copy(agent))._replace(is_quiet=True)
     own = AgentRows.of(logged, start)
     if own.outcomes is None:
@@ -107,7 +105,8 @@ def _run(
             now, is_used = _played(now, own, row)
         except RowError as error:
             raise logged.row_error(row, error.reason) from error
-        used += [row] * is_used
+        if is_used:
+            used.append(row)
     return float(logged.rewards[used].sum()), len(used), now.warned
 
 
