@@ -130,7 +130,7 @@ def fidelity() -> None:
             if t % 3 == 2:
                 shapes = 1 + (weights[-t - 1 :] @ kinds[: t + 1]).reshape(2, 2).T
                 bandit = agent._now.bandit
-                z = bandit.posteriors.serve(rng, bandit.history, 1)[1][0, :, 0]
+                z = bandit.served_draws(rng, 1)[0, :, 0]
                 scores.append(special.ndtri(special.betainc(*shapes, special.expit(z))))
         pairs = zip(agent.draw(size=20_000).T, shapes.T, strict=True)
         drawn = max(truth.w2_to_law(own, stats.beta(*shape)) for own, shape in pairs)

@@ -23,7 +23,7 @@ def test_laplace_warns_in_a_centred_funnel():
 
 def test_parallel_chains():
     script = """
-from tests.langevin.test_kernels import *
+from tests.kernels.test_mcmc import *
 assert jax.local_device_count() == 2
 run = mcmc(pb.SGLD(regression), num_chains=2, chain_method="parallel")
 run.run(jax.random.PRNGKey(0), jax.numpy.asarray(X), np.ones(2), y=Y)

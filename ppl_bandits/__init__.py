@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ppl_bandits.diagnostics.diagnosis import diagnose
     from ppl_bandits.envs.protocol import Environment
     from ppl_bandits.errors import ModelError, SamplerError, SamplerWarning
-    from ppl_bandits.langevin.kernels import SGLD, ULA
+    from ppl_bandits.kernels.mcmc import SGLD, ULA
     from ppl_bandits.policies.protocol import Policy
     from ppl_bandits.samplers.protocol import Sampler
     from ppl_bandits.simulation.identify import identify
@@ -59,8 +59,8 @@ __all__ = [
 
 # JAX and NumPyro take seconds to import, so each name loads on first use.
 _HOMES = {
-    "SGLD": "langevin.kernels",
-    "ULA": "langevin.kernels",
+    "SGLD": "kernels.mcmc",
+    "ULA": "kernels.mcmc",
     "Agent": "agent.agent",
     "Environment": "envs.protocol",
     "ModelError": "errors",

@@ -1,7 +1,6 @@
-"""Lets one function run in NumPy on the host, and also in JAX inside a compiled loop.
+"""For the few formulas that run both in NumPy on the host and in compiled code.
 
-The arguments decide which: NumPy arrays and a `Generator` get Python's own control flow, and JAX
-arrays and a key get `jax.lax`.
+The arguments decide which: NumPy arrays and a `Generator`, or JAX arrays and a key.
 """
 
 from collections.abc import Callable
@@ -10,16 +9,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 
 type Array = Any
 type Random = np.random.Generator | jax.Array
 
 _ON_HOST = (np.ndarray, np.generic, np.random.Generator, int, float)
-
-
-def on_host(value: Any) -> bool:
-    return isinstance(value, _ON_HOST)
 
 
 def namespace(value: Any) -> Any:
@@ -43,62 +37,10 @@ def uniform(random: Random, shape: tuple[int, ...] = ()) -> Array:
     return jax.random.uniform(random, shape)
 
 
-def typed_like[T](before: T, after: T) -> T:
-    return jax.tree.map(lambda old, new: jnp.asarray(new, jnp.result_type(old)), before, after)
-
-
-def while_loop[T](xp: Any, condition: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
-    if xp is jnp:
-        state = typed_like(state, state)
-        return jax.lax.while_loop(condition, lambda now: typed_like(now, step(now)), state)
-    while condition(state):
-        state = step(state)
+def repeat[T](random: Random, count: Any, step: Callable[[Any, T], T], state: T) -> T:
+    """Apply `step(number, state)` so many times, in the kind of loop that goes with `random`."""
+    if not isinstance(random, np.random.Generator):
+        return jax.lax.fori_loop(jnp.int32(0), jnp.int32(count), step, state)
+    for number in range(count):
+        state = step(number, state)
     return state
-
-
-def changed_if[T](condition: Any, change: Callable[[T], T], state: T) -> T:
-    """`change(state)` if `condition` holds, and otherwise `state`."""
-    if on_host(condition):
-        return change(state) if condition else state
-    state = typed_like(state, state)
-    return jax.lax.cond(condition, lambda: typed_like(state, change(state)), lambda: state)
-
-
-def branch[T](condition: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
-    """On the host only one of them is called. In compiled code, `if_false` should be cheap."""
-    if on_host(condition):
-        return if_true() if condition else if_false()
-    return changed_if(condition, lambda _: if_true(), if_false())
-
-
-def where(condition: Any, if_true: Any, if_false: Any) -> Any:
-    """For one condition. On the host, Python's numbers stay as they are."""
-    if on_host(condition):
-        return if_true if condition else if_false
-    return jnp.where(condition, if_true, if_false)
-
-
-def least(first: Any, second: Any) -> Any:
-    return where(first < second, first, second)
-
-
-def greatest(first: Any, second: Any) -> Any:
-    return where(first > second, first, second)
-
-
-def negation(condition: Any) -> Any:
-    return (not condition) if on_host(condition) else ~condition
-
-
-def cholesky(matrix: Array) -> Array:
-    """The lower factor, or NaN if there is none, as in JAX."""
-    try:
-        return namespace(matrix).linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        return np.full_like(matrix, np.nan)
-
-
-def invert_lower(matrix: Array) -> Array:
-    if on_host(matrix):
-        return scipy.linalg.lapack.dtrtri(matrix, lower=True)[0]
-    return jax.scipy.linalg.solve_triangular(matrix, jnp.eye(len(matrix)), lower=True)

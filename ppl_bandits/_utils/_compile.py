@@ -1,6 +1,8 @@
 """`jax.jit` with the compiler options that suit this package's programs."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial, wraps
 from typing import Any
 
@@ -53,6 +55,32 @@ def compiled(function: Callable[..., Any] | None = None, **settings: Any) -> Any
         return partial(compiled, **settings)
     settings.setdefault("static_argnums", 0)
     return wraps(function)(lambda *args: jitted(function, **settings)(*args))
+
+
+class CompilingTime:
+    """The time that one thread spends tracing and compiling."""
+
+    def __init__(self) -> None:
+        self._thread, self._spans = threading.get_ident(), list[tuple[float, float]]()
+
+    def __call__(self, event: str, start_time: float, end_time: float, **kwargs: Any) -> None:
+        if event.startswith("/jax/core/compile") and threading.get_ident() == self._thread:
+            # A function that is traced ends after those that it calls, and includes them.
+            earlier = [span for span in self._spans if span[0] < start_time]
+            self._spans = [*earlier, (start_time, end_time)]
+
+    @property
+    def seconds(self) -> float:
+        return sum(end - start for start, end in self._spans)
+
+
+@contextmanager
+def compiling_time() -> Iterator[CompilingTime]:
+    jax.monitoring.register_event_time_span_listener(listener := CompilingTime())
+    try:
+        yield listener
+    finally:
+        jax.monitoring.unregister_event_time_span_listener(listener)
 
 
 @jax.tree_util.register_static

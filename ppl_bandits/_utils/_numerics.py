@@ -1,7 +1,7 @@
 """Small JAX tools shared by every layer."""
 
+import math
 from collections.abc import Callable
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 type Tree = Any
+
+# JAX reads an array that is aligned like this where it lies, and copies any other.
+_ALIGNMENT = 64
 
 
 def select[T](condition: jax.Array, if_true: T, if_false: T) -> T:
@@ -35,44 +38,6 @@ def when[T](condition: jax.Array, change: Callable[[T], T], state: T) -> T:
     return jax.lax.cond(
         any_lane(condition), lambda: select(condition, change(state), state), lambda: state
     )
-
-
-def on_demand[T](condition: jax.Array, change: Callable[..., T], state: T, *inputs: Tree) -> T:
-    """`change(state, *inputs)` if `condition` holds, for work that is rare and costly.
-
-    Under `vmap` the lanes that need it take turns, and the others pay nothing. `change` must close
-    over no arrays.
-    """
-
-    @jax.custom_batching.custom_vmap
-    def apply(condition: jax.Array, state: T, inputs: Tree) -> T:
-        # Unlike a cond, a loop leaves a large state where it is when it has nothing to do.
-        def once(carry: tuple[jax.Array, T]) -> tuple[jax.Array, T]:
-            return jnp.array(False), change(carry[1], *inputs)
-
-        return jax.lax.while_loop(lambda carry: carry[0], once, (condition, state))[1]
-
-    @apply.def_vmap
-    def in_turn(size: int, mapped: Tree, conditions: Tree, states: T, inputs: Tree) -> Tree:
-        def with_lanes(x: jax.Array, has_lanes: bool) -> jax.Array:
-            return x if has_lanes else jnp.broadcast_to(x, (size, *x.shape))
-
-        def each_in_need(states: T, conditions: jax.Array, inputs: Tree) -> T:
-            def step(carry: tuple[jax.Array, T]) -> tuple[jax.Array, T]:
-                waiting, states = carry
-                lane = waiting.argmax()
-                own = jax.tree.map(lambda x, lanes: x[lane] if lanes else x, inputs, mapped[2])
-                changed = change(jax.tree.map(itemgetter(lane), states), *own)
-                states = jax.tree.map(lambda x, new: x.at[lane].set(new), states, changed)
-                return waiting.at[lane].set(False), states
-
-            return jax.lax.while_loop(lambda carry: carry[0].any(), step, (conditions, states))[1]
-
-        conditions, states = jax.tree.map(with_lanes, (conditions, states), tuple(mapped[:2]))
-        changed = on_demand(conditions.any(), each_in_need, states, conditions, inputs)
-        return changed, jax.tree.map(lambda _: True, changed)
-
-    return apply(condition, state, inputs)
 
 
 def each(function: Callable[[Any], Any], tree: Tree) -> Tree:
@@ -104,6 +69,17 @@ def bytes_of(tree: Tree) -> int:
 
 def is_key(leaf: jax.Array) -> bool:
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def on_host(leaf: jax.Array) -> Any:
+    """As a NumPy array, unless it is a random key, which has no such form."""
+    return leaf if is_key(leaf) else np.asarray(leaf)
+
+
+def aligned(shape: tuple[int, ...], dtype: Any, make: Callable[..., Any] = np.empty) -> np.ndarray:
+    """A new array that a compiled function can take with no copy."""
+    raw = make(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _ALIGNMENT)
 
 
 def padded(column: Any, size: int, mode: Any = "constant") -> np.ndarray:

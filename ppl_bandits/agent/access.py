@@ -10,7 +10,8 @@ from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent import arm_changes, reading
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.experiment import Experiment
-from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent.setup import Setup
+from ppl_bandits.bandit import Bandit
 from ppl_bandits.errors import InputTypeError
 
 

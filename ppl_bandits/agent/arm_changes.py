@@ -12,13 +12,13 @@ import numpy as np
 from ppl_bandits._utils import _options
 from ppl_bandits._utils._numerics import each, padded
 from ppl_bandits.agent.experiment import Experiment
-from ppl_bandits.agent.setup import Bandit, Setup, has_gamma_by_arm
+from ppl_bandits.agent.setup import Setup, has_gamma_by_arm
+from ppl_bandits.bandit import Bandit
 from ppl_bandits.data import ageing, arrays
 from ppl_bandits.data.arms import Arms, Label, as_list
 from ppl_bandits.data.history import History
 from ppl_bandits.errors import InputError, InputTypeError, ModelError
 from ppl_bandits.model import added_arms
-from ppl_bandits.samplers.protocol import ability
 
 _LEAST_SPARE = 7
 
@@ -64,7 +64,7 @@ def add(now: Experiment, label: Label, params: Mapping[str, Any]) -> Experiment:
     if reshaped:
         posteriors = None  # type: ignore[assignment]
     elif posteriors is not None:
-        posteriors = posteriors.regrouped(evaluator, history, np.arange(before.model.n_posteriors))
+        posteriors = posteriors.regroup(evaluator, history, np.arange(before.model.n_posteriors))
     chooser = setup.chooser(evaluator.model.density)
     return now.with_bandit(Bandit(evaluator, history, posteriors, chooser))
 
@@ -75,7 +75,7 @@ def _carried(now: Experiment, before: Bandit, history: History, room: int) -> Ex
     The model is given spare arms, so that it need not be compiled again for each new one.
     """
     setup, known, arms = now.setup, before.model.density, before.model.n_arms
-    carry = ability(setup.sampler, "_carried")
+    carry = setup.capabilities.with_arms_added
     if not (setup.model.joint and before.posteriors and carry):
         return None
     if arms < room:
@@ -105,7 +105,7 @@ def without_room(now: Experiment) -> tuple[Setup, Bandit]:
         return now.setup, now.running
     setup, bandit = now.setup.with_room(0), now.running
     evaluator = setup.describe(now.shown)
-    if (carry := ability(setup.sampler, "_carried")) is None:
+    if (carry := setup.capabilities.with_arms_added) is None:
         return setup, setup.restart(now.streams.entropy, bandit._replace(evaluator=evaluator))
     posteriors = carry(bandit.posteriors, evaluator, bandit.history, len(setup.arms))
     return setup, bandit._replace(evaluator=evaluator, posteriors=posteriors)
@@ -193,7 +193,7 @@ def present_only(setup: Setup, bandit: Bandit) -> tuple[Setup, Bandit]:
     history = (
         ageing.renumbered(history, present) if history.is_weighted else history.regrouped(pick)
     )
-    posteriors = bandit.posteriors.regrouped(
+    posteriors = bandit.posteriors.regroup(
         evaluator, history, np.zeros(1, int) if joint else present
     )
     chooser = setup.chooser(bandit.model.density)

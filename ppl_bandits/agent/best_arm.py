@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ppl_bandits._utils._compile import compiled
-from ppl_bandits.agent.setup import Bandit
+from ppl_bandits.bandit import Bandit
 from ppl_bandits.data.arms import Arms, Label
 from ppl_bandits.errors import InputError
 from ppl_bandits.stopping import discounts
@@ -83,6 +84,34 @@ def closed_form(bandit: Bandit) -> ClosedForm | None:
     return ClosedForm.of(model.density, params)
 
 
+def refuse_requirement(require: str | None) -> None:
+    if require is not None:
+        raise InputError(
+            "No stopping rule allows for a requirement. summary() gives each arm's chance of "
+            "meeting it, and of being the best that does."
+        )
+
+
+def stopping_rule(
+    bandit: Bandit, arms: Arms, *, threshold: str, norm_bound: float | None, **options: Any
+) -> Stopping:
+    """The rule that a user's options ask for, as far as the rows allow it."""
+    model = closed_form(bandit)
+    if bandit.history.is_weighted:
+        if threshold == "proven":
+            raise InputError(
+                "No threshold is proven for rows that have weights or are forgotten. "
+                'threshold="auto" gives an unproven one.'
+            )
+        model = norm_bound = None
+    given = model, arms.present, arms.labels
+    return Stopping.of(*given, threshold=threshold, norm_bound=norm_bound, **options)
+
+
+def guarantee(bandit: Bandit, stopping: Stopping) -> str:
+    return "unproven" if bandit.history.is_weighted else stopping.threshold.guarantee
+
+
 def judge(
     bandit: Bandit,
     arms: Arms,
@@ -90,28 +119,35 @@ def judge(
     paired_draws: Callable[[int], tuple[np.ndarray, np.ndarray]],
     *,
     delta: float,
-    epsilon: float,
-    threshold: str,
-    rule: str,
-    norm_bound: float | None,
+    **options: Any,
 ) -> Verdict:
-    """`value_draws(n)` has a column for every arm. `paired_draws(n)` gives parameters with them."""
-    present, is_weighted = arms.present, bandit.history.is_weighted
-    if is_weighted and threshold == "proven":
-        raise InputError(
-            "No threshold is proven for rows that have weights or are forgotten. "
-            'threshold="auto" gives an unproven one.'
-        )
-    stopping = Stopping.of(
-        None if is_weighted else closed_form(bandit),
-        present,
-        arms.labels,
-        delta=delta,
-        epsilon=epsilon,
-        threshold=threshold,
-        rule=rule,
-        norm_bound=None if is_weighted else norm_bound,
+    """The draws are as for `weighed_evidence`, and the options are those of `Agent.best_arm`."""
+    stopping = stopping_rule(bandit, arms, delta=delta, **options)
+    found, hoped = weighed_evidence(bandit, arms, stopping, value_draws, paired_draws)
+    return Verdict(
+        arm=arms.labels[int(found.arm)],
+        stop=bool(found.stop),
+        statistic=float(found.statistic),
+        threshold=float(found.threshold),
+        guarantee=guarantee(bandit, stopping),
+        delta=float(delta),
+        epsilon=stopping.epsilon,
+        conflict=bool(not found.stop and 2 * found.statistic < hoped.statistic),
     )
+
+
+def weighed_evidence(
+    bandit: Bandit,
+    arms: Arms,
+    stopping: Stopping,
+    value_draws: Callable[[int], np.ndarray],
+    paired_draws: Callable[[int], tuple[np.ndarray, np.ndarray]],
+) -> tuple[Judgement, Judgement]:
+    """The judgement, and what it would be if the rows were at ease with the model.
+
+    `value_draws(n)` has a column for every arm. `paired_draws(n)` gives parameters with them.
+    """
+    present = arms.present
     pulls, competing = bandit.history.observed.astype(float), arms.mask(present)
     known = None
     if stopping.model is None:
@@ -134,16 +170,7 @@ def judge(
         values, influences = np.where(competing, values, 0.0), partial(_influences, bandit, z)
         given = values.astype(float), int(hoped.arm), bandit.model.joint, influences
         found = judged(discounts.measured(known, *given))
-    return Verdict(
-        arm=arms.labels[int(found.arm)],
-        stop=bool(found.stop),
-        statistic=float(found.statistic),
-        threshold=float(found.threshold),
-        guarantee="unproven" if is_weighted else stopping.threshold.guarantee,
-        delta=float(delta),
-        epsilon=stopping.epsilon,
-        conflict=bool(not found.stop and 2 * found.statistic < hoped.statistic),
-    )
+    return found, hoped
 
 
 @np.errstate(all="ignore")

@@ -2,7 +2,7 @@
 
 import math
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -11,8 +11,9 @@ from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits._utils._streams import key_from
 from ppl_bandits.agent import health
 from ppl_bandits.agent.experiment import Experiment
-from ppl_bandits.agent.setup import Bandit
-from ppl_bandits.langevin.problems import FATAL, pack
+from ppl_bandits.bandit import Bandit
+from ppl_bandits.data.history import History
+from ppl_bandits.langevin.problems import BITS, FATAL
 from ppl_bandits.policies import choosing
 
 # A pool that is due is moved between blocks, so a block is no longer than a pool is large.
@@ -22,15 +23,23 @@ ATTEMPTS = 16
 
 
 class Requests(NamedTuple):
-    """The contexts that `size` decisions share, and those with an entry for each decision."""
+    """The contexts that `size` decisions share, and those with an entry for each decision.
+
+    In a simulation, each decision is that of another of the `runs`.
+    """
 
     shared: dict[str, Tree]
     varying: dict[str, Tree]
     size: int
+    runs: np.ndarray | None = None
 
     def part(self, start: int, stop: int) -> "Requests":
         stop = min(stop, self.size)
         return Requests(self.shared, each(lambda x: x[start:stop], self.varying), stop - start)
+
+    def only(self, chosen: np.ndarray) -> "Requests":
+        runs = None if self.runs is None else self.runs[chosen]
+        return Requests(self.shared, each(itemgetter(chosen), self.varying), len(chosen), runs)
 
     def at(self, decision: int) -> dict[str, Tree]:
         return self.shared | each(lambda x: x[decision], self.varying)
@@ -75,7 +84,7 @@ def blocks(now: Experiment, requests: Requests) -> list[Requests]:
     if jax.tree.leaves(bandit.chooser.state):
         length = 1
     else:
-        most = min(_BLOCK, bandit.evaluator.block(bandit.model.n_arms))
+        most = min(_BLOCK, bandit.evaluator.block(len(now.setup.arms.present)))
         length = max(most // max(bandit.chooser.n_draws, 1), 1)
     return [requests.part(start, start + length) for start in range(0, requests.size, length)]
 
@@ -85,7 +94,7 @@ def decide(now: Experiment, requests: Requests, candidates: np.ndarray) -> Decid
     rng = now.streams.acting
     now, drawn = draw(now, rng, requests, now.running.chooser.n_draws, candidates)
     bandit = now.running
-    state, arms = choose(now, bandit, rng, drawn, candidates)
+    state, arms = choose(now, bandit, rng, drawn, candidates, requests.runs)
     if state is not bandit.chooser.state:
         now = now.with_bandit(bandit._replace(chooser=bandit.chooser._replace(state=state)))
     return Decided(now, requests, floored(now, rng, arms, drawn, candidates), bandit)
@@ -110,18 +119,19 @@ def decide_one(
     """The decision of a block of one, in plain numbers under Thompson sampling."""
     evaluator, history, posteriors, chooser = bandit = now.running
     if not chooser.is_thompson or now.setup.require is not None:
-        now, _, arms, bandit = decide(now, Requests(request, {}, 1), candidates)
-        return now, bandit, arms.item()
-    rng, setup = now.streams.acting, now.setup
-    after, z, faults = posteriors.serve_one(rng, history)
-    values = evaluator.values_of_one(z, request)
+        decided = decide(now, Requests(request, {}, 1), candidates)
+        return decided.after, decided.bandit, decided.arms.item()
+    rng, setup, arms = now.streams.acting, now.setup, now.setup.arms
+    present = arms.present if arms.removed else None
+    after, z, faults = posteriors.draw(rng, history, evaluator.model.posteriors_of(arms.present), 1)
+    values = evaluator.unguarded_values(z[0], request, (), present)
     scores = values.tolist()
     if faults is not None or not math.isfinite(sum(scores)):
-        now = _reported(now, z, values, faults, candidates)
+        now = _reported(now, arms.spread(health.faults_of(z, values, faults)), candidates)
     if after is not posteriors:
         now = now.with_bandit(bandit := Bandit(evaluator, history, after, chooser))
-    if candidates is not setup.arms.present or setup.arms.removed:
-        scores = values[candidates].tolist()
+    if candidates is not arms.present:
+        scores = arms.spread(values)[candidates].tolist()
     if scores.count(highest := max(scores)) == 1:
         arm = candidates.item(scores.index(highest))
     else:
@@ -157,55 +167,80 @@ def draw(
     candidates: np.ndarray,
 ) -> tuple[Experiment, Drawn]:
     """What some decisions are made from."""
-    if (require := now.setup.require) is None:
-        now, values, _ = _draw(now, rng, requests, draws, candidates)
-        return now, Drawn(values, None)
-    evaluator, offered = now.running.evaluator, now.setup.arms.mask(candidates)
-    values = np.zeros((requests.size, max(draws, 1), len(offered)))
-    qualified, open_ = np.zeros((requests.size, len(offered)), bool), np.arange(requests.size)
-    for _ in range(ATTEMPTS):
-        own = Requests(requests.shared, each(itemgetter(open_), requests.varying), len(open_))
-        now, values[open_], z = _draw(now, rng, own, max(draws, 1), candidates)
-        holds = evaluator.qualifies(require, z[:, :1], own.over_draws())
-        qualified[open_] = holds[:, 0] & offered
-        if not len(open_ := open_[~qualified[open_].any(axis=1)]):
+    if now.setup.require is None:
+        return _draw(now, rng, requests, draws, candidates)
+    offered = now.setup.arms.mask(candidates)
+    now, (values, qualified) = _draw(now, rng, requests, max(draws, 1), candidates)
+    values, qualified = values.copy(), qualified & offered  # type: ignore[operator]
+    for attempt in range(1, ATTEMPTS + 1):
+        if not len(failed := (~qualified.any(axis=1)).nonzero()[0]):
             break
-    else:
-        now = _reported(now, z, values, np.int32(pack({"unqualified": True})), candidates)
-    return now, Drawn(values[:, :draws].astype(z.dtype), qualified)
+        own = requests.only(failed)
+        if attempt == ATTEMPTS:
+            faults = np.full((own.size, len(offered)), BITS["unqualified"], np.int32)
+            now = _reported(now, faults, candidates, own.runs)
+        else:
+            now, again = _draw(now, rng, own, max(draws, 1), candidates)
+            values[failed], qualified[failed] = again.values, again.qualified & offered  # type: ignore[operator]
+    return now, Drawn(values[:, :draws], qualified)
 
 
+@np.errstate(all="ignore")
 def _draw(
     now: Experiment,
     rng: np.random.Generator,
     requests: Requests,
     draws: int,
     candidates: np.ndarray,
-) -> tuple[Experiment, np.ndarray, Any]:
-    """The values and parameters of some draws, with the leading axes (decision, draw)."""
-    (evaluator, history, posteriors, chooser), size = now.running, requests.size
+) -> tuple[Experiment, Drawn]:
+    """One attempt. Arms that have been removed have values of 0, and do not qualify."""
+    (evaluator, history, posteriors, chooser), size, arms = (
+        now.running,
+        requests.size,
+        now.setup.arms,
+    )
     if not draws:
-        return now, np.zeros((size, 0, evaluator.model.n_arms)), None
-    after, z, faults = posteriors.serve(rng, history, size * draws)
-    z = z.reshape(size, draws, *z.shape[1:])
-    values = evaluator.values(z, requests.over_draws() if requests.varying else requests.shared)
+        return now, Drawn(np.zeros((size, 0, len(arms))), None)
+    among = evaluator.model.posteriors_of(arms.present)
+    if requests.runs is None:
+        after, z, faults = posteriors.draw(rng, history, among, size * draws)
+        z = z.reshape(size, draws, *z.shape[1:])
+    else:
+        of_runs = (requests.runs[:, None] * len(among) + among).ravel()
+        after, z, faults = posteriors.draw(rng, history, of_runs, draws)
+        z = z.reshape(draws, size, len(among), -1).swapaxes(0, 1)
+        faults = None if faults is None else faults.reshape(size, -1)
+    request = requests.over_draws() if requests.varying else requests.shared
+    present = arms.present if arms.removed else None
+    values = evaluator.unguarded_values(z, request, (), present)
     if faults is not None or not np.isfinite(values).all():
-        now = _reported(now, z, values, faults, candidates)
+        found = health.faults_of(z, values, faults, kept=int(requests.runs is not None))
+        now = _reported(now, arms.spread(found), candidates, requests.runs)
     if after is not posteriors:
         now = now.with_bandit(Bandit(evaluator, history, after, chooser))
-    return now, values, z
+    if (require := now.setup.require) is None:
+        return now, Drawn(arms.spread(values), None)
+    holds = evaluator.qualifies(require, z[:, :1], request, (), present)[:, 0]
+    return now, Drawn(arms.spread(values), arms.spread(holds))
 
 
 def _reported(
-    now: Experiment, z: np.ndarray, values: np.ndarray, faults: Any, candidates: np.ndarray
+    now: Experiment, faults: np.ndarray, candidates: np.ndarray, runs: np.ndarray | None = None
 ) -> Experiment:
-    """Raise for the candidates' fatal faults, and warn of those that are new."""
-    news = health.faults_of(z, values, faults) * now.setup.arms.mask(candidates) & ~now.warned
+    """Raise for the candidates' fatal faults, and warn of those that are new.
+
+    Those of a simulation's `runs`, which have a row each, are only recorded.
+    """
+    if runs is not None:
+        warned = now.warned.copy()
+        warned[runs] |= faults
+        return now._replace(warned=warned)
+    faults = np.bitwise_or.reduce(np.atleast_2d(faults))
+    news = faults * now.setup.arms.mask(candidates) & ~now.warned
     if not news.any():
         return now
-    health.report(
-        news & FATAL if now.is_quiet else news, now.setup.arms, advice=now.running.posteriors.advice
-    )
+    advice = now.running.posteriors.advice
+    health.report(news & FATAL if now.is_quiet else news, now.setup.arms, advice=advice)
     return now._replace(warned=now.warned | news & ~FATAL)
 
 
@@ -215,10 +250,16 @@ def choose(
     rng: np.random.Generator,
     drawn: Drawn,
     candidates: np.ndarray,
+    runs: np.ndarray | None = None,
 ) -> tuple[Tree, np.ndarray]:
-    """The policy's state after the first decision, and its choice in each, from one state."""
+    """The policy's state after the first decision, and its choice in each, from one state.
+
+    Each of a simulation's `runs` has a state of its own instead.
+    """
     chooser, (values, qualified) = bandit.chooser, drawn
-    if chooser.scores is None:
+    if chooser.scores is None and runs is not None:
+        state, arms = _choices_in_runs(now, rng, values, drawn.eligible(candidates), runs)
+    elif chooser.scores is None:
         state, arms = _compiled_choices(now, bandit, rng, values, drawn.eligible(candidates))
     else:
         scores = chooser.scores(values)
@@ -237,7 +278,7 @@ def _compiled_choices(
     eligible: np.ndarray,
 ) -> tuple[Tree, np.ndarray]:
     chooser, history, size, found = bandit.chooser, bandit.history, len(values), []
-    pulls = history.observed.astype(np.float32 if history.is_weighted else np.int32)
+    pulls = counted_pulls(history)
     # Two shapes, so that no number of decisions compiles more.
     room = 1 if size == 1 else _BLOCK
     for start in range(0, size, room):
@@ -249,6 +290,35 @@ def _compiled_choices(
             health.report(fault * np.atleast_2d(own).any(axis=0), now.setup.arms)
         found.append(np.asarray(arms))
     return state, np.concatenate(found)[:size]
+
+
+def _choices_in_runs(
+    now: Experiment,
+    rng: np.random.Generator,
+    values: np.ndarray,
+    eligible: np.ndarray,
+    runs: np.ndarray,
+) -> tuple[Tree, np.ndarray]:
+    chooser, history = now.running.chooser, now.running.history
+    # Runs that have ended borrow another's draws, so that the call keeps its shape.
+    places = np.zeros(history.runs, int)
+    places[runs] = np.arange(len(runs))
+    eligible = np.broadcast_to(eligible, (len(runs), values.shape[2]))[places]
+    known = (
+        x if x is None else x.reshape(history.runs, -1)
+        for x in (counted_pulls(history), history.mean_rewards)
+    )
+    given = key_from(rng), chooser.state, values[places], eligible, *known
+    state, choices = choosing.choose_in_runs(chooser.static, *given)
+    arms, faults = np.asarray(choices)[:, runs]
+    if faults.any():
+        health.report(faults.max() * eligible.any(axis=0), now.setup.arms)
+    return state, arms
+
+
+def counted_pulls(history: History) -> np.ndarray:
+    """Each arm's observations, as a compiled policy takes them."""
+    return history.observed.astype(np.float32 if history.is_weighted else np.int32)
 
 
 def _highest(rng: np.random.Generator, scores: np.ndarray) -> np.ndarray:

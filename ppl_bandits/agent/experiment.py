@@ -12,12 +12,14 @@ import numpy as np
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent.decision_log import DecisionLog, Terms
-from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent.setup import Setup
+from ppl_bandits.bandit import Bandit
 from ppl_bandits.data import arrays, frames
-from ppl_bandits.data.arms import Label
 from ppl_bandits.data.categories import Categories, with_codes
 from ppl_bandits.errors import InputError, ModelError
+from ppl_bandits.forgetting import fading
 from ppl_bandits.forgetting.detection import Watch
+from ppl_bandits.forgetting.watching import Change
 from ppl_bandits.model.bound import CONTEXTS
 from ppl_bandits.model.contract import ShapeError
 from ppl_bandits.model.evaluator import Evaluator
@@ -46,14 +48,6 @@ class Streams(NamedTuple):
         return self.read_only if seed is None else Stream.spawn(seed, 2)[1]
 
 
-class Change(NamedTuple):
-    """One that `forget="auto"` found. `arm` is None if it was in a joint model as a whole."""
-
-    arm: Label | None
-    observation: int
-    noticed: int
-
-
 class Experiment(NamedTuple):
     """`bandit` is None until the data's shapes are known.
 
@@ -70,6 +64,7 @@ class Experiment(NamedTuple):
         The row on which the model was checked, in the types that are stored.
     warned
         For each arm, the problems that decisions have already warned of, or if it `is_quiet`, met.
+        A simulation has a row of them for each run.
     decisions
         Those that have an id. Like `streams`, they change in place.
     watches, changes, n_changes
@@ -144,6 +139,12 @@ class Experiment(NamedTuple):
     def with_bandit(self, bandit: Bandit) -> "Experiment":
         return Experiment(bandit, *self[1:])
 
+    def up_to_date(self) -> "Experiment":
+        """With the weights that are due, for a read-only method."""
+        if self.setup.forget is None or self.bandit is None or self.bandit.posteriors is None:
+            return self
+        return self.with_bandit(fading.up_to_date(self.bandit, self.setup.forget))
+
     def with_own_streams(self) -> "Experiment":
         return self._replace(streams=copy.deepcopy(self.streams))
 
@@ -154,7 +155,7 @@ class Experiment(NamedTuple):
             return self
         if not ours.evaluator is first.evaluator is theirs.evaluator:
             return self
-        posteriors = ours.posteriors.merged(first.posteriors, theirs.posteriors)
+        posteriors = ours.posteriors.merge(first.posteriors, theirs.posteriors)
         bandit = ours._replace(posteriors=posteriors, chooser=theirs.chooser)
         return self._replace(bandit=bandit, warned=latest.warned)
 

@@ -29,10 +29,15 @@ _FATAL_MESSAGES = {
 }
 
 
-def faults_of(z: np.ndarray, values: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
-    """Each arm's: those `known` of its posterior, and any draw or value that is not finite."""
-    bad_draws = ~np.isfinite(z).all(axis=(*range(z.ndim - 2), -1))
-    bad_values = ~np.isfinite(values).all(axis=tuple(range(values.ndim - 1)))
+def faults_of(
+    z: np.ndarray, values: np.ndarray, known: np.ndarray | None = None, kept: int = 0
+) -> np.ndarray:
+    """Each arm's: those `known` of its posterior, and any draw or value that is not finite.
+
+    So many leading axes are `kept`.
+    """
+    bad_draws = ~np.isfinite(z).all(axis=(*range(kept, z.ndim - 2), -1))
+    bad_values = ~np.isfinite(values).all(axis=tuple(range(kept, values.ndim - 1)))
     found = bad_draws * problems.DRAW_NOT_FINITE | bad_values * problems.VALUE_NOT_FINITE
     return (found | (0 if known is None else known)).astype(np.int32)
 

@@ -92,7 +92,7 @@ def averaged_draws(
     kept: list[np.ndarray] = []
     blocks, qualifying, wins = [], [], np.zeros((len(groups), len(now.setup.arms)))
     faults = np.zeros(len(now.setup.arms), np.int32)
-    for (z,), _, known in bandit.posteriors.fresh_draws(rng, bandit.history, 1, size):
+    for (z,), _, known in bandit.fresh_draws(rng, 1, size):
         kept += list(z[: draws_for(z.shape[-1]) - len(kept)].copy())
         sums = np.array([_sums(now, z, shared, x) for x, _ in _progress.each_of(samples)])
         blocks.append(sums[:, 0].copy())

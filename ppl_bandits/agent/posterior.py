@@ -8,7 +8,8 @@ import numpy as np
 from ppl_bandits._utils import _progress
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.agent import health
-from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent.setup import Setup
+from ppl_bandits.bandit import Bandit
 from ppl_bandits.data import limits
 from ppl_bandits.data.arms import Arms
 from ppl_bandits.data.categories import Categories, Category
@@ -37,7 +38,7 @@ class Draw(NamedTuple):
 def chains_of_draws(
     bandit: Bandit, rng: np.random.Generator, request: Tree, chains: int, size: int
 ) -> Draw:
-    blocks = list(bandit.posteriors.fresh_draws(rng, bandit.history, chains, size))
+    blocks = list(bandit.fresh_draws(rng, chains, size))
     z, info = jax.tree.map(lambda *x: np.concatenate(x, axis=1), *(block[:2] for block in blocks))
     values = bandit.evaluator.values_of_many(z, request)
     known = np.bitwise_or.reduce([block.faults for block in blocks])
@@ -52,7 +53,7 @@ def value_draws(
     size: int,
     watched: np.ndarray,
 ) -> np.ndarray:
-    """Draws of all arms' values. Only the faults of the arms `watched` are reported."""
+    """Draws of the values, with 0 for removed arms. Only the `watched` ones' faults count."""
     return qualified_draws(arms, bandit, rng, request, size, watched, None)[0]
 
 
@@ -67,15 +68,20 @@ def qualified_draws(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The same, and whether each arm meets any requirement in each draw."""
     limits.check_draws(size, len(arms))
-    values, qualified, faults = [], [], np.zeros(len(arms), np.int32)
+    evaluator, present = bandit.evaluator, arms.present
+    among = evaluator.model.posteriors_of(present)
+    values, qualified, faults = [], [], np.zeros(len(present), np.int32)
     # A block at a time, so that the parameters behind the values are not all held at once.
     with _progress.showing("Drawing from the posterior"):
-        for (z,), _, known in bandit.posteriors.fresh_draws(rng, bandit.history, 1, size):
-            values.append(bandit.evaluator.values_of_many(z, request))
-            qualified += [bandit.evaluator.qualifies(require, z, request)] if require else []
+        for (z,), _, known in bandit.posteriors.sample(rng, bandit.history, among, 1, size):
+            values.append(evaluator.values_of_many(z, request, present))
+            if require:
+                qualified.append(evaluator.qualifies(require, z, request, (), present))
             faults |= health.faults_of(z, values[-1], known)
-    health.report(faults * arms.mask(watched), arms, advice=bandit.posteriors.advice)
-    return np.concatenate(values), np.concatenate(qualified) if qualified else None
+    health.report(arms.spread(faults) * arms.mask(watched), arms, advice=bandit.posteriors.advice)
+    return arms.spread(np.concatenate(values)), arms.spread(
+        np.concatenate(qualified)
+    ) if require else None
 
 
 def paired_draws(

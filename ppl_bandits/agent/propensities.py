@@ -9,7 +9,7 @@ from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.agent import decisions, health, posterior
 from ppl_bandits.agent.decisions import Decided, Drawn, Requests
 from ppl_bandits.agent.experiment import Experiment
-from ppl_bandits.agent.setup import Bandit
+from ppl_bandits.bandit import Bandit
 from ppl_bandits.policies import choosing
 
 TRIALS, SLATE_TRIALS = 1024, 4096
@@ -29,9 +29,11 @@ def of_served(decided: Decided, candidates: np.ndarray) -> list[float]:
     @cache
     def trials() -> tuple[np.random.Generator, np.ndarray]:
         rng, draws = now.streams.read_only.generator(), bandit.chooser.n_draws
+        among = bandit.model.posteriors_of(now.setup.arms.present)
         if not draws:
-            return rng, np.zeros((TRIALS, 0, bandit.model.n_posteriors, bandit.model.density.dim))
-        z = bandit.posteriors.serve(rng, bandit.history, TRIALS * draws)[1]
+            return rng, np.zeros((TRIALS, 0, len(among), bandit.model.density.dim))
+        with np.errstate(all="ignore"):
+            z = bandit.posteriors.draw(rng, bandit.history, among, TRIALS * draws)[1]
         return rng, z.reshape(TRIALS, draws, *z.shape[1:])
 
     def share(decision: int, arm: int) -> float:
@@ -61,12 +63,13 @@ def choices(
     request: Tree,
     candidates: np.ndarray,
 ) -> np.ndarray:
-    """The policy's, for draws with the leading axes (decision, draw)."""
-    values, arms = np.zeros((*z.shape[:2], bandit.model.n_arms)), now.setup.arms
+    """The policy's, for the present arms' draws with the leading axes (decision, draw)."""
+    arms = now.setup.arms
+    values = np.zeros((*z.shape[:2], len(arms.present)))
     if z.size:
-        values = bandit.evaluator.values_of_many(z, request)
-        health.report(health.faults_of(z, values) * arms.mask(candidates), arms)
-    return decisions.choose(now, bandit, rng, Drawn(values, None), candidates)[1]
+        values = bandit.evaluator.values_of_many(z, request, arms.present)
+        health.report(arms.spread(health.faults_of(z, values)) * arms.mask(candidates), arms)
+    return decisions.choose(now, bandit, rng, Drawn(arms.spread(values), None), candidates)[1]
 
 
 def _imagined(
@@ -80,7 +83,7 @@ def _imagined(
 ) -> Iterator[Drawn]:
     """The draws behind further decisions, in blocks: from the pools as they stand, or `moving`."""
     bandit, now = now.running, now._replace(is_quiet=True)
-    block = max(bandit.evaluator.block(bandit.model.n_arms * max(draws, 1)), 1)
+    block = max(bandit.evaluator.block(len(now.setup.arms.present) * max(draws, 1)), 1)
     block = min(block, 256) if moving else block
     for start in range(0, size, block):
         requests = Requests(request, {}, min(block, size - start))

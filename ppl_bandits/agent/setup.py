@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,6 +13,7 @@ from ppl_bandits._utils import _options
 from ppl_bandits._utils._compile import Static
 from ppl_bandits._utils._forks import refuse_if_forked
 from ppl_bandits._utils._numerics import Tree, padded
+from ppl_bandits.bandit import Bandit, Chooser
 from ppl_bandits.data import arrays, limits
 from ppl_bandits.data.arms import Arms
 from ppl_bandits.data.categories import MAX_INDICATORS, Categories, sizes
@@ -29,42 +30,8 @@ from ppl_bandits.policies import choosing
 from ppl_bandits.policies import registry as policy_registry
 from ppl_bandits.policies.protocol import Policy
 from ppl_bandits.samplers import registry as sampler_registry
-from ppl_bandits.samplers.posteriors import Posteriors
+from ppl_bandits.samplers.capabilities import Capabilities, capabilities
 from ppl_bandits.samplers.protocol import Sampler
-
-
-class Chooser(NamedTuple):
-    """The policy as it runs on one model. `scores` is its form for NumPy, if it has one."""
-
-    static: Static
-    n_draws: int
-    scores: Callable[[np.ndarray], np.ndarray] | None
-    state: Tree
-
-    @property
-    def policy(self) -> Policy:
-        return self.static.value
-
-    @property
-    def is_thompson(self) -> bool:
-        return self.scores is not None and self.n_draws > 0
-
-    @property
-    def is_uniform(self) -> bool:
-        return self.scores is not None and self.n_draws == 0
-
-
-class Bandit(NamedTuple):
-    """A bandit whose shapes are known. `posteriors` is None while they have yet to be fitted."""
-
-    evaluator: Evaluator
-    history: History
-    posteriors: Posteriors
-    chooser: Chooser
-
-    @property
-    def model(self) -> BoundModel:
-        return self.evaluator.model
 
 
 @dataclass(frozen=True)
@@ -99,6 +66,10 @@ class Setup:
     def arm_params(self) -> dict[str, np.ndarray]:
         """The constants with an entry for each arm, as a user gives them."""
         return jax.tree.map(itemgetter(0), self.params) if self.model.joint else self.params
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return capabilities(self.sampler)
 
     @property
     def family(self) -> type[Family] | None:
@@ -144,7 +115,7 @@ class Setup:
         self.check_state(evaluator, history.sizes)
         chooser = self.chooser(model.density)
         posteriors = sampler_registry.begin(self.sampler, evaluator, history, entropy)
-        limits.check_observations(history.observed.sum(), posteriors.most_observations)
+        limits.check_observations(history.observed.sum(), self.capabilities.most_observations)
         return Bandit(evaluator, history, posteriors, chooser)
 
     def check_state(self, evaluator: Evaluator, sizes: np.ndarray) -> None:

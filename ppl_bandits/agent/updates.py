@@ -7,14 +7,15 @@ import jax
 import numpy as np
 
 from ppl_bandits._utils._numerics import Tree, each
-from ppl_bandits.agent import fading, reading, row_checks, watching
+from ppl_bandits.agent import reading, row_checks
 from ppl_bandits.agent.experiment import Experiment
-from ppl_bandits.agent.setup import Bandit
+from ppl_bandits.bandit import Bandit
 from ppl_bandits.data import arrays, limits
 from ppl_bandits.data.history import MAX_OBSERVATIONS, History
 from ppl_bandits.data.rows import MAX_ROWS
-from ppl_bandits.forgetting import schedule
+from ppl_bandits.forgetting import fading, schedule, watching
 from ppl_bandits.forgetting.rules import Adaptive
+from ppl_bandits.forgetting.watching import MAX_CHANGES, Raised
 
 
 @np.errstate(all="ignore")
@@ -27,17 +28,17 @@ def with_outcome(now: Experiment, arm: int, given: dict[str, Any], weight: float
         row = each(
             itemgetter(0), row_checks.checked_rows(now.running.evaluator, np.array([arm]), data)
         )
-    if (rule := now.setup.forget) is None and not now.running.history.is_weighted:
-        return _learn_one(now, arm, row, weight)
-    alarms = None
+    bandit, rule = now.running, now.setup.forget
+    if rule is None and bandit.history.masses is None:
+        return now.with_bandit(_learn_one(now, bandit, arm, row, weight))
+    alarms: list[Raised] = []
     if type(rule) is Adaptive:
         rows = each(lambda x: np.asarray(x)[None], row)
-        now, alarms = watching.watched(now, np.array([arm]), rows, np.ones(1, int))
-    now = fading.before_rows(now, 1)
-    history = now.running.history
-    weight *= schedule.gains(rule, history.age, history.total, history.total + 1)
-    now = fading.after_rows(_learn_one(now, arm, row, weight))
-    return watching.after_alarms(now, alarms) if alarms else now
+        now, alarms = _watched(now, rule, np.array([arm]), rows, np.ones(1, int))
+    bandit = fading.before_rows(bandit, rule, 1)
+    age, total = bandit.history.age, bandit.history.total
+    bandit = _learn_one(now, bandit, arm, row, weight * schedule.gains(rule, age, total, total + 1))
+    return _after_alarms(now.with_bandit(fading.after_rows(bandit, rule)), alarms)
 
 
 @np.errstate(all="ignore")
@@ -56,55 +57,90 @@ def with_outcomes(
         return now
     if not counts.all():
         batch = jax.tree.map(itemgetter(counts > 0), batch)
-    if not isinstance(now.setup.forget, Adaptive):
-        return _learn(now, *batch)
-    start, size = 0, len(batch[0])
-    while start < size:
-        stop = size if counts.max() > 1 else start + watching.stretches(now, batch[0][start:])
+    return with_rows(now, *batch)
+
+
+def with_rows(
+    now: Experiment, arms: np.ndarray, rows: Tree, counts: np.ndarray, weights: np.ndarray | None
+) -> Experiment:
+    """`rows` have been checked, and `weights` include their `counts`, which are above 0.
+
+    In a simulation they are one round's, with a row for each run. NumPy must not warn.
+    """
+    rule, batch = now.setup.forget, (arms, rows, counts, weights)
+    if not isinstance(rule, Adaptive):
+        return now.with_bandit(_learn(now, *batch))
+    start, is_unordered = 0, counts.max() > 1
+    while start < len(arms):
+        stop = len(arms) if is_unordered else start + watching.stretches(now.running, arms[start:])
         part = jax.tree.map(itemgetter(slice(start, stop)), batch)
-        now, alarms = watching.watched(now, *part[:3])
-        now, start = _learn(now, *part), stop
-        now = watching.after_alarms(now, alarms) if alarms else now
+        now, alarms = _watched(now, rule, *part[:3])
+        now, start = _after_alarms(now.with_bandit(_learn(now, *part)), alarms), stop
     return now
 
 
 def _learn(
     now: Experiment, arms: np.ndarray, rows: Tree, counts: np.ndarray, weights: np.ndarray | None
-) -> Experiment:
-    """`rows` have been checked, and `weights` include their `counts`, which are above 0."""
-    now, rule = fading.before_rows(now, int(counts.sum())), now.setup.forget
-    evaluator, before, posteriors, chooser = bandit = now.running
+) -> Bandit:
+    bandit, rule = now.running, now.setup.forget
+    evaluator, before, posteriors, chooser = fading.before_rows(
+        bandit, rule, bandit.history.duration(counts)
+    )
     has_weights = weights is not None and (weights != counts).any()
     history, clocks = before.weighted() if has_weights else before, before.clocks_for(counts)
     stored = arms, rows, counts if weights is None else weights, clocks
     if rule is not None and clocks is not None:
         powers = stored[2] * schedule.gains(rule, before.age, *clocks)
-        kept = schedule.ever_count(rule, powers, clocks[1])
-        stored = jax.tree.map(itemgetter(kept), (arms, rows, powers, clocks))
+        stored = arms, rows, powers, clocks
+        if not (kept := schedule.ever_count(rule, powers, clocks[1])).all():
+            stored = jax.tree.map(itemgetter(kept), stored)
     history = history.stored(*stored).counted(arms, counts)
-    _check_totals(bandit, history)
-    if np.count_nonzero(history.sizes) > np.count_nonzero(before.sizes):
-        now.setup.check_state(evaluator, history.sizes)
-    posteriors = posteriors.learnt(history, before)
-    return fading.after_rows(now.with_bandit(Bandit(evaluator, history, posteriors, chooser)))
+    # A simulation has checked its limits beforehand.
+    if history.runs == 1:
+        _check_totals(now, history)
+        if np.count_nonzero(history.sizes) > np.count_nonzero(before.sizes):
+            now.setup.check_state(evaluator, history.sizes)
+    bandit = Bandit(evaluator, history, posteriors.observe(history, before), chooser)
+    return fading.after_rows(bandit, rule)
 
 
-def _learn_one(now: Experiment, arm: int, row: Tree, weight: float) -> Experiment:
-    evaluator, before, posteriors, chooser = bandit = now.running
+def _learn_one(now: Experiment, bandit: Bandit, arm: int, row: Tree, weight: float) -> Bandit:
+    evaluator, before, posteriors, chooser = bandit
     if before.size == len(before.buffers.weights):
         limits.check_rows(before.size + 1, evaluator.row)
     history, posterior = before.appended_one(arm, row, weight), 0 if before.joint else arm
     if before.total >= MAX_ROWS or weight > 2:
-        _check_totals(bandit, history)
+        _check_totals(now, history)
     if not before.sizes.item(posterior):
         now.setup.check_state(evaluator, history.sizes)
-    posteriors = posteriors.learnt_one(history, before, posterior, row, weight)
-    return now.with_bandit(Bandit(evaluator, history, posteriors, chooser))
+    posteriors = posteriors.observe_one(history, before, posterior, row, weight)
+    return Bandit(evaluator, history, posteriors, chooser)
 
 
-def _check_totals(bandit: Bandit, history: History) -> None:
+def _check_totals(now: Experiment, history: History) -> None:
     # A compiled policy counts in 32 bits, as a compiled sampler does.
-    most = bandit.posteriors.most_observations if bandit.chooser.scores else MAX_ROWS
+    most = now.setup.capabilities.most_observations if now.running.chooser.scores else MAX_ROWS
     limits.check_observations(history.total, MAX_OBSERVATIONS if history.is_weighted else most)
     if history.is_weighted:
         limits.check_observations(float(history.observed.sum()), most)
+
+
+def _watched(
+    now: Experiment, rule: Adaptive, arms: np.ndarray, rows: Tree, counts: np.ndarray
+) -> tuple[Experiment, list[Raised]]:
+    given = now.running, rule, now.watches, now.streams.entropy
+    watches, alarms = watching.watched(*given, arms, rows, counts)
+    return now._replace(watches=watches), alarms
+
+
+def _after_alarms(now: Experiment, alarms: list[Raised]) -> Experiment:
+    if not alarms:
+        return now
+    bandit, fired = now.running, {x.posterior for x in alarms}
+    confirmed = [x for x in alarms if watching.is_confirmed(bandit, now.watches[x.posterior], x)]
+    now = now._replace(watches={p: x for p, x in now.watches.items() if p not in fired})
+    if not confirmed:
+        return now
+    bandit, changes = watching.after_changes(bandit, now.setup.arms.labels, confirmed)
+    listed, count = (*now.changes, *changes)[-MAX_CHANGES:], now.n_changes + len(changes)
+    return now._replace(bandit=bandit, changes=listed, n_changes=count)

@@ -12,7 +12,13 @@ from ppl_bandits.agent.experiment import Experiment
 def warm_up(now: Experiment, request: Tree) -> None:
     bandit = now.running
     evaluator, model, present = bandit.evaluator, bandit.model, now.setup.arms.present
-    bandit.posteriors.warm_up(bandit.history)
+    if warm_up_sampler := now.setup.capabilities.warm_up:
+        warm_up_sampler(bandit.posteriors, bandit.history)
+    with np.errstate(all="ignore"):
+        for size in (1, 2):
+            given = bandit.history, model.posteriors_of(present), size
+            bandit.posteriors.draw(now.streams.acting, *given)
+        bandit.posteriors.observe(bandit.history, bandit.history)
     evaluator.values(evaluator.centres, request)
     evaluator.stray_request(request)
     if now.setup.require is not None:

@@ -18,17 +18,27 @@ _GROWTH, _LEAST_GROWTH = 1.25, 256
 
 
 class Fade(NamedTuple):
-    """Every weight was multiplied by `factor`, and then some of each posterior's were changed.
+    """Every weight was multiplied by `factor`, and then those of some `rows` were changed.
 
     The weights in `rows` are what was added to them, which is negative for a row that has left.
+    `owners` are those rows' posteriors, in rising order.
     """
 
     factor: float
-    rows: dict[int, Selection]
+    rows: Selection
+    owners: np.ndarray
 
-    def posteriors(self, history: History) -> list[int]:
+    def posteriors(self, history: History) -> np.ndarray:
         """Those that it changes."""
-        return list(self.rows) if self.factor == 1 else np.flatnonzero(history.sizes).tolist()
+        if self.factor != 1:
+            return history.sizes.nonzero()[0]
+        return self.owners if len(self.owners) < 2 else np.unique(self.owners)
+
+    def rows_of(self, posterior: int) -> Selection:
+        if len(self.owners) == 1 and self.owners.item() == posterior:
+            return self.rows
+        own = slice(*self.owners.searchsorted([posterior, posterior + 1]))
+        return Selection(self.rows.places[own], self.rows.weights[own])
 
 
 def changes(history: History, old: Age, new: Age) -> Selection:
@@ -45,8 +55,7 @@ def changes_in(history: History, posterior: int, rows: int, old: Age) -> Selecti
     """The same since `old`, among a posterior's first `rows` rows."""
     places, weights = changes(history, old, history.age)
     own = places <= history.places(posterior, rows - 1, rows).item()
-    if not history.joint:
-        own &= history.buffers.arms[places] == posterior
+    own &= history.posterior_of(history.buffers.arms[places]) == posterior
     return Selection(places[own], weights[own])
 
 
@@ -63,18 +72,17 @@ def aged(history: History, age: Age) -> tuple[History, Fade]:
         masses[arm] = max(masses.item(arm) + weight, 0)
         if sums is not None and abs(reward := rewards.item(place)) > 0:
             sums[arm] = sums.item(arm) + weight * reward
-        rows = {0 if history.joint else arm: Selection(np.array([place]), np.array([weight]))}
+        rows = Selection(np.array([place]), np.array([weight]))
+        owners = np.array([history.posterior_of(arm)])
     else:
         places, weights = changes(history, old, age)
         arms = buffers.arms[places]
         masses = (masses + np.bincount(arms, weights, len(masses))).clip(0)
         if sums is not None and len(places):
             sums += np.bincount(arms, np.nan_to_num(weights * rewards[places]), len(sums))
-        owners = 0 * arms if history.joint else arms
-        order = np.argsort(owners, kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) if len(order) else []
-        rows = {owners.item(x[0]): Selection(places[x], weights[x]) for x in groups}
-    return history._replace(masses=masses, reward_sums=sums, age=age), Fade(factor, rows)
+        order = np.argsort(owners := history.posterior_of(arms), kind="stable")
+        rows, owners = Selection(places[order], weights[order]), owners[order]
+    return history._replace(masses=masses, reward_sums=sums, age=age), Fade(factor, rows, owners)
 
 
 def needs_compacting(history: History) -> bool:
@@ -82,7 +90,7 @@ def needs_compacting(history: History) -> bool:
     if age.scale < NEGLIGIBLE:
         return True
     has_faded = age.scale < 1 or age.first > 0
-    return has_faded and history.size > max(_GROWTH * kept, kept + _LEAST_GROWTH)
+    return has_faded and history.size > max(_GROWTH * kept, kept + _LEAST_GROWTH * history.runs)
 
 
 def compacted(history: History, factors: np.ndarray | float = 1.0) -> History:
@@ -92,7 +100,8 @@ def compacted(history: History, factors: np.ndarray | float = 1.0) -> History:
     weights[: age.first] = 0
     kept = np.flatnonzero(weights >= NEGLIGIBLE)
     row = each(lambda x: x[0, ...], old.data)
-    fresh = History.empty(row, len(history.pulls), history.joint, old.clocks is not None)
+    is_timed = old.clocks is not None
+    fresh = History.empty(row, len(history.pulls), history.joint, is_timed, history.runs)
     fresh = fresh.weighted().stored(
         old.arms[kept],
         each(itemgetter(kept), old.data),

@@ -58,6 +58,14 @@ class Arms:
         chosen[indices] = True
         return chosen
 
+    def spread(self, entries: np.ndarray) -> np.ndarray:
+        """From a last axis over the present arms to one over all, with zeros for the others."""
+        if not self.removed:
+            return entries
+        whole = np.zeros((*entries.shape[:-1], len(self)), entries.dtype)
+        whole[..., self.present] = entries
+        return whole
+
     def index(self, label: Label) -> int:
         if type(label) in (str, int) and label in self._indices:
             return self._indices[label]

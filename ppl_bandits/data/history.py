@@ -4,7 +4,6 @@ A history is a snapshot. Its successor shares its buffers and writes only past i
 whole while another thread learns, and if that fails. Only the newest may be appended to.
 """
 
-import math
 from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -13,13 +12,13 @@ import jax
 import numpy as np
 from jax.tree_util import tree_leaves
 
-from ppl_bandits._utils._numerics import Tree, each
+from ppl_bandits._utils._numerics import Tree, aligned, each
 from ppl_bandits.data.rows import FIRST_PAGE, MAX_ROWS, PAGES, Store, capacity_for
 
 # Weights are float64, which counts exactly this far.
 MAX_OBSERVATIONS = 2**53
-# JAX reads an array that is aligned like this where it lies, and copies any other.
-_ALIGNMENT = 64
+# Rows are listed so many at a time, which bounds the memory that it takes.
+_LISTED_AT_ONCE = 2**16
 
 
 class Buffers(NamedTuple):
@@ -68,10 +67,7 @@ class Age(NamedTuple):
 
 
 def _zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + _ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % _ALIGNMENT
-    return raw[start : start + size].view(dtype).reshape(shape)
+    return aligned(shape, dtype, np.zeros)
 
 
 def _moved(column: np.ndarray, used: int, length: int) -> np.ndarray:
@@ -98,11 +94,19 @@ def _page_of(position: int) -> tuple[int, int]:
     return page, position - FIRST_PAGE * ((1 << page) - 1)
 
 
+def _pages_of(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    pages = np.frexp(positions // FIRST_PAGE + 1)[1] - 1
+    return pages, positions - FIRST_PAGE * ((1 << pages) - 1)
+
+
 class History(NamedTuple):
     """`sizes` counts each posterior's rows, and `pulls` each arm's observations, forgotten or not.
 
     `masses` is the sum of each arm's present weights, or None while that is the same as `pulls`.
     `compacted` is the number of rows that were left when forgotten ones were last dropped.
+
+    A simulation keeps several `runs` in one history, with the arms and posteriors of each after
+    those of the one before. They play in step, so `total` and `age` are those of each run.
     """
 
     buffers: Buffers
@@ -116,10 +120,14 @@ class History(NamedTuple):
     masses: np.ndarray | None = None
     age: Age = Age()
     compacted: int = 0
+    runs: int = 1
 
     @classmethod
-    def empty(cls, row: Tree, n_arms: int, joint: bool, timed: bool = False) -> "History":
-        capacity, posteriors = capacity_for(0, row), 1 if joint else n_arms
+    def empty(
+        cls, row: Tree, n_arms: int, joint: bool, timed: bool = False, runs: int = 1
+    ) -> "History":
+        """`n_arms` counts those of all the runs."""
+        capacity, posteriors = capacity_for(0, row), runs if joint else n_arms
         data = jax.tree.map(lambda leaf: _zeros((capacity, *leaf.shape), leaf.dtype), row)
         # An empty view shows the first row, with a count of 0. Few models are at odds with ones.
         for column in tree_leaves(data):
@@ -131,7 +139,8 @@ class History(NamedTuple):
         buffers = Buffers._make((data, *columns, clocks, slots, pages, {}))
         sums = np.zeros(n_arms) if getattr(row.get("reward"), "shape", None) == () else None
         sizes, pulls = np.zeros(posteriors, np.int64), np.zeros(n_arms, np.int64)
-        return cls(buffers, 0, 0, sizes, pulls, sums, 0, joint, np.zeros(n_arms) if timed else None)
+        masses = np.zeros(n_arms) if timed else None
+        return cls(buffers, 0, 0, sizes, pulls, sums, 0, joint, masses, runs=runs)
 
     @classmethod
     def of_store(cls, store: Store, pulls: np.ndarray, sums: Any, joint: bool) -> "History":
@@ -150,17 +159,23 @@ class History(NamedTuple):
         """Each arm's observations, at their present weights."""
         return self.pulls if self.masses is None else self.masses
 
+    def posterior_of(self, arms: Any) -> Any:
+        return arms // (len(self.pulls) // self.runs) if self.joint else arms
+
+    @property
+    def posterior_masses(self) -> np.ndarray:
+        """Each posterior's observations, at their present weights."""
+        return self.observed.reshape(self.runs, -1).sum(axis=1) if self.joint else self.observed
+
     def mass(self, posterior: int) -> float:
-        """The same for a posterior."""
-        return float(self.observed.sum()) if self.joint else self.observed.item(posterior)
+        return self.posterior_masses.item(posterior)
 
     @property
     def totals(self) -> np.ndarray:
-        """The same for each posterior, in whole numbers."""
+        """The same in whole numbers."""
         if self.masses is None:
-            return np.array([self.total]) if self.joint else self.pulls
-        masses = self.masses.sum(keepdims=True) if self.joint else self.masses
-        return np.ceil(masses - 1e-6).clip(0, MAX_ROWS).astype(np.int64)
+            return np.full(self.runs, self.total) if self.joint else self.pulls
+        return np.ceil(self.posterior_masses - 1e-6).clip(0, MAX_ROWS).astype(np.int64)
 
     @property
     def mean_rewards(self) -> np.ndarray | None:
@@ -184,17 +199,21 @@ class History(NamedTuple):
         """With rows that each stand for a count of observations, at their full weight."""
         return self.stored(arms, rows, counts, self.clocks_for(counts)).counted(arms, counts)
 
+    def duration(self, counts: np.ndarray) -> int:
+        """How far new rows advance the clock. Several runs' rows are those of one round."""
+        return int(counts.sum()) if self.runs == 1 else 1
+
     def clocks_for(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """For a new batch. If it has counts above 1, its rows have no order among them."""
         if self.buffers.clocks is None:
             return None
-        if (total := int(counts.sum())) > len(counts):
+        if (total := self.duration(counts)) != len(counts):
             return np.full(len(counts), self.total), np.full(len(counts), self.total + total)
         return (begins := self.total + np.arange(len(counts))), begins + 1
 
     def counted(self, arms: np.ndarray, counts: np.ndarray) -> "History":
         np.add.at(pulls := self.pulls.copy(), arms, counts)
-        return self._replace(pulls=pulls, total=self.total + int(counts.sum()))
+        return self._replace(pulls=pulls, total=self.total + self.duration(counts))
 
     def stored(self, arms: np.ndarray, rows: Tree, weights: np.ndarray, clocks: Any) -> "History":
         """With rows of these present weights, which `counted` has yet to count."""
@@ -216,30 +235,50 @@ class History(NamedTuple):
             rewards = np.nan_to_num(np.multiply(weights, rows["reward"], dtype=float), copy=False)
             sums = sums + np.bincount(arms, rewards, len(sums))
         sizes, slots_used = self.sizes.copy(), self.slots_used
-        for posterior, places in _grouped(0 * arms if self.joint else arms, start):
-            while len(places):
-                slot, room, slots_used = self._next_slot(
-                    posterior, sizes.item(posterior), slots_used
-                )
-                fit, places = places[:room], places[room:]
-                buffers.slots[slot : slot + len(fit)] = fit
-                sizes[posterior] += len(fit)
+        for first in range(0, len(arms), _LISTED_AT_ONCE):
+            owners = self.posterior_of(arms[first : first + _LISTED_AT_ONCE])
+            slots_used = self._list(owners, start + first, sizes, slots_used)
         return self._replace(
             size=stop, slots_used=slots_used, sizes=sizes, reward_sums=sums, masses=masses
         )
 
+    def _list(self, owners: np.ndarray, first: int, sizes: np.ndarray, slots_used: int) -> int:
+        """Enter rows from the place `first` on in their owners' pages, and add them to `sizes`.
+
+        Returns the slots that are then used.
+        """
+        buffers, order = self.buffers, owners.argsort(kind="stable")
+        owners = owners[order]
+        for posterior in buffers.tallies.keys() & set(owners.tolist()):
+            self._drop_failed_tally(posterior)
+        ranks = np.arange(len(owners)) - owners.searchsorted(owners)
+        pages, offsets = _pages_of(sizes[owners] + ranks)
+        if len(opening := (offsets == 0).nonzero()[0]):
+            lengths = FIRST_PAGE << pages[opening]
+            buffers.pages[owners[opening], pages[opening]] = slots_used + lengths.cumsum() - lengths
+            slots_used += int(lengths.sum())
+        buffers.slots[buffers.pages[owners, pages] + offsets] = first + order
+        sizes += np.bincount(owners, minlength=len(sizes))
+        return slots_used
+
     def appended_one(self, arm: int, row: Tree, weight: float = 1.0) -> "History":
         """As `appended` for one observation, in plain numbers, which cost less than arrays."""
-        buffers, place, slots_used, sizes, pulls, sums, total, joint, masses, age, kept = self
+        buffers, place, slots_used = self.buffers, self.size, self.slots_used
+        sums, masses, total = self.reward_sums, self.masses, self.total
         if place == len(buffers.weights):
             return self.copy(capacity_for(place + 1, row)).appended_one(arm, row, weight)
         _write(buffers.data, place, row)
-        buffers.weights[place], buffers.counts[place] = weight / age.scale, 1
+        buffers.weights[place], buffers.counts[place] = weight / self.age.scale, 1
         buffers.arms[place] = arm
-        posterior, sizes, pulls = 0 if joint else arm, sizes.copy(), pulls.copy()
+        posterior, sizes, pulls = 0 if self.joint else arm, self.sizes.copy(), self.pulls.copy()
+        self._drop_failed_tally(posterior)
         position = sizes.item(posterior)
-        slot, _, slots_used = self._next_slot(posterior, position, slots_used)
-        buffers.slots[slot], sizes[posterior], pulls[arm] = place, position + 1, pulls.item(arm) + 1
+        page, offset = _page_of(position)
+        if not offset:
+            buffers.pages[posterior, page] = slots_used
+            slots_used += FIRST_PAGE << page
+        buffers.slots[buffers.pages.item(posterior, page) + offset] = place
+        sizes[posterior], pulls[arm] = position + 1, pulls.item(arm) + 1
         if sums is not None and abs(reward := float(row["reward"])) > 0:
             sums = sums.copy()
             sums[arm] = sums.item(arm) + weight * reward
@@ -248,23 +287,14 @@ class History(NamedTuple):
             masses[arm] = masses.item(arm) + weight
             if buffers.clocks is not None:
                 buffers.clocks[0][place], buffers.clocks[1][place] = total, total + 1
-        return History(
-            buffers, place + 1, slots_used, sizes, pulls, sums, total + 1, joint, masses, age, kept
-        )
+        changed = buffers, place + 1, slots_used, sizes, pulls, sums, total + 1
+        return History(*changed, self.joint, masses, self.age, self.compacted)
 
-    def _next_slot(self, posterior: int, position: int, slots_used: int) -> tuple[int, int, int]:
-        """Where to list a new row, the room left in that page, and the slots that are then used."""
-        buffers, (page, offset) = self.buffers, _page_of(position)
-        if (tally := buffers.tallies.get(posterior)) and tally.rows > self.sizes.item(posterior):
-            del buffers.tallies[posterior]  # It has seen the rows of an update that failed.
-        if not offset:
-            buffers.pages[posterior, page] = slots_used
-            slots_used += FIRST_PAGE << page
-        return (
-            buffers.pages.item(posterior, page) + offset,
-            (FIRST_PAGE << page) - offset,
-            slots_used,
-        )
+    def _drop_failed_tally(self, posterior: int) -> None:
+        """One that has seen more rows than there are is of an update that failed."""
+        tallies = self.buffers.tallies
+        if (tally := tallies.get(posterior)) and tally.rows > self.sizes.item(posterior):
+            tallies.pop(posterior, None)
 
     def places(self, posterior: int, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Where some of a posterior's rows lie in the buffers, oldest first."""
@@ -282,13 +312,12 @@ class History(NamedTuple):
         place = self.buffers.slots.item(self.buffers.pages.item(posterior, 0))
         return each(itemgetter(place if self.sizes.item(posterior) else 0), self.buffers.data)
 
-    def changed_since(self, before: "History") -> list[int]:
+    def changed_since(self, before: "History") -> np.ndarray:
         """The posteriors that have gained rows."""
-        return np.flatnonzero(self.sizes != before.sizes).tolist()
+        return (self.sizes != before.sizes).nonzero()[0]
 
     def places_at(self, posterior: int, positions: np.ndarray) -> np.ndarray:
-        pages = np.frexp(positions // FIRST_PAGE + 1)[1] - 1
-        offsets = positions - FIRST_PAGE * ((1 << pages) - 1)
+        pages, offsets = _pages_of(positions)
         return self.buffers.slots[self.buffers.pages[posterior, pages] + offsets]
 
     def take(self, places: Any) -> tuple[Tree, np.ndarray]:
@@ -326,11 +355,3 @@ class History(NamedTuple):
         return Store._make(
             (data, counts, slots, pages, *(np.asarray(x, np.int32) for x in numbers))
         )
-
-
-def _grouped(posteriors: np.ndarray, first_place: int) -> list[tuple[int, np.ndarray]]:
-    order = np.argsort(posteriors, kind="stable").astype(np.int32)
-    order += first_place
-    sizes = np.bincount(posteriors)
-    ends = sizes.cumsum()
-    return [(p, order[ends[p] - sizes[p] : ends[p]]) for p in np.flatnonzero(sizes).tolist()]

@@ -17,7 +17,8 @@ from ppl_bandits._utils._numerics import Tree
 from ppl_bandits._utils._streams import Stream, as_key
 from ppl_bandits._utils._view import View, cells
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent.setup import Setup
+from ppl_bandits.bandit import Bandit
 from ppl_bandits.data import arrays
 from ppl_bandits.diagnostics.report import Report
 from ppl_bandits.diagnostics.table import SHARED

@@ -131,7 +131,7 @@ def _named(samplers: Iterable[Any] | Mapping[str, Any]) -> dict[str, Any]:
 
 
 def diagnose_first_run(played: Played, env: Environment, stream: Stream, **options: Any) -> Report:
-    bandit, request = played.ending(0), played.next_request(env, 0)
+    bandit, request = played.endings[0].bandit, played.next_request(env, 0)
     return diagnosis.judge(played.setup, bandit, request, stream, **options)
 
 

@@ -18,7 +18,8 @@ from ppl_bandits.agent import posterior
 from ppl_bandits.agent.access import experiment_of, read_only_stream, require_agent, snapshot_at
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.experiment import Experiment
-from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent.setup import Setup
+from ppl_bandits.bandit import Bandit
 from ppl_bandits.data.categories import as_codes
 from ppl_bandits.diagnostics import plots, table, verdict
 from ppl_bandits.diagnostics.reference import (

@@ -17,7 +17,7 @@ from ppl_bandits.data.rows import MAX_ROWS, Rows, stretch
 from ppl_bandits.diagnostics.measures import mixing
 from ppl_bandits.langevin import centring
 from ppl_bandits.langevin.centring import Centring
-from ppl_bandits.langevin.energy import Chains, starting_draws
+from ppl_bandits.langevin.energy import starting_draws
 from ppl_bandits.model.hierarchy import hierarchy_of
 from ppl_bandits.model.target import Target
 from ppl_bandits.samplers import potential
@@ -92,8 +92,9 @@ def checked_draws(stream: Stream, target: Target, rows: Rows, length: int) -> Ch
 def _centring(target: Target, rows: Rows, z: jax.Array) -> Centring:
     """Coordinates with no funnel, from the reference's own draws. They change no posterior."""
     gradients = jax.lax.map(lambda z: jax.grad(potential.total_energy)(z, target, rows), z)
-    chains = Chains(z, jnp.pad(gradients, ((0, 0), (2, 0))))
-    return centring.fitted(target, chains, jnp.full(len(z), 1 / len(z)))[0]
+    hierarchy = hierarchy_of(target)
+    assert hierarchy is not None
+    return centring.fit(hierarchy, target, z.T, gradients.T, jnp.full(len(z), 1 / len(z)))[0]
 
 
 def distinct_rows(history: History) -> list[Rows]:

@@ -15,12 +15,14 @@ from ppl_bandits.agent import posterior
 from ppl_bandits.agent.access import experiment_of, snapshot
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.posterior import Draw
-from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent.setup import Setup
+from ppl_bandits.bandit import Bandit
 from ppl_bandits.diagnostics import measures, nuts
 from ppl_bandits.errors import InputError
 from ppl_bandits.families.base import Family
 from ppl_bandits.model.target import Target
-from ppl_bandits.samplers.exact import Exact, find_family
+from ppl_bandits.samplers.closed_forms import find_family
+from ppl_bandits.samplers.exact import Exact
 
 NUTS = "NUTS"
 # Exact draws are cheap, and more of them lower the floor.

@@ -13,7 +13,8 @@ from ppl_bandits._utils._compile import Static, compiled
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits._utils._streams import Stream, as_key
 from ppl_bandits.agent import health, posterior
-from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent.setup import Setup
+from ppl_bandits.bandit import Bandit
 from ppl_bandits.data.history import History
 from ppl_bandits.diagnostics import measures, nuts, reference
 from ppl_bandits.langevin.problems import FATAL
@@ -87,9 +88,9 @@ class Replicate:
         new = np.arange(before.size, size * n_arms)
         rows = jax.tree.map(itemgetter(new), self.rows)
         history = before.appended(new % n_arms, rows, np.ones(len(new), int))
-        return bandit._replace(
-            history=history, posteriors=bandit.posteriors.learnt(history, before)
-        )
+        with np.errstate(all="ignore"):
+            posteriors = bandit.posteriors.observe(history, before)
+        return bandit._replace(history=history, posteriors=posteriors)
 
     def _draw(self, bandit: Bandit, size: int) -> tuple[np.ndarray, np.ndarray]:
         """Draws of the parameters and of the values."""
@@ -98,7 +99,9 @@ class Replicate:
         return drawn.z[0], drawn.values[0]
 
     def _served(self, bandit: Bandit) -> tuple[Bandit, np.ndarray]:
-        posteriors, z, _ = bandit.posteriors.serve(self.stream.generator(), bandit.history, 1)
+        rng, everyone = self.stream.generator(), np.arange(bandit.model.n_posteriors)
+        with np.errstate(all="ignore"):
+            posteriors, z, _ = bandit.posteriors.draw(rng, bandit.history, everyone, 1)
         return bandit._replace(posteriors=posteriors), z[0]
 
     def _restarted(self, gamma: np.ndarray, history: History) -> Bandit:

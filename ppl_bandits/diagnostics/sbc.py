@@ -14,7 +14,7 @@ from ppl_bandits._utils._numerics import Tree
 from ppl_bandits._utils._streams import Stream
 from ppl_bandits._utils._view import View, cells
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.agent.setup import Bandit
+from ppl_bandits.bandit import Bandit
 from ppl_bandits.diagnostics import verdict
 from ppl_bandits.diagnostics.plots import as_text
 from ppl_bandits.diagnostics.report import Report
@@ -113,10 +113,10 @@ def _ranks(played: Played, world: Environment, stream: Stream) -> dict[str, np.n
     """Each quantity's ranks, spread at random within their steps to be uniform on (0, 1)."""
     model, counted = played.bandit.model, []
     for run in range(played.result.sizes["run"]):
-        truth = np.asarray(played.final(run).world)
-        bandit, request = played.ending(run), played.next_request(world, run)
+        (_, truth, bandit), request = played.endings[run], played.next_request(world, run)
+        truth = np.asarray(truth)
         # The draws that decisions would use, which a pool makes without moving.
-        _, served, _ = bandit.posteriors.serve(stream.generator(), bandit.history, _DRAWS)
+        served = bandit.served_draws(stream.generator(), _DRAWS)
         found = _quantities(
             bandit, np.concatenate([truth[None].astype(served.dtype), served]), request
         )

@@ -12,7 +12,8 @@ from ppl_bandits._utils._numerics import Tree
 from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent.access import experiment_of, require_agent, snapshot
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent.setup import Setup
+from ppl_bandits.bandit import Bandit
 from ppl_bandits.envs.from_model import FromModel
 from ppl_bandits.envs.ordering import in_order
 from ppl_bandits.envs.protocol import Environment

@@ -1,19 +1,18 @@
 """Families whose mean reward is linear in features, with normal noise of known size."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import scipy.linalg
 from numpy.typing import ArrayLike
 
 from ppl_bandits._utils._arrays import (
     Array,
     Random,
-    cholesky,
-    invert_lower,
     namespace,
     normal,
-    where,
 )
 from ppl_bandits._utils._labels import Labelled, aligned
 from ppl_bandits._utils._numerics import Tree
@@ -36,9 +35,8 @@ def _basis(first: Array) -> Array:
     """
     xp = namespace(first)
     is_largest = xp.arange(len(first)) == abs(first).argmax()
-    multiples = xp.where(is_largest, 0, first) / where(
-        (largest := first @ is_largest) == 0, 1, largest
-    )
+    largest = first @ is_largest
+    multiples = xp.where(is_largest, 0, first) / (largest + (largest == 0))
     return xp.eye(len(first)) - is_largest[:, None] * multiples
 
 
@@ -50,9 +48,20 @@ def _moments(features: Array, reward: Array, counts: Array, noise_sd: Array, fir
     return weighted @ features, weighted @ reward
 
 
+def _inverse_root(matrix: Array) -> Array:
+    """The inverse of the lower Cholesky factor, or NaN if there is none."""
+    if namespace(matrix) is jnp:
+        lower = jnp.linalg.cholesky(matrix)
+        return jax.scipy.linalg.solve_triangular(lower, jnp.eye(len(matrix)), lower=True)
+    try:
+        return scipy.linalg.lapack.dtrtri(np.linalg.cholesky(matrix), lower=True)[0]
+    except np.linalg.LinAlgError:
+        return np.full_like(matrix, np.nan)
+
+
 def _solve(sums: Tree, prior_sd: Array, gamma: Array, first: Array) -> Tree:
     (gram, correlation), basis = sums, _basis(first)
-    root = invert_lower(cholesky(gram + basis.T @ basis / prior_sd**2)).T
+    root = _inverse_root(gram + basis.T @ basis / prior_sd**2).T
     return basis @ (root @ (root.T @ correlation)), basis @ root / gamma**0.5
 
 

@@ -6,7 +6,7 @@ import numpyro.distributions as dist
 from numpy.typing import ArrayLike
 from scipy import special
 
-from ppl_bandits._utils._arrays import Array, Random, fold_in, namespace, normal, where
+from ppl_bandits._utils._arrays import Array, Random, fold_in, namespace, normal
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.families.base import Family, Posterior, ValueLaws
 from ppl_bandits.families.gamma import log_gamma
@@ -218,8 +218,8 @@ class NormalInverseGamma(Family):
     @staticmethod
     def update(params: Tree, sums: Tree, first: Tree, gamma: Array) -> Tree:
         count, total, squares = sums
-        offset = total / where(count > 0, count, 1)
-        gap = where(count > 0, first["reward"] + offset - params["prior_mean"], 0)
+        offset = total / namespace(total).where(count > 0, count, 1)
+        gap = (count > 0) * (first["reward"] + offset - params["prior_mean"])
         weight = params["prior_count"] + count
         spread = squares - total * offset + params["prior_count"] * count / weight * gap**2
         return (

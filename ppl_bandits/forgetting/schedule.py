@@ -64,7 +64,7 @@ def windowed(rule: Rule, history: History) -> Age:
         return Age(age.scale, age.clock, first, first, 1.0)
     begin, end = begins.item(first), ends.item(first)
     whole = int(ends[:size].searchsorted(end, "right"))
-    step = max((whole - first) // _ROWS_A_ROUND, 1)
+    step = max((whole - first) // (_ROWS_A_ROUND * history.runs), 1)
     return Age(
         age.scale, age.clock, first, whole, 1 - (cutoff - begin) // step * step / (end - begin)
     )

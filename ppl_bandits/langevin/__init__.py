@@ -1,1 +1,1 @@
-"""The Langevin kernel, the pool of chains that it moves, and its face for NumPyro."""
+"""The Langevin kernel, on arrays with the axes (pool, parameter, chain)."""

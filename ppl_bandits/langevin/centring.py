@@ -8,16 +8,16 @@ put it. It only renames points, so a poor fit costs time and never accuracy.
 
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._utils._arrays import Array, namespace, on_host
-from ppl_bandits._utils._compile import jitted
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.langevin.energy import ENERGY, GRADIENT, Chains, Evaluate
+from ppl_bandits.langevin.energy import ENERGY, GRADIENT, MAGNITUDE, Chains, Energy, Evaluate
+from ppl_bandits.langevin.lanes import for_each_pool, lanes_for
 from ppl_bandits.model.hierarchy import Hierarchy, Prior, hierarchy_of
 from ppl_bandits.model.target import Target
 
@@ -28,8 +28,8 @@ _RESOLVED = 8
 class Observed(NamedTuple):
     """The rows' energy in an effect e is about `precision * e**2 / 2 - pull * e`."""
 
-    precision: jax.Array
-    pull: jax.Array
+    precision: Any
+    pull: Any
 
 
 # By site. It is empty for a model with no hierarchy, whose coordinates stay as they are.
@@ -83,91 +83,105 @@ def _place(hierarchy: Hierarchy, target: Target, centring: Centring, w: jax.Arra
 
 
 def _placed(hierarchy: Hierarchy, target: Target, centring: Centring, w: jax.Array) -> jax.Array:
-    return jax.vmap(partial(_place, hierarchy, target, centring))(w)[0]
+    return jax.vmap(partial(_place, hierarchy, target, centring), 1, (1, 0))(w)[0]
 
 
-def _pulled(hierarchy: Hierarchy, target: Target, centring: Centring, w: Any, gradient: Any) -> Any:
-    """The log Jacobian at `w`, and the energy's gradient there, given that in the model's terms."""
-    (_, log_det), pullback = jax.vjp(jax.vmap(partial(_place, hierarchy, target, centring)), w)
-    return log_det, pullback((gradient, -jnp.ones_like(log_det)))[0]
+def _pulled(hierarchy: Hierarchy, target: Target, centring: Centring, w: Any, at: Any) -> jax.Array:
+    """One pool's evaluation at `w`, given that in the model's own coordinates."""
+    place = jax.vmap(partial(_place, hierarchy, target, centring), 1, (1, 0))
+    (_, log_det), pullback = jax.vjp(place, w)
+    (gradient,) = pullback((at[GRADIENT], -jnp.ones_like(log_det)))
+    return jnp.vstack([-log_det, abs(log_det), gradient])
 
 
-def _fitted(hierarchy: Hierarchy, target: Target, z: Any, gradient: Any, weights: Any) -> Tree:
-    density, gamma, centring = target.density, target.gamma, {}
-    latents, gradients = (jax.vmap(density.unflatten)(x) for x in (z, gradient))
-    scores = {}
+def fit(hierarchy: Hierarchy, target: Target, z: Any, gradient: Any, weights: Any) -> Tree:
+    """In compiled code: the centring that suits positions (parameter, chain), and their scores."""
+    density, gamma, centring, scores = target.density, target.gamma, {}, {}
+    latents, gradients = (jax.vmap(density.unflatten, 1)(x) for x in (z, gradient))
     for name in hierarchy.effects:
         prior = jax.vmap(partial(hierarchy.prior, name, target.params))(latents)
         centring[name] = _observed(prior, latents[name], gradients[name], weights, gamma)
         mean, sd = jax.vmap(_conditional, (0, None, None))(prior, centring[name], gamma)
         scores[name] = (latents[name] - mean) / sd
-    return centring, jax.vmap(density.flatten)(latents | scores)
+    return centring, jax.vmap(density.flatten, out_axes=1)(latents | scores)
 
 
-def _called(function: Callable[..., Tree], target: Target, *given: Tree) -> Tree:
-    hierarchy = hierarchy_of(target)
-    if not on_host(given[-1]):
-        return function(hierarchy, target, *given)
-    given = jax.tree.map(lambda x: x.astype(target.gamma.dtype, copy=False), given)
-    found = jitted(function, function is _fitted, static_argnums=0)(hierarchy, target, *given)
-    return jax.tree.map(np.asarray, found)
+class Centred(NamedTuple):
+    """On the host: the `Energy` of a batch of pools, each in the coordinates that suit it."""
+
+    hierarchy: Hierarchy
+    targets: Target
+    centring: Centring
+    energy: Energy
+
+    def _for_each_pool(self, function: Callable[..., Tree], *given: np.ndarray) -> np.ndarray:
+        stacked, lanes = (self.targets, self.centring, *given), lanes_for(*given[0].shape[1:])
+        return for_each_pool(function, self.hierarchy, stacked, lanes)
+
+    def placed(self, w: np.ndarray) -> np.ndarray:
+        """Positions in the model's own coordinates."""
+        return self._for_each_pool(_placed, w)
+
+    def converted(self, w: np.ndarray, at: np.ndarray) -> np.ndarray:
+        """The evaluation at `w`, given that in the model's own coordinates."""
+        found = self._for_each_pool(_pulled, w, at).astype(float)
+        # Here, since a sum over many rows has more digits than the model's precision.
+        found[:, [ENERGY, MAGNITUDE]] += at[:, [ENERGY, MAGNITUDE]]
+        return found
+
+    def __call__(self, w: np.ndarray) -> np.ndarray:
+        return self.converted(w, self.energy(self.placed(w)))
+
+    def only(self, pools: list[int]) -> "Centred":
+        targets, centring = jax.tree.map(itemgetter(pools), (self.targets, self.centring))
+        return Centred(self.hierarchy, targets, centring, self.energy.only(pools))
 
 
-def fitted(target: Target, chains: Chains, weights: Array) -> tuple[Centring, Chains]:
-    """The coordinates that suit these chains, and the chains in them."""
-    if hierarchy_of(target) is None:
-        return {}, chains
-    centring, w = _called(_fitted, target, chains.z, chains.at[:, GRADIENT], weights)
-    return centring, Chains(w.astype(chains.z.dtype), _converted(target, centring, w, chains.at))
+def centred(
+    hierarchy: Hierarchy, targets: Target, energy: Energy, chains: Chains, weights: np.ndarray
+) -> tuple[Centred, Chains]:
+    """The energy in the coordinates that suit these pools, and their chains in those."""
+    given, lanes = (targets, chains.z, chains.gradient, weights), lanes_for(*chains.z.shape[1:])
+    centring, w = for_each_pool(fit, hierarchy, given, lanes, runs_once=True)
+    found = Centred(hierarchy, targets, centring, energy)
+    return found, Chains(w.astype(float), found.converted(w, chains.at))
+
+
+# The rest is for one chain in compiled code.
 
 
 def unfitted(target: Target) -> Centring:
     """Zeros in the right shapes."""
     hierarchy, shapes = hierarchy_of(target), dict(target.density.latent_shapes)
     effects = hierarchy.effects if hierarchy else {}
-    return {name: Observed(*jnp.zeros((2, *shapes[name]))) for name in effects}
+    return {name: Observed(*np.zeros((2, *shapes[name]))) for name in effects}
 
 
 def standardised(target: Target, centring: Centring, z: jax.Array) -> jax.Array:
-    """The inverse of `placed`, for one chain in compiled code."""
+    """The inverse of `with_log_jacobian`."""
     hierarchy, latents = hierarchy_of(target), target.density.unflatten(z)
     scores = {}
     for name, observed in centring.items():
         assert hierarchy is not None
-        mean, sd = _conditional(
-            hierarchy.prior(name, target.params, latents), observed, target.gamma
-        )
+        prior = hierarchy.prior(name, target.params, latents)
+        mean, sd = _conditional(prior, observed, target.gamma)
         scores[name] = (latents[name] - mean) / sd
     return target.density.flatten(latents | scores)
 
 
-def placed(target: Target, centring: Centring, w: Array) -> Array:
-    """Chains in the model's own coordinates."""
-    return _called(_placed, target, centring, w) if centring else w
-
-
 def with_log_jacobian(target: Target, centring: Centring, w: jax.Array) -> Tree:
-    """In compiled code: one chain in the model's own coordinates, and the change's log Jacobian."""
+    """The chain in the model's own coordinates, and the change's log Jacobian."""
     hierarchy = hierarchy_of(target)
     return _place(hierarchy, target, centring, w) if hierarchy and centring else (w, 0.0)
 
 
-def restored(target: Target, centring: Centring, chains: Chains) -> Chains:
-    """In compiled code: positions and energies in the model's own terms. Gradients are not."""
-    if not centring:
-        return chains
-    z, log_det = jax.vmap(partial(with_log_jacobian, target, centring))(chains.z)
-    return Chains(z, chains.at.at[:, ENERGY].add(log_det))
-
-
-def _converted(target: Target, centring: Centring, w: Array, at: Array) -> Array:
-    log_det, gradient = _called(_pulled, target, centring, w, at[:, GRADIENT])
-    energy, magnitude = at[:, :2].T
-    return namespace(at).column_stack([energy - log_det, magnitude + abs(log_det), gradient])
-
-
-def energy_in(target: Target, centring: Centring, evaluate: Evaluate) -> Evaluate:
+def traced_energy(target: Target, centring: Centring, evaluate: Evaluate) -> Evaluate:
     """The same energy in these coordinates."""
-    if not centring:
+    if (hierarchy := hierarchy_of(target)) is None or not centring:
         return evaluate
-    return lambda w: _converted(target, centring, w, evaluate(placed(target, centring, w)))
+
+    def in_coordinates(w: jax.Array) -> jax.Array:
+        at = evaluate(_placed(hierarchy, target, centring, w[0])[None])[0]
+        return (at.at[GRADIENT].set(0) + _pulled(hierarchy, target, centring, w[0], at))[None]
+
+    return in_coordinates

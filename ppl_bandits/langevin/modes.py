@@ -2,83 +2,90 @@
 
 Each mode owns the points that its Gaussian explains best. A trajectory stays in its mode. A jump
 keeps a chain's whitened position and changes its mode, and its Metropolis test sets their shares.
+All of this is for a batch of one pool.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl_bandits._utils._arrays import Array, Random, fold_in, namespace, uniform
-from ppl_bandits.langevin import preconditioner, trajectory
-from ppl_bandits.langevin.energy import ENERGY, GRADIENT, Chains, Evaluate
-from ppl_bandits.langevin.preconditioner import Preconditioner
-from ppl_bandits.langevin.trajectory import Transition
+from ppl_bandits.langevin import mass_matrix, trajectory
+from ppl_bandits.langevin.energy import Chains, Evaluate
+from ppl_bandits.langevin.mass_matrix import MassMatrix
+from ppl_bandits.langevin.settings import Settings
+from ppl_bandits.langevin.trajectory import Leapfrog, Transition
 
-_MOST_MODES = 8
+MOST_MODES = 8
 # Chains in several modes are spread wider than their gradients imply, by at least this factor.
-_LEAST_SPREAD, _DIRECTIONS = 1.5, 3
+LEAST_SPREAD = 1.5
+_DIRECTIONS = 3
 # A valley is this much lower than a high peak. Beside a peak of few chains it must be far lower.
 _VALLEY, _FEW_CHAINS = 0.2, 12
 
 
 class Modes(NamedTuple):
-    """Acts as the preconditioner of each chain's own mode, which is its entry of `labels`."""
+    """`masses` has an entry for each of `count` modes. Any past those have an infinite volume."""
 
-    masses: tuple[Preconditioner, ...]
+    masses: MassMatrix
     log_volumes: Array
-    spread: Array
-    usual_spread: float = 1.0
-    labels: Array = None
-
-    def _own(self, method: Callable[[Preconditioner, Array], Array], x: Array) -> Array:
-        xp = namespace(x)
-        return xp.stack([method(mass, x) for mass in self.masses])[self.labels, xp.arange(len(x))]
-
-    def position(self, u: Array) -> Array:
-        return self._own(Preconditioner.position, u)
-
-    def whitened(self, z: Array) -> Array:
-        return self._own(Preconditioner.whitened, z)
-
-    def gradient(self, gradient: Array) -> Array:
-        return self._own(Preconditioner.gradient, gradient)
+    count: Any
+    spread: Any
 
     def owners(self, z: Array) -> Array:
-        distances = namespace(z).stack([(x.whitened(z) ** 2).sum(axis=1) for x in self.masses], 1)
-        return (distances / 2 + self.log_volumes).argmin(axis=1)
+        distances = (self.masses.whitened(z) ** 2).sum(axis=1)
+        return (distances / 2 + self.log_volumes[:, None]).argmin(axis=0)[None]
 
 
-def found(
-    mass: Preconditioner, chains: Chains, resolution: float, fewest: float
-) -> Preconditioner | Modes:
-    """On the host: the modes that hold at least about `fewest` chains, or else `mass` as it is."""
-    if mass.basis is not None or not mass.spread > _LEAST_SPREAD:
-        return mass
-    sound = np.isfinite(chains.at.sum(axis=1) + chains.z.sum(axis=1))
-    z, gradients = chains.z[sound], chains.at[sound, GRADIENT]
-    labels, waiting = np.zeros(len(z), int), [0]
-    masses = [mass]
-    while waiting and len(masses) < _MOST_MODES:
-        own = np.flatnonzero(labels == (label := waiting.pop(0)))
-        if (apart := _split(masses[label], z[own], gradients[own], fewest)) is not None:
+class _Assigned(NamedTuple):
+    """Acts as the mass matrix of each chain's own mode."""
+
+    masses: MassMatrix
+    labels: Array
+
+    def _own(self, by_mode: Array) -> Array:
+        return namespace(by_mode).take_along_axis(by_mode, self.labels[None], axis=0)
+
+    def position(self, u: Array) -> Array:
+        return self._own(self.masses.position(u))
+
+    def whitened(self, z: Array) -> Array:
+        return self._own(self.masses.whitened(z))
+
+    def gradient(self, gradient: Array) -> Array:
+        return self._own(self.masses.gradient(gradient))
+
+
+def found(mass: MassMatrix, chains: Chains, resolution: float, fewest: float) -> Modes | None:
+    """The modes that hold at least about `fewest` chains, if there are several."""
+    sound = np.isfinite(chains.at[0].sum(axis=0) + chains.z[0].sum(axis=0))
+    z, gradients = chains.z[0][:, sound], chains.gradient[0][:, sound]
+    labels, masses, waiting = np.zeros(z.shape[1], int), [mass], [0]
+    while waiting and len(masses) < MOST_MODES:
+        label = waiting.pop(0)
+        own = np.flatnonzero(labels == label)
+        apart = _split(masses[label], z[:, own], gradients[:, own], fewest)
+        if apart is not None:
             labels[own[apart]] = len(masses)
             waiting += [label, len(masses)]
-            masses.append(mass)
-            for changed in waiting[-2:]:
-                masses[changed] = _fitted(z, gradients, labels, changed, resolution)
-    log_volumes = np.array([np.linalg.slogdet(x.root)[1] for x in masses])
-    if len(masses) == 1 or not np.isfinite(log_volumes).all():
-        return mass
-    spread = np.average([x.spread for x in masses], weights=np.bincount(labels))
-    return Modes(tuple(masses), log_volumes, spread)
-
-
-def _split(mass: Preconditioner, z: Array, gradients: Array, fewest: float) -> Array | None:
-    """The chains beyond a valley of their density along one of their widest directions."""
-    if len(z) < 2 or not mass.spread > _LEAST_SPREAD:
+            masses[label] = _fitted(z, gradients, labels, label, resolution)
+            masses.append(_fitted(z, gradients, labels, len(masses), resolution))
+    if len(masses) == 1:
         return None
-    u, slopes = mass.whitened(z).T[:_DIRECTIONS], mass.gradient(gradients).T[:_DIRECTIONS]
+    columns = zip(*masses, strict=True)
+    stacked = MassMatrix(*(None if x[0] is None else np.concatenate(x) for x in columns))
+    log_volumes = np.linalg.slogdet(stacked.root)[1]
+    if not np.isfinite(log_volumes).all():
+        return None
+    spread = np.average(stacked.spread, weights=np.bincount(labels))
+    return Modes(stacked, log_volumes, len(masses), spread)
+
+
+def _split(mass: MassMatrix, z: Array, gradients: Array, fewest: float) -> Array | None:
+    """The chains beyond a valley of their density along one of their widest directions."""
+    if z.shape[1] < 2 or not mass.spread.item() > LEAST_SPREAD:
+        return None
+    u, slopes = mass.whitened(z)[0, :_DIRECTIONS], mass.gradient(gradients)[0, :_DIRECTIONS]
     # Gradients tell of the width within a mode, wherever the modes are.
     for scores in u * slopes.std(axis=1, keepdims=True):
         ordered = np.sort(scores)
@@ -92,33 +99,38 @@ def _split(mass: Preconditioner, z: Array, gradients: Array, fewest: float) -> A
     return None
 
 
-def _fitted(z: Array, gradients: Array, labels: Array, label: int, resolution: float) -> Any:
+def _fitted(z: Array, gradients: Array, labels: Array, label: int, resolution: float) -> MassMatrix:
     own = labels == label
-    if own.sum() < 2 * z.shape[1] + 4:
+    if own.sum() < 2 * len(z) + 4:
         # Too few to fix a shape, so all modes' chains are moved here to lend theirs.
-        shares = (labels == np.arange(labels.max() + 1)[:, None]) / np.bincount(labels)[:, None]
-        z, gradients = (x + (shares @ x)[label] - (shares @ x)[labels] for x in (z, gradients))
-        weights = own + 1 / len(z)
-        return preconditioner.fit(z, gradients, weights / weights.sum(), resolution)
-    return preconditioner.fit(z[own], gradients[own], np.full(own.sum(), 1 / own.sum()), resolution)
+        shares = (labels[:, None] == np.arange(labels.max() + 1)) / np.bincount(labels)
+        z, gradients = (
+            x + (x @ shares)[:, [label]] - (x @ shares)[:, labels] for x in (z, gradients)
+        )
+        weights = own + 1 / len(labels)
+    else:
+        z, gradients, weights = z[:, own], gradients[:, own], np.ones(own.sum())
+    return mass_matrix.fit(z[None], gradients[None], weights[None] / weights.sum(), resolution)
 
 
 def transition(
-    random: Random, evaluate: Evaluate, mass: Preconditioner | Modes, start: Chains, *options: Any
+    random: Random,
+    evaluate: Evaluate,
+    modes: Modes,
+    start: Chains,
+    leapfrog: Leapfrog,
+    settings: Settings,
 ) -> Transition:
-    """As `trajectory.transition`, and with several modes, followed by a jump."""
-    if not isinstance(mass, Modes):
-        return trajectory.transition(random, evaluate, mass, start, *options)
-    xp, here = namespace(start.z), mass._replace(labels=mass.owners(start.z))
-    done = trajectory.transition(fold_in(random, 0), evaluate, here, start, *options)  # type: ignore[arg-type]
-    now = done.chains.where(mass.owners(done.chains.z) == here.labels, start)
+    """A trajectory within each chain's mode, and then a jump."""
+    xp, here = namespace(start.z), _Assigned(modes.masses, modes.owners(start.z))
+    done = trajectory.transition(fold_in(random, 0), evaluate, here, start, leapfrog, settings)
+    now = done.chains.where(modes.owners(done.chains.z) == here.labels, start)
 
-    coin, uniforms = uniform(fold_in(random, 1), (2, len(now.z)))
-    there = mass._replace(labels=(uniforms * len(mass.masses)).astype(int))
+    coin, uniforms = uniform(fold_in(random, 1), (2, *here.labels.shape))
+    there = _Assigned(modes.masses, (uniforms * modes.count).astype(int))
     z = there.position(here.whitened(now.z))
-    jumped, volumes = Chains(z, evaluate(z)), xp.asarray(mass.log_volumes)
-    gain = now.at[:, ENERGY] - jumped.at[:, ENERGY] + volumes[there.labels] - volumes[here.labels]
-    accepted = (
-        (xp.log(coin) < gain) & (mass.owners(z) == there.labels) & xp.isfinite(jumped.at.sum(1))
-    )
-    return done._replace(chains=jumped.where(accepted, now), gradients=done.gradients + 1)
+    jumped, volumes = Chains(z, evaluate(z)), modes.log_volumes
+    gain = now.energy - jumped.energy + volumes[there.labels] - volumes[here.labels]
+    has_arrived = (modes.owners(z) == there.labels) & xp.isfinite(jumped.at.sum(axis=1))
+    end = jumped.where(has_arrived & (xp.log(coin) < gain), now)
+    return done._replace(chains=end, gradients=done.gradients + 1)

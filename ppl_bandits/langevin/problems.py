@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ppl_bandits._utils._arrays import where
 from ppl_bandits.errors import FLOAT64_ADVICE
 
 # Neighbouring floating-point numbers may be this many posterior sd apart.
@@ -51,10 +50,13 @@ MESSAGES = {
         "arm that always meets it, such as the present default."
     ),
 }
+BITS = {name: 1 << place for place, name in enumerate(MESSAGES)}
 # What to do about these depends on the sampler and the model.
 NEED_ADVICE = 0b11
 # This is no concern of decisions, so only draws of the parameters warn of it.
-OF_PARAMETERS = 1 << list(MESSAGES).index("scattered")
+OF_PARAMETERS = BITS["scattered"]
+# Such a pool's chains may be anywhere, so it is begun again.
+CHAINS_ASTRAY = BITS["improper"] | DRAW_NOT_FINITE
 POOL_ADVICE = (
     "Tighter priors, features of about unit scale or a larger max_gradients may help, and "
     "pb.diagnose shows how far off the draws are."
@@ -63,11 +65,11 @@ POOL_ADVICE = (
 
 def pack(info: Mapping[str, Any]) -> Any:
     """One bit for each problem that is set in `info`."""
-    return sum(where(info[name], 1 << i, 0) for i, name in enumerate(MESSAGES) if name in info)
+    return sum((info[name] != 0) * bit for name, bit in BITS.items() if name in info)
 
 
 def has(bits: Any, name: str) -> Any:
-    return bits >> list(MESSAGES).index(name) & 1 != 0
+    return bits & BITS[name] != 0
 
 
 def unpack(bits: Any) -> dict[str, Any]:

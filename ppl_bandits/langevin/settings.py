@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from ppl_bandits._utils import _options
-from ppl_bandits._utils._arrays import Array
 from ppl_bandits.errors import InputError
 
 _POOL_SIZE, _SMALLEST_POOL = 256, 32
@@ -82,8 +81,3 @@ def first_batch_size(requested: int | None, chains: int, dim: int) -> int | None
     if 2 * dim > chains:
         return None
     return min(max(16 * dim, 32), 512) if requested is None else requested
-
-
-def is_large(z: Array) -> bool:
-    """Whether a pool has so many parameters that a few rows would spoil its weights."""
-    return 2 * z.shape[1] > max(len(z), _POOL_SIZE)

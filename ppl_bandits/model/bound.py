@@ -7,12 +7,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.model import contract
 from ppl_bandits.model.target import Density, Target
 
 CONTEXTS = ("context", "arm_context")
+_THE_ONLY_POSTERIOR = np.zeros(1, int)
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,10 @@ class BoundModel:
 
     def posterior_of(self, arm: Any) -> Any:
         return 0 * arm if self.joint else arm
+
+    def posteriors_of(self, arms: np.ndarray) -> np.ndarray:
+        """The distinct posteriors of some arms."""
+        return _THE_ONLY_POSTERIOR if self.joint else arms
 
     def target_of(self, targets: Target, posterior: Any) -> Target:
         return jax.tree.map(itemgetter(0 if self.joint else posterior), targets)

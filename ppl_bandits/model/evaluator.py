@@ -10,6 +10,7 @@ import numpy as np
 from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits.model import support
 from ppl_bandits.model.bound import BoundModel
+from ppl_bandits.model.program import Program
 from ppl_bandits.model.programs import programs_of
 from ppl_bandits.model.target import Target
 
@@ -32,7 +33,6 @@ class Evaluator:
         self._rows_repeat = (
             set(self.row) <= {"arm", "reward"} and getattr(self.row["reward"], "shape", None) == ()
         )
-        self._lanes = (model.n_arms,)
         self._valid: set[tuple[Any, ...]] = set()
 
     def _stored(self, leaf: Any) -> Any:
@@ -40,9 +40,10 @@ class Evaluator:
         return jax.ShapeDtypeStruct(leaf.shape, dtype)
 
     def params_of(self, posteriors: Any) -> Tree:
+        """The posteriors of further runs repeat those of the first."""
         if not (params := self.targets.params):
             return params
-        chosen = 0 if self.model.joint else posteriors
+        chosen = 0 if self.model.joint else posteriors % self.model.n_arms
         return {name: x[chosen] for name, x in params.items()}
 
     @cached_property
@@ -67,35 +68,57 @@ class Evaluator:
         found[order] = order[starts + (np.arange(len(order)) - starts) % _GROUPS]
         return found
 
-    def values(self, z: np.ndarray, request: Tree, more: tuple[int, ...] = ()) -> np.ndarray:
-        """The values (..., arm) of draws (..., posterior, parameter).
+    def values(
+        self, z: np.ndarray, request: Tree, more: tuple[int, ...] = (), arms: Any = None
+    ) -> np.ndarray:
+        """The values (..., arm) of draws (..., posterior, parameter), for some `arms` or all.
 
-        A part of `request` is for all draws, or has leading axes that broadcast with (..., arm).
-        It may also have `more` axes before those.
+        `z` has only those arms' posteriors, but an `arm_context` has an entry for every arm. A part
+        of `request` is for all draws, or has leading axes that broadcast with (..., arm). It may
+        also have `more` axes before those.
         """
-        lanes = (*more, *z.shape[:-2], self.model.n_arms)
-        return self.programs.value(lanes, self.targets.params, z, request | self._arms)[0]
+        with np.errstate(all="ignore"):
+            return self.unguarded_values(z, request, more, arms)
 
+    def unguarded_values(
+        self, z: np.ndarray, request: Tree, more: tuple[int, ...] = (), arms: Any = None
+    ) -> np.ndarray:
+        """The same, for a caller that keeps NumPy from warning."""
+        return self._over_arms(self.programs.value, z, request, more, arms)
+
+    @np.errstate(all="ignore")
     def qualifies(
-        self, site: str, z: np.ndarray, request: Tree, more: tuple[int, ...] = ()
+        self, site: str, z: np.ndarray, request: Tree, more: tuple[int, ...] = (), arms: Any = None
     ) -> np.ndarray:
         """As `values`, for whether the requirement in a site holds."""
-        lanes, program = (*more, *z.shape[:-2], self.model.n_arms), self.programs.requirement(site)
-        return program(lanes, self.targets.params, z, request | self._arms)[0]
+        return self._over_arms(self.programs.requirement(site), z, request, more, arms)
+
+    def _over_arms(
+        self, program: Program, z: np.ndarray, request: Tree, more: tuple[int, ...], arms: Any
+    ) -> np.ndarray:
+        params, count = self.targets.params, self.model.n_arms
+        if self._arms:
+            request = request | self._arms
+        if arms is not None:
+            params, count = params if self.model.joint else self.params_of(arms), len(arms)
+            request = {name: self._of_arms(name, x, arms) for name, x in request.items()}
+        return program.unguarded((*more, *z.shape[:-2], count), params, z, request)[0]
+
+    def _of_arms(self, name: str, part: Tree, arms: np.ndarray) -> Tree:
+        if name == "context":
+            return part
+        return jax.tree.map(lambda x, one: x.take(arms, -1 - one.ndim), part, self.row[name])
 
     def index_of(self, arms: Any) -> Any:
         """The numbers by which a joint model knows some arms."""
         return self._arms["arm"][arms]
 
-    def values_of_one(self, z: np.ndarray, request: Tree) -> np.ndarray:
-        """As `values` for one draw. The caller keeps NumPy from warning."""
-        given = self.targets.params, z, request | self._arms if self._arms else request
-        return self.programs.value.unguarded(self._lanes, *given)[0]
-
-    def values_of_many(self, z: np.ndarray, request: Tree) -> np.ndarray:
+    def values_of_many(self, z: np.ndarray, request: Tree, arms: Any = None) -> np.ndarray:
         """As `values` for one request, in blocks."""
-        flat, block = z.reshape(-1, *z.shape[-2:]), self.block(self.model.n_arms)
-        parts = [self.values(flat[i : i + block], request) for i in range(0, len(flat), block)]
+        flat = z.reshape(-1, *z.shape[-2:])
+        block = self.block(self.model.n_arms if arms is None else len(arms))
+        starts = range(0, len(flat), block)
+        parts = [self.values(flat[i : i + block], request, (), arms) for i in starts]
         return np.concatenate(parts).reshape(*z.shape[:-2], -1)
 
     def block(self, lanes: int = 1) -> int:

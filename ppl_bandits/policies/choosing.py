@@ -36,6 +36,25 @@ def choose_each(
     return jax.tree.map(lambda x: x[0], states), arms, faults
 
 
+@compiled
+def choose_in_runs(
+    policy: Static, key: jax.Array, states: Tree, *evidence: Tree
+) -> tuple[Tree, jax.Array]:
+    """Each run's next state, and the runs' choices above their faults.
+
+    `evidence` is each run's draws, eligible arms, pulls and mean rewards.
+    """
+
+    def one(
+        key: jax.Array, state: Tree, draws: jax.Array, eligible: jax.Array, *known: Tree
+    ) -> Tree:
+        return choose(policy.value, key, state, Evidence(draws, known[0], known[1], eligible))
+
+    keys = jax.random.split(as_key(key), len(evidence[0]))
+    states, arms, faults = jax.vmap(one)(keys, states, *evidence)
+    return states, jnp.stack([arms, faults])
+
+
 def first_state(policy: Policy, n_arms: int) -> Tree:
     return firm_types(policy.init(n_arms))
 

@@ -1,43 +1,54 @@
-"""A live agent's posteriors under any `Sampler`, whose functions are compiled and called."""
+"""The host's posteriors under any `Sampler`, whose functions are compiled and called."""
 
 from collections.abc import Collection, Iterator
 from operator import itemgetter
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ppl_bandits._utils import _trees
 from ppl_bandits._utils._compile import Static, compiled
-from ppl_bandits._utils._numerics import Tree, is_key, select, zeros_like
+from ppl_bandits._utils._numerics import Tree, is_key, on_host, select, zeros_like
 from ppl_bandits._utils._streams import Stream, as_key, key_from
 from ppl_bandits.data.ageing import Fade
 from ppl_bandits.data.history import History
-from ppl_bandits.data.rows import MAX_ROWS, Store
+from ppl_bandits.data.rows import Store
 from ppl_bandits.model.evaluator import Evaluator
 from ppl_bandits.model.hierarchy import hierarchy_of
 from ppl_bandits.model.target import Target
-from ppl_bandits.samplers.posteriors import Draws
-from ppl_bandits.samplers.protocol import Sampler, ability
-from ppl_bandits.samplers.stack import Stack
+from ppl_bandits.samplers.capabilities import capabilities
+from ppl_bandits.samplers.mapped import Mapped
+from ppl_bandits.samplers.posteriors import Draws, Dropped
+from ppl_bandits.samplers.protocol import Sampler
 
 _BLOCK = 256
 
 
 @compiled(runs_once=True)
-def _init(stack: Stack, key: jax.Array, targets: Target) -> Tree:
-    return stack.init(as_key(key), targets)
+def _init(mapped: Mapped, key: jax.Array, targets: Target) -> Tree:
+    return mapped.init(as_key(key), targets)
 
 
 @compiled(static_argnums=(0, 1))
 def _draw(
-    stack: Stack, room: int, size: int, key: jax.Array, states: Tree, targets: Target, store: Store
+    mapped: Mapped,
+    room: int,
+    size: int,
+    key: jax.Array,
+    states: Tree,
+    targets: Target,
+    store: Store,
+    among: jax.Array | None,
 ) -> tuple[Tree, Tree]:
     """Up to `room` successive draws, so that one compilation serves every size."""
 
     @jax.jit
     def draw(i: jax.Array, states: Tree) -> tuple[Tree, Tree]:
-        states, *drawn = stack.draw(jax.random.fold_in(as_key(key), i), states, targets, store)
+        states, *drawn = mapped.draw(
+            jax.random.fold_in(as_key(key), i), states, targets, store, among
+        )
         return states, drawn
 
     def fill(i: jax.Array, carry: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
@@ -51,7 +62,7 @@ def _draw(
 
 @compiled
 def _observe(
-    stack: Stack, key: jax.Array, states: Tree, targets: Target, store: Store, added: jax.Array
+    mapped: Mapped, key: jax.Array, states: Tree, targets: Target, store: Store, added: jax.Array
 ) -> Tree:
     """`added` has each posterior's new rows and observations, and whether it is to be told."""
     (changed,) = jnp.nonzero(added[2], size=len(added[2]))
@@ -59,7 +70,7 @@ def _observe(
     def update(i: jax.Array, states: Tree) -> Tree:
         own = changed[i]
         own_key = jax.random.fold_in(as_key(key), own)
-        return stack.observe(own_key, states, targets, store, own, (added[0, own], added[1, own]))
+        return mapped.observe(own_key, states, targets, store, own, (added[0, own], added[1, own]))
 
     return jax.lax.fori_loop(0, jnp.count_nonzero(added[2]), update, states)
 
@@ -72,18 +83,14 @@ def _mixed(chosen: jax.Array, if_chosen: Tree, others: Tree) -> Tree:
 class Compiled(NamedTuple):
     """`Posteriors` whose states lie on the device. They compile again when the store grows."""
 
-    stack: Stack
+    mapped: Mapped
     targets: Target
     entropy: int
     states: Tree
 
     @property
-    def most_observations(self) -> int:
-        return MAX_ROWS
-
-    @property
     def advice(self) -> str:
-        hierarchy = hierarchy_of(self.stack.model.target_of(self.targets, 0))
+        hierarchy = hierarchy_of(self.mapped.model.target_of(self.targets, 0))
         if hierarchy and hierarchy.centred:
             return (
                 f"Write the sites {hierarchy.centred} in their non-centred form, or use "
@@ -95,87 +102,77 @@ class Compiled(NamedTuple):
     def begin(
         cls, sampler: Sampler, evaluator: Evaluator, history: History, entropy: int
     ) -> "Compiled":
-        stack, targets = Stack(evaluator.model, Static(sampler)), jax.device_put(evaluator.targets)
-        fresh = cls(stack, targets, entropy, _init(stack, Stream(entropy).first_key, targets))
+        mapped, targets = (
+            Mapped(evaluator.model, Static(sampler)),
+            jax.device_put(evaluator.targets),
+        )
+        fresh = cls(mapped, targets, entropy, _init(mapped, Stream(entropy).first_key, targets))
         return fresh._observed(history, history.sizes, history.totals) if history.size else fresh
 
-    def _drawn(self, rng: np.random.Generator, store: Store, size: int) -> tuple["Compiled", Tree]:
+    def _drawn(
+        self, rng: np.random.Generator, store: Store, among: np.ndarray, size: int
+    ) -> tuple["Compiled", Tree]:
         now, parts, room = self, [], 1 if size == 1 else _BLOCK
+        chosen = None if len(among) == self.mapped.model.n_posteriors else among.astype(np.int32)
         for start in range(0, size, room):
             wanted = min(room, size - start)
-            given = wanted, key_from(rng), now.states, self.targets, store
-            states, (z, info, faults) = _draw(self.stack, room, *given)
+            given = wanted, key_from(rng), now.states, self.targets, store, chosen
+            states, (z, info, faults) = _draw(self.mapped, room, *given)
             now = now._replace(states=states)
             parts.append((np.asarray(z)[:wanted], info, np.bitwise_or.reduce(np.asarray(faults))))
         return now, parts
 
-    def serve(
-        self, rng: np.random.Generator, history: History, size: int
+    def draw(
+        self, rng: np.random.Generator, history: History, among: np.ndarray, size: int
     ) -> tuple["Compiled", np.ndarray, np.ndarray | None]:
-        now, parts = self._drawn(rng, history.store(), size)
+        now, parts = self._drawn(rng, history.store(), among, size)
         z, _, faults = zip(*parts, strict=True)
-        return now, np.concatenate(z), np.bitwise_or.reduce(faults)
-
-    def serve_one(
-        self, rng: np.random.Generator, history: History
-    ) -> tuple["Compiled", np.ndarray, np.ndarray | None]:
-        now, ((z, _, faults),) = self._drawn(rng, history.store(), 1)
-        return now, z[0], faults if faults.any() else None
+        found = np.bitwise_or.reduce(faults)
+        return now, np.concatenate(z), found if found.any() else None
 
     def sample(
-        self, rng: np.random.Generator, history: History, posterior: int, size: int
-    ) -> np.ndarray:
-        return self.serve(rng, history, size)[1][:, posterior]
+        self, rng: np.random.Generator, history: History, among: np.ndarray, chains: int, size: int
+    ) -> Iterator[Draws]:
+        copies, store = [self] * chains, jax.device_put(history.store())
+        for start in range(0, size, _BLOCK):
+            wanted, found = min(_BLOCK, size - start), []
+            for chain, copy in enumerate(copies):
+                # Never 1, so that a read-only method compiles only the block.
+                copies[chain], ((z, info, faults),) = copy._drawn(rng, store, among, max(wanted, 2))
+                info = jax.tree.map(itemgetter(slice(wanted)), jax.device_get(info))
+                found.append((z[:wanted], info, faults))
+            z, info, faults = jax.tree.map(lambda *parts: np.stack(parts), *found)
+            yield Draws(z, info, np.bitwise_or.reduce(faults))
 
     def chance(self, request: Tree, candidates: np.ndarray, arm: int) -> None:
         return None
 
-    def fresh_draws(
-        self, rng: np.random.Generator, history: History, chains: int, size: int
-    ) -> Iterator[Draws]:
-        copies, store = [self] * chains, jax.device_put(history.store())
-        for start in range(0, size, _BLOCK):
-            # Never 1, so that a read-only method compiles only the block.
-            wanted, found = min(_BLOCK, size - start), []
-            for chain, copy in enumerate(copies):
-                copies[chain], ((z, info, faults),) = copy._drawn(rng, store, max(wanted, 2))
-                found.append(
-                    (
-                        z[:wanted],
-                        jax.tree.map(itemgetter(slice(wanted)), jax.device_get(info)),
-                        faults,
-                    )
-                )
-            z, info, faults = jax.tree.map(lambda *parts: np.stack(parts), *found)
-            yield Draws(z, info, np.bitwise_or.reduce(faults))
-
-    def learnt(self, history: History, before: History) -> "Compiled":
+    def observe(self, history: History, before: History) -> "Compiled":
         return self._observed(history, history.sizes - before.sizes, history.totals - before.totals)
 
-    def learnt_one(
+    def observe_one(
         self, history: History, before: History, posterior: int, row: Tree, weight: float
     ) -> "Compiled":
-        return self.learnt(history, before)
+        return self.observe(history, before)
 
-    def faded(self, history: History, before: History, fade: Fade) -> "Compiled":
-        changed = fade.posteriors(history)
-        if not ability(self.stack.sampler, "_rereads_rows"):
+    def reweigh(self, history: History, before: History, change: Fade | Dropped) -> "Compiled":
+        rereads_rows = capabilities(self.mapped.sampler).rereads_rows
+        if isinstance(change, Dropped):
+            shortened = [] if rereads_rows else history.changed_since(before).tolist()
+            return self._restarted(history, [*shortened, *change.changed])
+        changed = change.posteriors(history).tolist()
+        if not rereads_rows:
             return self._restarted(history, changed)
         now = self._restarted(history, [p for p in changed if 2 * history.mass(p) < before.mass(p)])
         nothing = 0 * history.sizes
         return now._observed(history, nothing, nothing, np.isin(np.arange(len(nothing)), changed))
-
-    def compacted(self, history: History, before: History, afresh: Collection[int]) -> "Compiled":
-        if not ability(self.stack.sampler, "_rereads_rows"):
-            afresh = history.changed_since(before) + list(afresh)
-        return self._restarted(history, afresh)
 
     def _restarted(self, history: History, posteriors: Collection[int]) -> "Compiled":
         """With some begun again on their rows, as a sampler that only ever adds rows must be."""
         if not posteriors:
             return self
         chosen = np.isin(np.arange(len(history.sizes)), list(posteriors))
-        fresh = _init(self.stack, Stream(self.entropy).first_key, self.targets)
+        fresh = _init(self.mapped, Stream(self.entropy).first_key, self.targets)
         now = self._replace(states=_mixed(chosen, fresh, self.states))
         return now._observed(history, chosen * history.sizes, chosen * history.totals)
 
@@ -184,42 +181,38 @@ class Compiled(NamedTuple):
     ) -> "Compiled":
         key = Stream(self.entropy, history.total if history.is_weighted else history.size).key
         added = np.array([rows, observations, rows if chosen is None else chosen], np.int32)
-        states = _observe(self.stack, key, self.states, self.targets, history.store(), added)
+        states = _observe(self.mapped, key, self.states, self.targets, history.store(), added)
         return self._replace(states=jax.block_until_ready(states))
 
-    def merged(self, before: "Compiled", latest: "Compiled") -> "Compiled":
+    def merge(self, before: "Compiled", latest: "Compiled") -> "Compiled":
         return self
 
-    def regrouped(self, evaluator: Evaluator, history: History, kept: np.ndarray) -> "Compiled":
-        stack, targets = Stack(evaluator.model, self.stack.static_sampler), evaluator.targets
-        states = jax.tree.map(lambda x: _on_host(x)[kept], self.states)
+    def regroup(self, evaluator: Evaluator, history: History, kept: np.ndarray) -> "Compiled":
+        mapped, targets = Mapped(evaluator.model, self.mapped.static_sampler), evaluator.targets
+        states = jax.tree.map(lambda x: on_host(x)[kept], self.states)
         if len(kept) < evaluator.model.n_posteriors:
 
             def joined(old: Tree, new: jax.Array) -> Tree:
-                return (jnp if is_key(new) else np).concatenate([old, _on_host(new)[len(kept) :]])
+                return (jnp if is_key(new) else np).concatenate([old, on_host(new)[len(kept) :]])
 
             states = jax.tree.map(
-                joined, states, _init(stack, Stream(self.entropy).first_key, targets)
+                joined, states, _init(mapped, Stream(self.entropy).first_key, targets)
             )
-        return Compiled(stack, jax.device_put(targets), self.entropy, jax.device_put(states))
+        return Compiled(mapped, jax.device_put(targets), self.entropy, jax.device_put(states))
 
-    def warm_up(self, history: History) -> None:
-        rng, store = np.random.default_rng(0), history.store()
-        self._drawn(rng, store, 1), self._drawn(rng, store, 2), self.learnt(history, history)
+    def fork(self, history: History, entropy: int) -> "Compiled":
+        """It holds one run."""
+        return self._replace(entropy=entropy)
 
-    def saved(self, history: History) -> Tree:
-        return self.state()
+    def save(self) -> dict[str, np.ndarray]:
+        return _trees.named_arrays(self.states)
 
-    def loaded(self, saved: Tree, history: History) -> Self:
-        return self.resumed(saved, history)  # type: ignore[return-value]
+    def load(self, saved: dict[str, np.ndarray], history: History) -> "Compiled | None":
+        found = _trees.from_named_arrays(saved, self.states)
+        return found and self.resumed(found[0])
 
     def state(self) -> Tree:
         return self.states
 
-    def resumed(self, state: Tree, history: History) -> "Compiled":
+    def resumed(self, state: Tree) -> "Compiled":
         return self._replace(states=jax.device_put(state))
-
-
-def _on_host(leaf: jax.Array) -> Tree:
-    # Random keys, which a sampler may keep, have no NumPy form.
-    return leaf if is_key(leaf) else np.asarray(leaf)

@@ -17,6 +17,7 @@ from ppl_bandits.errors import InputTypeError
 from ppl_bandits.langevin.problems import MAX_GRAININESS
 from ppl_bandits.model.target import Target
 from ppl_bandits.samplers import potential
+from ppl_bandits.samplers.capabilities import Capabilities
 from ppl_bandits.samplers.protocol import Gamma, Info
 
 # New rows are a surprise if their log likelihood changes by this much over a typical move.
@@ -57,9 +58,7 @@ class Kernel:
     warmup: int
     options: tuple[tuple[str, Any], ...]
 
-    # Side by side, each simulated run's warm-ups would hold up the rest.
-    _effort_is_uneven: ClassVar[bool] = True
-    _rereads_rows: ClassVar[bool] = True
+    _capabilities: ClassVar = Capabilities(rereads_rows=True, effort_is_uneven=True)
 
     def __init__(
         self,

@@ -2,24 +2,15 @@
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 
 from ppl_bandits._utils import _options
-from ppl_bandits._utils._numerics import firm_types, on_demand
-from ppl_bandits.data.history import History
-from ppl_bandits.data.rows import Rows
-from ppl_bandits.langevin import pool, tempering
-from ppl_bandits.langevin.energy import TracedSource
-from ppl_bandits.langevin.pool import Pool
+from ppl_bandits.data.history import MAX_OBSERVATIONS
 from ppl_bandits.langevin.settings import Settings, first_batch_size
-from ppl_bandits.model.evaluator import Evaluator
-from ppl_bandits.model.target import Target
-from ppl_bandits.samplers.pool_draws import Recipe, chain_target, output_noise
-from ppl_bandits.samplers.pools import Pools
-from ppl_bandits.samplers.protocol import Gamma, Info
+from ppl_bandits.samplers.capabilities import Capabilities
+from ppl_bandits.samplers.pools.posteriors import Pools
+from ppl_bandits.samplers.protocol import Gamma
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,67 +36,23 @@ class ULA(Settings):
     gamma: Gamma = field(default=1.0, compare=False)
     output_noise: bool = False
 
-    def _carried(self, pools: Pools, evaluator: Evaluator, history: History, arms: int) -> Pools:
-        """For a joint model that agrees with the pool's own on the first `arms` arms."""
-        recipe = self._recipe(evaluator.model.density.dim)
-        return pools.carried(recipe, evaluator, history, arms)
+    @property
+    def _capabilities(self) -> Capabilities:
+        return Capabilities(
+            begin=partial(Pools.begin, self),
+            is_traceable=False,
+            most_observations=MAX_OBSERVATIONS,
+            state_bytes=self._state_bytes,
+            with_arms_added=Pools.with_arms_added,
+            warm_up=Pools.warm_up,
+        )
 
     def _first_batch(self, dim: int) -> int | None:
         return None
 
-    def _recipe(self, dim: int) -> Recipe:
-        return Recipe(self, self._first_batch(dim), self.output_noise)
-
-    def _on_host(self, evaluator: Evaluator, history: History, entropy: int) -> Pools:
-        return Pools.begin(self._recipe(evaluator.model.density.dim), evaluator, history, entropy)
-
     def _state_bytes(self, dim: int) -> int:
-        """A pool's positions, weights and their running sum. Only large data add an anchor."""
+        """A pool's positions, weights and their running sum. Only large data add more."""
         return self.chains(dim) * (dim * jnp.result_type(float).itemsize + 16)
-
-    def _exhausted(self, state: Pool) -> Pool:
-        """A state whose next draw comes from a moved pool."""
-        return state._replace(life=0 * state.life)
-
-    def init(self, key: jax.Array, target: Target) -> Pool:
-        """A pool that its first draw will start. See `pb.Sampler`."""
-        z = jnp.zeros((self.chains(target.dim), target.dim))
-        return firm_types(Pool.unstarted(z, self._recipe(target.dim).first_batch))
-
-    def observe(self, key: jax.Array, state: Pool, target: Target, rows: Rows, new: Rows) -> Pool:
-        """The pool weighed by one new row. Any more wait for its next draw. See `pb.Sampler`."""
-        target, (data, counts) = (
-            chain_target(target, self.output_noise),
-            new.take(jnp.zeros(1, int)),
-        )
-        terms = jax.vmap(target.log_likelihood, (0, None))(state.chains.z, data)[:, 0]
-        allowed = (state.rows == rows.size - 1) & pool.can_be_weighed(state, target.density)
-        weighed = pool.weighed(state, target.gamma * counts[0] * terms, rows.size, allowed)
-        return weighed._replace(rows=weighed.rows.astype(state.rows.dtype))
-
-    def draw(
-        self, key: jax.Array, state: Pool, target: Target, rows: Rows
-    ) -> tuple[Pool, jax.Array, Info]:
-        """One chain, picked by weight, after any move that is due. See `pb.Sampler`."""
-        recipe = self._recipe(target.dim)
-        given = jax.random.key_data(key), chain_target(target, self.output_noise), rows
-        settled = partial(_settled, recipe, jax.random.key_impl(key))
-        state = on_demand(pool.needs_settling(state, rows.size), settled, state, *given)
-        chain = jnp.sum(state.cumulative[:-1] <= jax.random.uniform(key))
-        z = state.chains.z[chain]
-        if self.output_noise:
-            z += output_noise(jax.random.fold_in(key, 1), state, 1)[0] / jnp.sqrt(target.gamma)
-        effort = state.chains.effort._replace(diverged=state.chains.effort.diverged[chain])
-        return state._replace(life=state.life - 1), z, recipe.info(effort)
-
-
-def _settled(
-    recipe: Recipe, generator: Any, state: Pool, words: jax.Array, target: Target, rows: Rows
-) -> Pool:
-    key = jax.random.fold_in(jax.random.wrap_key_data(words, impl=generator), 2)
-    source = TracedSource(target, rows)
-    settled = tempering.settle(key, state, source, recipe.settings, recipe.first_batch)
-    return jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), state, settled)
 
 
 @dataclass(frozen=True, kw_only=True)

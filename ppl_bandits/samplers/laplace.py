@@ -11,6 +11,7 @@ from ppl_bandits.errors import ModelError
 from ppl_bandits.langevin.problems import MAX_GRAININESS
 from ppl_bandits.model.target import Target
 from ppl_bandits.samplers import potential
+from ppl_bandits.samplers.capabilities import Capabilities
 from ppl_bandits.samplers.newton import MAX_PARAMETERS, fit_laplace
 from ppl_bandits.samplers.potential import Potential
 from ppl_bandits.samplers.protocol import Gamma, Info
@@ -44,7 +45,7 @@ class Laplace:
 
     gamma: Gamma = field(default=1.0, compare=False)
 
-    _rereads_rows: ClassVar[bool] = True
+    _capabilities: ClassVar = Capabilities(rereads_rows=True)
 
     def init(self, key: jax.Array, target: Target) -> _State:
         """The Gaussian at the prior's mode. See `pb.Sampler`."""

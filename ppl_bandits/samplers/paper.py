@@ -16,8 +16,8 @@ from ppl_bandits.langevin.problems import MAX_GRAININESS
 from ppl_bandits.langevin.trajectory import langevin_step
 from ppl_bandits.model.target import Target
 from ppl_bandits.samplers import potential
-from ppl_bandits.samplers.pools import chain_target
-from ppl_bandits.samplers.protocol import Gamma, Info
+from ppl_bandits.samplers.capabilities import Capabilities
+from ppl_bandits.samplers.protocol import Gamma, Info, chain_target
 
 type _Estimator = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -50,7 +50,7 @@ class PaperULA:
     _gamma_given: bool = field(init=False, repr=False)
     _step_multiple: ClassVar[int] = 1
 
-    _rereads_rows: ClassVar[bool] = True
+    _capabilities: ClassVar = Capabilities(rereads_rows=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "_gamma_given", self.gamma is not None)

@@ -1,7 +1,7 @@
-"""The seam between an agent and its sampler: all of its posteriors, as something to draw from."""
+"""The seam between a bandit and its sampler: all of its posteriors, as something to draw from."""
 
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -22,83 +22,77 @@ class Draws(NamedTuple):
 
 
 class Posteriors(Protocol):
-    """A snapshot: no method changes it, so any number of threads may read one."""
+    """A snapshot: no method changes it, so any number of threads may read one.
 
-    @property
-    def most_observations(self) -> int:
-        """The most that it can learn."""
+    It has as many posteriors as the history that it is given, which may be those of several runs.
+    `among` lists some of them, and only those cost anything. The caller keeps NumPy from warning.
+    """
 
     @property
     def advice(self) -> str:
         """What to try on this model if its chains diverge or mix slowly."""
 
-    def serve(
-        self, rng: np.random.Generator, history: History, size: int
+    def draw(
+        self, rng: np.random.Generator, history: History, among: np.ndarray, size: int
     ) -> tuple[Self, np.ndarray, np.ndarray | None]:
         """Its successor, draws (size, posterior, parameter) for decisions, and any faults."""
 
-    def serve_one(
-        self, rng: np.random.Generator, history: History
-    ) -> tuple[Self, np.ndarray, np.ndarray | None]:
-        """The same with no axis of size. The caller keeps NumPy from warning."""
-
     def sample(
-        self, rng: np.random.Generator, history: History, posterior: int, size: int
-    ) -> np.ndarray:
-        """Draws (size, parameter) of one posterior as it stands, which may repeat."""
+        self, rng: np.random.Generator, history: History, among: np.ndarray, chains: int, size: int
+    ) -> Iterator[Draws]:
+        """Draws that do not repeat, in blocks. Each chain begins with one as `draw` gives it."""
 
     def chance(self, request: Tree, candidates: np.ndarray, arm: int) -> float | None:
-        """That `serve` makes `arm` the best of the candidates, if it is known without sampling."""
+        """That `draw` makes `arm` the best of the candidates, if it is known without sampling."""
 
-    def fresh_draws(
-        self, rng: np.random.Generator, history: History, chains: int, size: int
-    ) -> Iterator[Draws]:
-        """Draws that do not repeat, in blocks. Each chain begins with one as `serve` gives it."""
-
-    def learnt(self, history: History, before: History) -> Self:
+    def observe(self, history: History, before: History) -> Self:
         """With the rows by which `history` exceeds `before`."""
 
-    def learnt_one(
+    def observe_one(
         self, history: History, before: History, posterior: int, row: Tree, weight: float
     ) -> Self:
-        """The same for one observation, which is `row`. The caller keeps NumPy from warning."""
+        """The same for one observation, which is `row`, in the plain numbers that cost least."""
 
-    def faded(self, history: History, before: History, fade: Fade) -> Self:
-        """With the lower weights that `fade` has given the same rows."""
+    def reweigh(self, history: History, before: History, change: "Fade | Dropped") -> Self:
+        """With the lower weights that the same rows now have, or without some of them."""
 
-    def compacted(self, history: History, before: History, afresh: Collection[int]) -> Self:
-        """For a copy without the rows that no longer count. Those `afresh` have changed."""
+    def regroup(self, evaluator: Evaluator, history: History, kept: np.ndarray) -> Self:
+        """The posteriors `kept`, and new ones up to the number that `history` has."""
 
-    def merged(self, before: Self, latest: Self) -> Self:
-        """This successor of `before`, with what serving has meanwhile made of that."""
+    def fork(self, history: History, entropy: int) -> Self:
+        """A copy for each run of `history`, with random numbers of its own."""
 
-    def regrouped(self, evaluator: Evaluator, history: History, kept: np.ndarray) -> Self:
-        """The posteriors `kept`, and new ones up to the number that `evaluator` has."""
+    def merge(self, before: Self, latest: Self) -> Self:
+        """This successor of `before`, with what decisions have meanwhile made of that."""
 
-    def warm_up(self, history: History) -> None:
-        """Compile all that serving and learning can need."""
+    def save(self) -> dict[str, np.ndarray]:
+        """Its state, as named arrays."""
+
+    def load(self, saved: dict[str, np.ndarray], history: History) -> Self | None:
+        """With a state that has learnt the rows of `history`, or None if it does not fit."""
+
+
+class Dropped(NamedTuple):
+    """The history is a copy without the rows that no longer count.
+
+    The rows of the posteriors `changed` also have other weights.
+    """
+
+    changed: Collection[int] = ()
+
+
+@runtime_checkable
+class Traceable(Protocol):
+    """The posteriors of a sampler that a compiled loop can carry on from."""
 
     def state(self) -> Tree:
-        """The sampler's state, stacked over posteriors, as its compiled functions have it."""
+        """The sampler's state, stacked over posteriors, as its JAX functions have it."""
 
-    def resumed(self, state: Tree, history: History) -> Self:
-        """With another such state, which has learnt the rows of `history`."""
-
-    def saved(self, history: History) -> Tree:
-        """As `state`, less what can be made again. Its shapes follow from the rows."""
-
-    def loaded(self, saved: Tree, history: History) -> Self:
-        """As `resumed`, for that."""
+    def resumed(self, state: Tree) -> Posteriors:
+        """With another such state."""
 
 
 def blocks(size: int, numbers: int) -> list[int]:
     """The lengths in which to make `size` draws of so many numbers each."""
     most = max(_BLOCK_NUMBERS // numbers, min(256, 8 * _BLOCK_NUMBERS // numbers), 1)
     return [min(most, size - start) for start in range(0, size, most)]
-
-
-def replaced(items: tuple[Any, ...], changes: dict[int, Any]) -> tuple[Any, ...]:
-    listed = list(items)
-    for index, item in changes.items():
-        listed[index] = item
-    return tuple(listed)

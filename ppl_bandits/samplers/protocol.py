@@ -1,11 +1,11 @@
 """What a sampler has to provide."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
 import jax
 
-from ppl_bandits._utils import _options
 from ppl_bandits.data.rows import Rows
 from ppl_bandits.model.target import Target
 
@@ -74,6 +74,6 @@ class Sampler(Protocol):
         """
 
 
-def ability(sampler: Sampler, name: str) -> Any:
-    """What a sampler offers beyond the protocol, or None. docs/architecture.md lists the names."""
-    return _options.ability(sampler, name, "init", "observe", "draw")
+def chain_target(target: Target, output_noise: bool) -> Target:
+    """With output noise, gamma sets that noise and the chains follow the posterior itself."""
+    return replace(target, gamma=target.gamma**0) if output_noise else target

@@ -12,21 +12,22 @@ from ppl_bandits._utils._compile import Static
 from ppl_bandits._utils._numerics import bytes_of
 from ppl_bandits.data.history import History
 from ppl_bandits.errors import InputError, InputTypeError
-from ppl_bandits.langevin import kernels
+from ppl_bandits.kernels import mcmc
 from ppl_bandits.model.evaluator import Evaluator
+from ppl_bandits.samplers.capabilities import capabilities
 from ppl_bandits.samplers.compiled import Compiled
 from ppl_bandits.samplers.kernel import Kernel
 from ppl_bandits.samplers.langevin import SGLD, ULA
+from ppl_bandits.samplers.mapped import Mapped
 from ppl_bandits.samplers.posteriors import Posteriors
-from ppl_bandits.samplers.protocol import Sampler, ability
-from ppl_bandits.samplers.stack import Stack
+from ppl_bandits.samplers.protocol import Sampler
 
 GROUP = "ppl_bandits.samplers"
 # No sampler's state is near its limit below this many entries of the posteriors' covariances.
 _SURELY_SMALL = 10**5
 
 # Our own kernels need no adapter: they have samplers that keep a pool.
-_OWN_KERNELS: dict[type, type] = {kernels.SGLD: SGLD, kernels.ULA: ULA}
+_OWN_KERNELS: dict[type, type] = {mcmc.SGLD: SGLD, mcmc.ULA: ULA}
 
 
 def resolve(sampler: Any) -> Sampler:
@@ -41,7 +42,7 @@ def resolve(sampler: Any) -> Sampler:
     if isinstance(sampler, type):
         sampler = _OWN_KERNELS.get(sampler, sampler)
         sampler = Kernel(sampler) if issubclass(sampler, MCMCKernel) else sampler()
-    if not isinstance(sampler, Sampler):
+    if not isinstance(sampler, Sampler) and not capabilities(sampler).begin:
         raise InputTypeError(
             "sampler must be a name, a NumPyro kernel class (NUTS, not NUTS(model)), or an object "
             f"with the methods init, observe and draw, not {sampler!r}."
@@ -50,23 +51,23 @@ def resolve(sampler: Any) -> Sampler:
 
 
 def begin(sampler: Sampler, evaluator: Evaluator, history: History, entropy: int) -> Posteriors:
-    """The sampler's posteriors of these rows, for a live agent."""
-    on_host = ability(sampler, "_on_host") or partial(Compiled.begin, sampler)
+    """The sampler's posteriors of these rows, on the host."""
+    on_host = capabilities(sampler).begin or partial(Compiled.begin, sampler)
     return on_host(evaluator, history, entropy)
 
 
 def precision(sampler: Sampler) -> np.dtype:
     """The type in which a live agent keeps real numbers."""
-    return np.dtype(ability(sampler, "_host_precision") or jax.dtypes.canonicalize_dtype(float))
+    return np.dtype(capabilities(sampler).precision or jax.dtypes.canonicalize_dtype(float))
 
 
 def state_bytes(sampler: Sampler, evaluator: Evaluator, sizes: np.ndarray) -> int:
     """The memory that its posteriors take with so many rows each, or 0 if that is surely small."""
     model = evaluator.model
-    if of_one := ability(sampler, "_state_bytes"):
+    if of_one := capabilities(sampler).state_bytes:
         shared = np.count_nonzero(np.bincount(evaluator.alike[sizes == 0]))
         return int(shared + np.count_nonzero(sizes)) * of_one(model.density.dim)
     if model.n_posteriors * model.density.dim**2 < _SURELY_SMALL:
         return 0
-    stack = Stack(model, Static(sampler))
-    return bytes_of(jax.eval_shape(lambda x: stack.init(jax.random.key(0), x), evaluator.targets))
+    mapped = Mapped(model, Static(sampler))
+    return bytes_of(jax.eval_shape(lambda x: mapped.init(jax.random.key(0), x), evaluator.targets))

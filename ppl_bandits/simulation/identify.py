@@ -14,19 +14,21 @@ from ppl_bandits._utils._progress import progress_bar
 from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent import best_arm
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.agent.setup import Bandit
+from ppl_bandits.bandit import Bandit
+from ppl_bandits.data.arms import Arms
 from ppl_bandits.envs.ordering import in_order
 from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.errors import InputError
 from ppl_bandits.policies.exploring import Suited
-from ppl_bandits.simulation import hosted, loop
-from ppl_bandits.simulation.core import Runnable
-from ppl_bandits.simulation.faults import warn_of
-from ppl_bandits.simulation.queue import Queues, Results
+from ppl_bandits.simulation import side_by_side, worlds
+from ppl_bandits.simulation.compiled.core import Runnable
+from ppl_bandits.simulation.compiled.queue import Queues
+from ppl_bandits.simulation.hosted_search import HostedSearch
+from ppl_bandits.simulation.plan import Plan
+from ppl_bandits.simulation.results import Results, warn_of
+from ppl_bandits.simulation.side_by_side import Start
 from ppl_bandits.simulation.simulate import fit_together
 from ppl_bandits.simulation.spread import spread
-from ppl_bandits.simulation.stopping_checks import Plan
-from ppl_bandits.stopping.rule import Stopping
 from ppl_bandits.stopping.thresholds import DEFAULT_DELTA
 
 DEFAULT_MAX_ROUNDS = 100_000
@@ -56,7 +58,8 @@ def identify(
     Parameters
     ----------
     agent, env, runs
-        As for `simulate`. The agent may not forget, have weights, or have a requirement.
+        As for `simulate`. As with `Agent.best_arm`, the agent may not have a requirement, and
+        if it forgets or has weights the verdict is unproven.
     delta, epsilon, threshold, rule, norm_bound
         Stop when `Agent.best_arm` with these options would. `delta` is 0.05 by default, and
         `epsilon` the policy's or 0. Options of the policy that are None take these values.
@@ -131,32 +134,34 @@ def run(
 ) -> Identified:
     runs, key = _options.whole_number("runs", runs), Stream.spawn(seed, 1)[0].key
     setup, bandit = fit_together(agent, env)
-    if hosted.is_needed(setup, bandit):
-        raise InputError(
-            "Stopping rules assume steady arms and no requirement, so identify takes no agent with "
-            "forget, require or weights."
-        )
+    best_arm.refuse_requirement(setup.require)
     policy = bandit.chooser.policy
     if isinstance(policy, Suited):
         goal = _agreed(goal, policy.rule)
-    plan = _plan(goal, bandit, setup.arms.labels)
+    plan = _plan(goal, bandit, setup.arms)
     if isinstance(policy, Suited):
         policy = policy.given(bandit.model.n_arms, **goal._asdict())
         bandit = bandit._replace(chooser=bandit.chooser._replace(static=Static(policy)))
 
-    start = Runnable.of(setup, bandit, plan.last_round)
-    job = Queues(
-        start, setup.arms, loop.as_argument(in_order(env, setup.arms.labels)), plan, key, runs
-    )
+    world, draws = worlds.as_argument(in_order(env, setup.arms.labels)), plan.needs_draws(policy)
+    job: Any
+    if side_by_side.is_needed(setup, bandit, draws):
+        given = runs, plan.last_round, 32 * (2 + len(setup.arms)), "max_rounds or budget"
+        chunks = side_by_side.chunks(setup, bandit, *given)
+        job = HostedSearch(Start(setup, bandit, world, key, len(chunks[0])), plan)
+    else:
+        start = Runnable.of(setup, bandit, plan.last_round, draws)
+        job = Queues(start, setup.arms, world, plan, key, runs)
+        chunks = job.chunks
     with progress_bar(f"Identifying in {runs:,} runs", runs, progress) as tick:
-        found, compiling, playing = zip(*spread(job, job.chunks, executor, tick), strict=True)
+        found, compiling, playing = zip(*spread(job, chunks, executor, tick), strict=True)
     results = jax.tree.map(lambda *parts: np.concatenate(parts), *found)
     warn_of(results.faults, setup.arms, bandit.posteriors.advice)
     uniforms = np.random.default_rng(key).random(results.truth.shape)
     result = _dataset(results, bandit, setup.arms.coordinate(), plan.stopping.epsilon, uniforms)
     if goal.budget is None:
         delta = DEFAULT_DELTA if goal.delta is None else float(goal.delta)
-        result.attrs = {"delta": delta, "guarantee": plan.stopping.threshold.guarantee}
+        result.attrs = {"delta": delta, "guarantee": best_arm.guarantee(bandit, plan.stopping)}
     result.attrs["epsilon"] = plan.stopping.epsilon
     return Identified(result, max(compiling), sum(playing))
 
@@ -170,11 +175,10 @@ def _agreed(goal: Goal, rule: Any) -> Goal:
     return goal._replace(**own)  # type: ignore[arg-type]
 
 
-def _plan(goal: Goal, bandit: Bandit, labels: Any) -> Plan:
-    stopping = Stopping.of(
-        best_arm.closed_form(bandit),
-        np.arange(bandit.model.n_arms),
-        labels,
+def _plan(goal: Goal, bandit: Bandit, arms: Arms) -> Plan:
+    stopping = best_arm.stopping_rule(
+        bandit,
+        arms,
         delta=DEFAULT_DELTA if goal.delta is None else goal.delta,
         epsilon=0.0 if goal.epsilon is None else goal.epsilon,
         threshold=goal.threshold,

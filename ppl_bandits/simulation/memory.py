@@ -11,9 +11,14 @@ _WIDER = 64
 
 
 def side_by_side(run: int, on_a_core: int) -> int:
-    """How many runs of `run` bytes to play at once."""
+    """How many runs of `run` bytes a compiled loop should play at once."""
     most = on_a_core if jax.default_backend() == "cpu" else _WIDER * on_a_core
-    return max(1, min(most, _CHUNK_BYTES // run))
+    return min(most, fitting(run))
+
+
+def fitting(run: int) -> int:
+    """How many runs of `run` bytes a chunk has room for."""
+    return max(1, _CHUNK_BYTES // run)
 
 
 def check(run: int, result: int, runs: int, length: str) -> None:

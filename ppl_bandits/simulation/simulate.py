@@ -2,7 +2,6 @@
 
 import math
 from concurrent.futures import Executor
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -15,17 +14,20 @@ from ppl_bandits._utils._progress import progress_bar
 from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent.access import experiment_of, require_agent, snapshot
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.agent.setup import Bandit, Setup
+from ppl_bandits.agent.setup import Setup
+from ppl_bandits.bandit import Bandit
 from ppl_bandits.data import arrays
 from ppl_bandits.envs.ordering import in_order
 from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.errors import InputError, InputTypeError
 from ppl_bandits.forgetting.rules import Adaptive
 from ppl_bandits.model.bound import CONTEXTS
-from ppl_bandits.simulation import hosted, loop
-from ppl_bandits.simulation.core import Runnable, as_live
-from ppl_bandits.simulation.faults import warn_of
-from ppl_bandits.simulation.lockstep import Lockstep
+from ppl_bandits.simulation import side_by_side, worlds
+from ppl_bandits.simulation.compiled.core import Runnable, as_live
+from ppl_bandits.simulation.compiled.lockstep import Final, Lockstep
+from ppl_bandits.simulation.hosted import Hosted
+from ppl_bandits.simulation.results import Ending, warn_of
+from ppl_bandits.simulation.side_by_side import Start
 from ppl_bandits.simulation.spread import spread
 
 MAX_RECORDS = 1000
@@ -85,44 +87,27 @@ def simulate(
 class Played(NamedTuple):
     """Finished runs from `bandit`, and the seconds spent compiling and then playing them.
 
-    `endings` are the first runs as they finished, in chunks.
+    `endings` are the first runs as they finished.
     """
 
     setup: Setup
     bandit: Bandit
-    endings: list[Any]
+    endings: list[Ending]
     faults: np.ndarray
     result: xarray.Dataset
     compiling: float
     playing: float
 
-    def final(self, run: int) -> Any:
-        if isinstance(self.endings[0], hosted.Ending):
-            return self.endings[run]
-        chunk, place = divmod(run, len(self.endings[0].key))
-        return _pick(self.endings[chunk], place)
-
-    def ending(self, run: int) -> Bandit:
-        """The bandit as one run left it."""
-        if isinstance(final := self.final(run), hosted.Ending):
-            return final.bandit
-        return as_live(self.bandit, final.state, final.history)
-
     def next_request(self, env: Environment, run: int) -> Tree:
         """A new request from one run's world."""
-        final, rounds = self.final(run), self.result["round"][-1].item()
-        world = loop.as_argument(in_order(env, self.setup.arms.labels))
-        return jax.device_get(
-            loop.request_after(self.bandit.model, world, final.key, final.world, rounds)
-        )
+        (key, world, _), rounds = self.endings[run], self.result["round"][-1].item()
+        if not set(CONTEXTS) & set(self.bandit.model.density.row):
+            return {}
+        argument = worlds.as_argument(in_order(env, self.setup.arms.labels))
+        return jax.device_get(worlds.request_after(self.bandit.model, argument, key, world, rounds))
 
     def warn(self) -> None:
         warn_of(self.faults, self.setup.arms, self.bandit.posteriors.advice)
-
-
-@jax.jit
-def _pick(stacked: Tree, index: int) -> Tree:
-    return jax.tree.map(itemgetter(index), stacked)
 
 
 def play(
@@ -146,20 +131,24 @@ def play(
             f"One call plays at most {MAX_ROUNDS:,} rounds. At this horizon "
             f"{MAX_ROUNDS // horizon:,} runs fit; make several calls with different seeds."
         )
-    key, world = Stream.spawn(seed, 1)[0].key, loop.as_argument(in_order(env, setup.arms.labels))
+    key, world = Stream.spawn(seed, 1)[0].key, worlds.as_argument(in_order(env, setup.arms.labels))
     job: Any
-    if hosted.is_needed(setup, bandit):
-        job = hosted.Hosted(setup, bandit, world, key, rounds, keep)
-        chunks = job.chunks(runs)
+    draws = keep > 0 or bandit.chooser.n_draws > 0
+    if side_by_side.is_needed(setup, bandit, draws):
+        result_bytes = 16 * (len(rounds) + len(setup.arms))
+        chunks = side_by_side.chunks(setup, bandit, runs, horizon, result_bytes, "horizon", keep)
+        job = Hosted(Start(setup, bandit, world, key, len(chunks[0])), rounds, keep)
     else:
-        job = Lockstep(
-            Runnable.of(setup, bandit, horizon), setup.arms, world, key, horizon, stride, keep
-        )
+        runnable = Runnable.of(setup, bandit, horizon, draws)
+        job = Lockstep(runnable, setup.arms, world, key, horizon, stride, keep)
         job = job._replace(width=len((chunks := job.chunks(runs))[0]))
     with progress_bar(f"Simulating {runs:,} x {horizon:,} rounds", runs, progress) as tick:
         parts = spread(job, chunks, executor, tick)
 
-    regret, pulls, faults = map(np.concatenate, zip(*(part.records for part in parts), strict=True))
+    regret, pulls, faults, changes = (
+        np.concatenate([getattr(part, name) for part in parts])
+        for name in ("regret", "pulls", "faults", "changes")
+    )
     result = xarray.Dataset(
         {
             "regret": (("run", "round"), regret.astype(float)),
@@ -168,10 +157,21 @@ def play(
         coords={"run": np.arange(runs), "round": rounds, "arm": setup.arms.coordinate()},
     )
     if isinstance(setup.forget, Adaptive):
-        result["changes"] = "run", [part.changes for part in parts]
-    endings = [part.ending for part in parts if part.ending is not None]
+        result["changes"] = "run", changes
+    endings = [_ending(bandit, x) for part in parts for x in part.endings]
     seconds = max(part.compiling for part in parts), sum(part.playing for part in parts)
     return Played(setup, bandit, endings, faults, result, *seconds)
+
+
+def _ending(start: Bandit, found: Ending | Final) -> Ending:
+    """With this process's own model, whose code is compiled, wherever the run was played."""
+    if isinstance(found, Final):
+        return Ending(found.key, found.world, as_live(start, found.state, found.history))
+    if found.bandit.evaluator is start.evaluator:
+        return found
+    _, history, posteriors, chooser = found.bandit
+    posteriors = posteriors.regroup(start.evaluator, history, np.arange(len(history.sizes)))
+    return found._replace(bandit=Bandit(start.evaluator, history, posteriors, chooser))
 
 
 def fit_together(agent: Agent, env: Environment) -> tuple[Setup, Bandit]:
@@ -179,7 +179,7 @@ def fit_together(agent: Agent, env: Environment) -> tuple[Setup, Bandit]:
     require_agent(agent)
     if not isinstance(env, Environment):
         raise InputTypeError(f"env must have the methods init, round and reward, not {env!r}.")
-    now, reward = jax.device_get(loop.trial_round(loop.as_argument(env)))
+    now, reward = jax.device_get(worlds.trial_round(worlds.as_argument(env)))
     model, n_arms = experiment_of(agent).setup.model, len(agent.arms)
     if np.shape(now.means) != (n_arms,):
         raise InputError(

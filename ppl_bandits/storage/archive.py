@@ -14,7 +14,7 @@ from ppl_bandits.data import limits
 from ppl_bandits.errors import InputError
 
 FORMAT = "ppl_bandits agent"
-VERSION = 2
+VERSION = 3
 
 _DOCUMENT = "agent.json"
 _MAX_BYTES = 2 * (limits.MAX_ROW_BYTES + limits.MAX_STATE_BYTES + 2 * 2**30)

@@ -87,5 +87,56 @@ def _state_from_1(saved: Document) -> Document:
     return saved["state"] | {"sampler": sampler, "policy": policy, "watches": []}
 
 
+def _from_2(saved: Document) -> Document:
+    """Format 2 has the default sampler's pools under other names, and only those that have rows."""
+    entries = saved["state"] and saved["state"]["sampler"]
+    old = {entry["name"]: entry["array"] for entry in entries or []}
+    if "['pools'].chains.z" not in old:
+        return saved
+    if "['pools'].chains.searched" not in old:
+        return saved | {"state": saved["state"] | {"sampler": None}}
+    pools = {name.removeprefix("['pools']."): array for name, array in old.items()}
+    arrays = _pools_from_2(pools, saved["data"])
+    listed = [{"name": name, "array": array} for name, array in arrays.items()]
+    return saved | {"state": saved["state"] | {"sampler": listed}}
+
+
+def _pools_from_2(old: dict[str, np.ndarray], data: Document) -> dict[str, np.ndarray]:
+    size, count = len(old["['life']"]), len(old["rows"])
+    used = np.arange(count) if size == 1 else np.unique(data["arms"])
+    which = np.full(size, -1)
+    which[used] = np.arange(count)
+    has_reference = old.get("chains.anchor.since", np.zeros(count)) > 0
+    arrays = {
+        "which": which,
+        "moves": old["['moves']"],
+        "draws_left": old["['life']"],
+        "pools.z": old["chains.z"].mT,
+        "pools.weights": old["weights"],
+        "pools.rows": old["rows"],
+        "pools.searched": old["chains.searched"],
+        "pools.has_reference": has_reference,
+        "stats.step_size": old["chains.effort.step"],
+    }
+    for name in ("diverged", "trajectories", "gradients", "accept_prob", "problems", "modes"):
+        arrays[f"stats.{name}"] = old[f"chains.effort.{name}"]
+    if has_reference.any():
+        arrays["references.points"] = old["chains.anchor.probes"][has_reference].mT
+        arrays["references.exact"] = old["chains.anchor.exact"][has_reference].mT
+        for name in ("rows", "since", "batch"):
+            arrays[f"references.{name}"] = old[f"chains.anchor.{name}"][has_reference]
+        unaged = {"scale": 1.0, "clock": 0, "first": 0, "whole": 0, "share": 1.0}
+        for name, value in unaged.items():
+            column = old.get(f"fading.age.{name}", np.full(count, value))
+            arrays[f"ages.{name}"] = column[has_reference]
+    if "fading.kept" in old:
+        # A last entry, which -1 picks, stands for the pools that have no rows.
+        unknown = np.full((1, old["weights"].shape[1]), np.nan)
+        arrays["kept"] = np.append(old["fading.kept"], 1.0)[which]
+        arrays["offsets"] = np.concatenate([old["fading.base"], unknown])
+        arrays["offsets.which"] = which % (count + 1)
+    return arrays
+
+
 # By the format that each step reads.
-_STEPS: dict[int, Callable[[Document], Document]] = {1: _from_1}
+_STEPS: dict[int, Callable[[Document], Document]] = {1: _from_1, 2: _from_2}

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from ppl_bandits._utils._numerics import RunningSum, on_demand, when
+from ppl_bandits._utils._numerics import RunningSum, when
 
 
 def test_a_running_sum_stays_exact_where_float32_drifts():
@@ -27,17 +27,3 @@ def test_when_skips_its_work_under_vmap_unless_a_lane_needs_it():
     assert calls == []
     assert mapped(jnp.array([[0, 1], [3, 0]])).tolist() == [[0, 1], [6, 0]]
     assert calls
-
-
-def test_on_demand_works_once_for_each_lane_that_needs_it():
-    calls = []
-
-    def add(x, own, shared):
-        jax.debug.callback(lambda x: calls.append(int(x)), x)
-        return x + own + shared
-
-    one = lambda x, own, shared: on_demand(x > 2, add, x, own, shared)  # noqa: E731
-    mapped = jax.jit(jax.vmap(jax.vmap(one, (0, None, None)), (0, 0, None)))
-    found = mapped(jnp.array([[0, 3, 4], [2, 1, 0], [5, 0, 0]]), jnp.array([10, 20, 30]), 100)
-    assert found.tolist() == [[0, 113, 114], [2, 1, 0], [135, 0, 0]]
-    assert calls == [3, 4, 5]

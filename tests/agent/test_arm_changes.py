@@ -9,6 +9,7 @@ from scipy import stats
 import ppl_bandits as pb
 from tests.agent.test_agent import clicks, future
 from tests.checks import assert_follows, assert_share
+from tests.pools import pool_of
 
 
 def changed(**options):
@@ -140,10 +141,10 @@ def test_a_joint_model_keeps_its_pool_and_compiles_only_for_the_first_new_arm(
 ):
     agent = pb.Agent(pooled, ["a", "b"], arm_params={"usual": [0.0, 0.0]}, seed=0)
     agent.update_batch(["a", "b"], [3.0, 3.0])
-    before = agent._now.bandit.posteriors.pools[0]
+    before = pool_of(agent)
     agent.add_arm("c", usual=1.0)
-    after = agent._now.bandit.posteriors.pools[0]
-    np.testing.assert_array_equal(before.chains.z[:, :2], after.chains.z[:, :2])
+    after = pool_of(agent)
+    np.testing.assert_array_equal(before.z[:2], after.z[:2])
     agent.posterior(300, 1)
     agent.update(agent.select(among=["a"]), 2.5)
 

@@ -13,8 +13,8 @@ from scipy import stats
 import ppl_bandits as pb
 from benchmarks import truth
 from ppl_bandits.agent.saved import saving
-from ppl_bandits.langevin import tempering
-from ppl_bandits.langevin.host_source import HostSource
+from ppl_bandits.langevin.compiled_model import CompiledModel
+from ppl_bandits.smc import tempering
 from tests.agent.test_agent import future
 from tests.checks import SIGMAS
 
@@ -87,7 +87,7 @@ def test_an_update_that_fails_while_learning_changes_nothing(rows, failure, monk
 @pytest.mark.parametrize("task", ["update", "summary", "save"])
 def test_select_does_not_wait_for_another_thread(task, monkeypatch, tmp_path):
     agent, entered, released = agent_with(30), threading.Event(), threading.Event()
-    module, name = (saving, "save") if task == "save" else (tempering, "settle")
+    module, name = (saving, "save") if task == "save" else (tempering, "temper")
     original = getattr(module, name)
 
     def held(*arguments, **options):
@@ -117,13 +117,13 @@ def test_select_does_not_wait_for_another_thread(task, monkeypatch, tmp_path):
 
 
 def test_the_moves_in_decisions_read_few_rows_after_a_load(monkeypatch):
-    agent, read, energy = agent_with(33_000), [], HostSource.energy
+    agent, read, energy = agent_with(33_000), [], CompiledModel.energy
 
-    def counted(source, parts, *powers):
-        read.append(sum(len(rows.places) for rows, _ in parts))
-        return energy(source, parts, *powers)
+    def counted(model, data, terms):
+        read.extend(len(own.places) for own in terms)
+        return energy(model, data, terms)
 
-    monkeypatch.setattr(HostSource, "energy", counted)
+    monkeypatch.setattr(CompiledModel, "energy", counted)
     agent.select_batch(X[:10_000])
     assert len(read) > 10 and max(read) < 500
 

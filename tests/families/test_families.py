@@ -43,7 +43,7 @@ def test_the_closed_form_is_the_models_posterior(name, gamma):
 
     bandit = snapshot(agent)[1]
     density = bandit.model.density
-    z = bandit.posteriors.serve(np.random.default_rng(0), bandit.history, 20_000)[1][:, 0]
+    z = bandit.served_draws(np.random.default_rng(0), 20_000)[:, 0]
 
     axes = np.meshgrid(*[np.linspace(-12, 12, 801)] * density.dim)
     grid = np.stack(axes, axis=-1).reshape(-1, density.dim)

@@ -12,6 +12,7 @@ import ppl_bandits as pb
 from ppl_bandits.agent.access import snapshot
 from ppl_bandits.forgetting import HalfLife, Window
 from tests.checks import assert_follows
+from tests.pools import pool_of
 
 RULES = [HalfLife(40), Window(90)]
 
@@ -86,8 +87,8 @@ def test_the_pools_that_serve_follow_it_too(rule):
         agent.update(arms[t], rewards[t])
         if t % 4 == 0:
             weights = weights_under(rule, t + 1) * (arms[: t + 1] == 0)
-            precision, pool = 1 + weights.sum(), agent._now.bandit.posteriors.pools[0]
-            own = (pool.chains.z[:, 0] - weights @ rewards[: t + 1] / precision) * precision**0.5
+            precision, pool = 1 + weights.sum(), pool_of(agent)
+            own = (pool.z[0] - weights @ rewards[: t + 1] / precision) * precision**0.5
             scores.append([pool.weights @ own, pool.weights @ own**2])
     # Some forty independent pools of at least 64 effective chains.
     assert abs(np.mean(scores, axis=0) - [0, 1]).max() < 0.1
@@ -106,7 +107,7 @@ def test_a_regression_with_a_control_variate_forgets():
         agent, weights = pb.Agent(linear, 1, forget=rule, seed=0), weights_under(rule, 9000)
         for part in np.split(np.arange(9000), range(6000, 9000, 25)):
             agent.update_batch([0] * len(part), y[part], x[part])
-        assert agent._now.bandit.posteriors.pools[0].chains.anchor.batch < 1000
+        assert pool_of(agent).reference.batch < 1000
         covariance = np.linalg.inv(np.eye(2) + (x.T * weights) @ x)
         mean = covariance @ ((x.T * weights) @ y)
         assert_follows(
@@ -214,15 +215,15 @@ def test_diagnose_judges_by_the_weighted_posterior():
         assert_follows(report.tree["reference"]["mean"].values[..., 0].ravel(), right, 0.6)
 
 
-def test_no_verdict_is_proven_and_identify_refuses():
+def test_no_verdict_is_proven():
     agent = exact(forget=Window(500))
     agent.update_batch([0, 1] * 400, [1.0, 0.0] * 150 + [0.0, 1.0] * 250)
     verdict = agent.best_arm()
     assert (verdict.arm, verdict.stop, verdict.guarantee) == (1, True, "unproven")
     with pytest.raises(ValueError, match="No threshold is proven"):
         agent.best_arm(threshold="proven")
-    with pytest.raises(ValueError, match="assume steady arms"):
-        pb.identify(agent, pb.envs.Gaussian([0, 1]))
+    with pytest.raises(ValueError, match="No threshold is proven"):
+        pb.identify(agent, pb.envs.Gaussian([0, 1]), threshold="proven")
 
 
 @pytest.mark.parametrize("policy", ["ucb", "t3c"])

@@ -15,8 +15,9 @@ from ppl_bandits.agent.access import snapshot
 from ppl_bandits.agent.setup import configure
 from ppl_bandits.data.arms import Arms
 from ppl_bandits.data.rows import Store
-from ppl_bandits.samplers.stack import Stack
+from ppl_bandits.samplers.mapped import Mapped
 from tests.checks import assert_follows
+from tests.pools import stack_of
 
 
 @dataclasses.dataclass
@@ -63,6 +64,7 @@ SAMPLERS = {
     "barker": lambda **options: S.Kernel(BarkerMH, **options),
     "plug-in": grid,
 }
+POOLED = ("sgld", "ula", "plain")
 SIZE = 2000
 REWARDS = np.random.default_rng(0).normal(size=600)
 
@@ -100,7 +102,7 @@ def test_draws_follow_the_posterior_and_other_arms_keep_their_prior(name):
 
 
 @pytest.mark.parametrize("singly", [False, True])
-def test_case_2_nothing_cached_is_stale_after_a_shift(name, singly):
+def test_nothing_cached_is_stale_after_a_shift(name, singly):
     agent, rewards = make(name), np.append(REWARDS[:50], 8 + REWARDS[50:550])
     agent.update_batch(["a"] * 50, rewards[:50])
     agent.select()
@@ -147,25 +149,41 @@ def test_seeds_repeat_and_looking_changes_nothing(name):
     assert decisions(1, look=False) == decisions(1, look=True) != decisions(2, look=False)
 
 
-def test_state_keeps_its_shapes_and_types(name):
-    agent = make(name)
-    before = jax.tree.map(jax.typeof, snapshot(agent)[1].posteriors.state())
-    agent.update("a", 1.0)
-    agent.select()
-    assert jax.tree.map(jax.typeof, snapshot(agent)[1].posteriors.state()) == before
+def state_types(agent):
+    """Without their first axis, which runs over pools that need not be as many as the arms."""
+    arrays = snapshot(agent)[1].posteriors.save()
+    return {name: (x.shape[1:], x.dtype) for name, x in arrays.items() if x.size}
 
 
+@pytest.mark.parametrize(("name", "x64"), [*((x, False) for x in SAMPLERS), ("sgld", True)])
+def test_learning_keeps_the_types_of_the_state_and_the_draws(name, x64):
+    with jax.enable_x64(x64):
+        agent = make(name)
+        before = state_types(agent)
+        # Such a surprise makes a pool temper and move.
+        agent.update("a", 100.0)
+        agent.select()
+        after, draws = state_types(agent), agent.draw(size=2)
+    assert after == before and len(before) > 0
+    assert draws.dtype == (np.float64 if x64 or name == "exact" else np.float32)
+    if name in POOLED:
+        assert stack_of(agent).moved.moves.tolist() == [2, 1]
+        assert after["pools.z"] == ((1, 256), draws.dtype)
+        assert after["pools.weights"] == ((256,), np.float64)
+
+
+@pytest.mark.parametrize("name", [name for name in SAMPLERS if name not in POOLED])
 def test_its_compiled_form_runs_under_float64(name):
     with jax.enable_x64(True):
         setup = configure(pb.families.Gaussian(), Arms(2), None, SAMPLERS[name](), "thompson")
         evaluator = setup.describe({})
-        stack, targets = Stack(evaluator.model, Static(setup.sampler)), evaluator.targets
+        mapped, targets = Mapped(evaluator.model, Static(setup.sampler)), evaluator.targets
 
         def one_round(key, targets):
-            states, arm = stack.init(key, targets), jnp.int32(1)
+            states, arm = mapped.init(key, targets), jnp.int32(1)
             store = Store.empty(evaluator.row, 2, 4).append(arm, {"reward": jnp.zeros(())}, arm)
-            observed = stack.observe(key, states, targets, store, arm, (arm, arm))
-            return states, *stack.draw(key, observed, targets, store)
+            observed = mapped.observe(key, states, targets, store, arm, (arm, arm))
+            return states, *mapped.draw(key, observed, targets, store)
 
         start, end, z, *_ = jax.eval_shape(one_round, jax.random.key(0), targets)
     assert start == end

@@ -12,6 +12,7 @@ import ppl_bandits as pb
 from benchmarks import truth
 from models import hierarchical_clicks, hierarchical_scores
 from tests.checks import assert_follows, assert_same_law, law_on
+from tests.pools import pool_of
 
 
 @pytest.mark.parametrize("name", truth.CONJUGATE)
@@ -127,7 +128,7 @@ def test_the_readmes_model_row_by_row_against_nuts():
     reference = truth.nuts(truth.logistic, 4000, thinning=2)(0, context=x, reward=y)
     assert_same_law(agent.posterior(4000, 1).posterior["w"].values[0, :, 0], reference["w"])
     # So many rows are past the batch, which has passed its audit.
-    assert agent._now.bandit.posteriors.pools[0].chains.anchor.batch < 1000
+    assert pool_of(agent).reference.batch < 1000
 
 
 def test_the_readmes_model_in_a_simulation_is_calibrated():
@@ -174,7 +175,7 @@ def test_a_subclass_that_changes_draw_is_obeyed():
     assert pb.Agent(pb.families.Gaussian(), 1, sampler=Shifted(), seed=0).draw().item() > 90
 
 
-def test_case_7_constrained_latents_on_one_row():
+def test_constrained_latents_on_one_row():
     def model(context, reward):
         slope = numpyro.sample("slope", dist.Beta(10, 10))
         noise = numpyro.sample("noise", dist.Gamma(90, 80))
@@ -193,7 +194,7 @@ def test_case_7_constrained_latents_on_one_row():
     assert_same_law(ours["noise"].values.ravel(), noise[kept])
 
 
-def test_case_8_linear_model_has_the_right_width():
+def test_linear_model_has_the_right_width():
     def model(context, reward):
         slope = numpyro.sample("slope", dist.Normal(0, 1))
         with numpyro.plate("rows", len(reward)):

@@ -27,7 +27,7 @@ POSITIVE = 1 / (1 + np.exp(-0.6 * Y.mean() ** 0.5))
 
 
 @pytest.mark.parametrize("singly", [False, True])
-def test_case_19_two_modes_keep_their_shares(singly):
+def test_two_modes_keep_their_shares(singly):
     agent = pb.Agent(squared, 1, seed=0)
     if singly:
         for reward in Y:
@@ -85,7 +85,7 @@ def log_spread_law(y, noise):
 
 
 @pytest.mark.parametrize("form", ["centred", "non-centred"])
-def test_case_25_either_form_with_weak_rows_and_with_lopsided_ones(form):
+def test_either_form_with_weak_rows_and_with_lopsided_ones(form):
     rng = np.random.default_rng(0)
     for noise in (np.full(8, 12.0), np.array([0.05, 0.1, 0.1, 1, 1, 10, 10, 10])):
         y, agent = rng.normal(4, np.hypot(noise, 2)), pb.Agent(schools(form), 8, seed=0)
@@ -96,7 +96,7 @@ def test_case_25_either_form_with_weak_rows_and_with_lopsided_ones(form):
         assert found.sample_stats["n_steps"].mean() < 400
 
 
-def test_case_24_an_improper_posterior_says_so_and_then_recovers():
+def test_an_improper_posterior_says_so_and_then_recovers():
     def model(reward):
         mu = numpyro.sample("mu", dist.Normal(0, 10))
         sigma = numpyro.sample("sigma", dist.ImproperUniform(constraints.positive, (), ()))

@@ -12,6 +12,7 @@ from scipy import stats
 import ppl_bandits as pb
 from benchmarks import truth
 from tests.checks import SIGMAS, assert_follows, assert_share, law_on
+from tests.pools import pool_of
 
 LEVELS = 1500
 
@@ -27,10 +28,6 @@ def rows(size):
     chances = np.arange(1, LEVELS + 1) ** -0.8
     codes = rng.choice(LEVELS, size, p=chances / chances.sum())
     return codes, rng.normal(0, 0.6, LEVELS)[codes] + rng.normal(size=size)
-
-
-def pool_of(agent):
-    return agent._now.bandit.posteriors.pools[0]
 
 
 @pytest.mark.parametrize("streamed", [False, True])
@@ -67,7 +64,7 @@ def test_few_rows_wait_but_a_look_and_a_saved_agent_have_them(tmp_path):
     for twin in twins:
         twin.update_batch([0] * 101, y[:101], codes[:101])
         assert pool_of(twin).rows == 4201
-    np.testing.assert_array_equal(*(pool_of(twin).chains.z for twin in twins))
+    np.testing.assert_array_equal(*(pool_of(twin).z for twin in twins))
     # A row that stands for many does not wait.
     agent.update_batch([0], [0.0], [unseen], counts=[10_000])
     assert pool_of(agent).rows == 4202

@@ -88,7 +88,7 @@ def test_output_noise_adds_the_posteriors_variance_over_gamma():
 
 
 @pytest.mark.parametrize("noise_sd", [0.001, 0.12])
-def test_case_7_a_diverged_chain_is_reported_and_decides_nothing(noise_sd):
+def test_a_diverged_chain_is_reported_and_decides_nothing(noise_sd):
     agent = loaded("sgld-paper", 100, pb.families.Gaussian(noise_sd=noise_sd))
     with pytest.raises(pb.SamplerError, match="Arm 0: the sampler diverged"):
         agent.select()

@@ -10,7 +10,8 @@ from scipy import stats
 import ppl_bandits as pb
 from benchmarks.instances import STOPPING_TIMES, problem
 from ppl_bandits.reproduce import best_arm as best_arm_figure
-from ppl_bandits.simulation import identify, queue
+from ppl_bandits.simulation import identify
+from ppl_bandits.simulation.compiled import queue
 
 HEURISTIC = {"delta": 0.01, "threshold": "heuristic"}
 

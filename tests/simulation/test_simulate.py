@@ -15,7 +15,7 @@ from benchmarks import truth
 from models import revenue
 from ppl_bandits._utils._compile import jitted
 from ppl_bandits.reproduce.langevin import experiment
-from ppl_bandits.simulation import loop
+from ppl_bandits.simulation.compiled import loop
 from tests.checks import SIGMAS, assert_follows
 
 E = pb.envs
@@ -204,7 +204,7 @@ def test_contextual_bandits_learn():
         assert pb.simulate(learner, env, horizon=300, runs=4).regret[:, -1].max() < 0.1 * 200
 
 
-def test_a_round_of_the_default_sampler_copies_no_store(monkeypatch):
+def test_a_compiled_round_copies_no_store(monkeypatch):
     def inspect(*arguments):
         program = jitted(advance.__wrapped__, static_argnums=0, donate_argnums=2)
         scratch = program.lower(*arguments).compile().memory_analysis().temp_size_in_bytes
@@ -214,5 +214,7 @@ def test_a_round_of_the_default_sampler_copies_no_store(monkeypatch):
     monkeypatch.setattr(loop, "advance", inspect)
     world = pb.envs.FromModel(truth.logistic, 2, context=lambda key: jax.random.normal(key, (2,)))
     with pytest.raises(InterruptedError) as stop:
-        pb.simulate(pb.Agent(truth.logistic, 2), world, horizon=100_000, runs=64)
+        pb.simulate(
+            pb.Agent(truth.logistic, 2, sampler="sgld-paper"), world, horizon=100_000, runs=64
+        )
     assert stop.value.args[0] < 0.5

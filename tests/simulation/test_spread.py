@@ -17,7 +17,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ppl_bandits as pb
-from ppl_bandits.simulation import loop
+from ppl_bandits.simulation import worlds
+from ppl_bandits.simulation.simulate import fit_together, play
 from ppl_bandits.simulation.spread import chunks_of
 
 COINS = pb.envs.Bernoulli([0.3, 0.5, 0.6])
@@ -59,9 +60,21 @@ def test_dask_simulates_a_model_that_no_worker_can_import(client):
         logit = numpyro.sample("logit", dist.Normal())
         numpyro.sample("reward", dist.Bernoulli(logits=logit), obs=reward)
 
-    local, sizes = pb.Agent(model, 3, sampler="sgld-paper"), {"horizon": 10, "runs": 301}
+    local, sizes = pb.Agent(model, 3), {"horizon": 30, "runs": 301}
     there = pb.simulate(local, COINS, **sizes, executor=client.get_executor())
     assert there.equals(pb.simulate(local, COINS, **sizes))
+
+    played = play(
+        *fit_together(local, COINS),
+        COINS,
+        **sizes,
+        seed=0,
+        progress=False,
+        executor=client.get_executor(),
+    )
+    (ending,) = played.endings
+    assert ending.bandit.evaluator is played.bandit.evaluator
+    assert ending.bandit.history.pulls.tolist() == there.pulls[0].values.tolist()
 
 
 def test_dask_identifies_and_compares(client):
@@ -117,7 +130,7 @@ def test_what_cannot_be_sent_is_named(client):
 
 ON_DEVICES = """
 import jax, ppl_bandits as pb
-from ppl_bandits.simulation import lanes, loop
+from ppl_bandits.simulation.compiled import lanes, loop
 
 used = set()
 for module, place in ((loop, 2), (lanes, 1)):
@@ -153,7 +166,7 @@ def test_threads_may_trace_models_at_once():
         return pb.envs.FromModel(model, 2)
 
     def means(shift):
-        return loop.trial_round(loop.as_argument(make(shift)))[0].means
+        return worlds.trial_round(worlds.as_argument(make(shift)))[0].means
 
     with ThreadPoolExecutor(3) as pool:
         found = list(pool.map(means, range(3)))

@@ -8,11 +8,12 @@ import numpy as np
 
 from ppl_bandits._utils import _progress
 from ppl_bandits._utils._forks import refuse_if_forked
-from ppl_bandits.agent import fading, updates, watching
+from ppl_bandits.agent import updates
 from ppl_bandits.agent.methods.state import AgentState
 from ppl_bandits.data import arrays
 from ppl_bandits.data.arms import Label
 from ppl_bandits.errors import InputError
+from ppl_bandits.forgetting import fading, watching
 
 if TYPE_CHECKING:
     import pandas
@@ -106,7 +107,8 @@ class LearningMethods(AgentState):
             raise InputError(f"factor must be above 0 and at most 1, not {factor!r}.")
         with self._learning, np.errstate(all="ignore"):
             if (now := self._now).size:
-                self._commit(now, fading.decayed(now.ready({}), float(factor)))
+                ready = now.ready({})
+                self._commit(now, ready.with_bandit(fading.decayed(ready.running, float(factor))))
 
     def changes(self) -> "pandas.DataFrame":
         """The latest 1,000 changes that `forget="auto"` has found.

@@ -13,7 +13,6 @@ from ppl_bandits.agent.best_arm import Verdict
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.methods.state import AgentState
 from ppl_bandits.data.arms import Label
-from ppl_bandits.errors import InputError
 
 if TYPE_CHECKING:
     import pandas
@@ -274,11 +273,7 @@ class LookingMethods(AgentState):
         """
         now, request, present, rng = self._asked(context, arm_context, seed)
         arms, bandit = now.setup.arms, now.running
-        if now.setup.require is not None:
-            raise InputError(
-                "No stopping rule allows for a requirement. summary() gives each arm's chance of "
-                "meeting it, and of being the best that does."
-            )
+        best_arm.refuse_requirement(now.setup.require)
         return best_arm.judge(
             bandit,
             arms,

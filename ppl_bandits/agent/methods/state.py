@@ -4,9 +4,9 @@ import threading
 from collections.abc import Callable, Iterable
 
 from ppl_bandits._utils._forks import refuse_if_forked
-from ppl_bandits.agent import fading, watching
 from ppl_bandits.agent.decision_log import DecisionLog, Entry
 from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.forgetting import watching
 
 
 class AgentState:
@@ -31,7 +31,7 @@ class AgentState:
             if settled:
                 after.decisions.settle(settled)
         if after.n_changes != before.n_changes:
-            watching.warn(before, after)
+            watching.warn(after.changes[before.n_changes - after.n_changes :])
 
     def _frozen(self) -> tuple[Experiment, list[Entry], list[Entry]]:
         """A snapshot, with its waiting and its settled decisions."""
@@ -48,4 +48,4 @@ class AgentState:
         if now is not before:
             with self._acting:
                 self._now = now if self._now is before else self._now
-        return fading.up_to_date(now), found
+        return now.up_to_date(), found

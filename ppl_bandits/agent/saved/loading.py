@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from ppl_bandits import families, forgetting, policies, samplers
+from ppl_bandits._utils import _trees
 from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent import row_checks
 from ppl_bandits.agent.experiment import Experiment, Streams
@@ -171,7 +172,7 @@ def _with_policy_state(now: Experiment, saved: Document) -> Experiment:
     is_same = parts.describe(now.setup.policy, policies) == saved["policy"]
     if not is_same or kept["revision"] != state.REVISION:
         return now
-    found = state.restored(kept["policy"], bandit.chooser.state)
+    found = _trees.from_named_arrays(state.by_name(kept["policy"]), bandit.chooser.state)
     if found is None:
         return now
     chooser = bandit.chooser._replace(state=jax.device_put(found[0]))
@@ -187,15 +188,16 @@ def _with_sampler_state(now: Experiment, saved: Document, refit: bool) -> Experi
     if describe_sampler(setup) != saved["sampler"] or not np.allclose(setup.gamma, kept["gamma"]):
         return unfitted
 
-    found = state.restored(kept["sampler"], bandit.posteriors.saved(bandit.history))
-    if found is None or kept["revision"] != state.REVISION:
+    posteriors = None
+    if kept["revision"] == state.REVISION:
+        posteriors = bandit.posteriors.load(state.by_name(kept["sampler"]), bandit.history)
+    if posteriors is None:
         warnings.warn(
             "The sampler's state has changed shape since it was saved, so it starts again "
             "on the saved rows. Nothing learnt is lost, but the random choices will differ.",
             stacklevel=5,
         )
         return unfitted
-    posteriors = bandit.posteriors.loaded(found[0], bandit.history)
-    limits.check_observations(bandit.history.observed.sum(), posteriors.most_observations)
+    limits.check_observations(bandit.history.observed.sum(), setup.capabilities.most_observations)
     now = now._replace(watches=service.watches_of(kept["watches"]))
     return now.with_bandit(bandit._replace(posteriors=posteriors))

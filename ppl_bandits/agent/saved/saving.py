@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from ppl_bandits import families, forgetting, policies, samplers
+from ppl_bandits._utils import _trees
 from ppl_bandits.agent.decision_log import Entry
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.saved import fingerprint, service
@@ -53,9 +54,9 @@ def save(now: Experiment, waiting: list[Entry], settled: list[Entry], path: Path
         document["data"] = _data(now)
         document["state"] = {
             "revision": state.REVISION,
-            "sampler": posteriors and state.flattened(posteriors.saved(now.bandit.history)),
+            "sampler": posteriors and state.listed(posteriors.save()),
             "gamma": setup.gamma,
-            "policy": state.flattened(now.bandit.chooser.state),
+            "policy": state.listed(_trees.named_arrays(now.bandit.chooser.state)),
             "watches": service.listed_watches(now.watches),
         }
     archive.write(path, document)

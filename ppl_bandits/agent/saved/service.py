@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ppl_bandits.agent.decision_log import DecisionLog, Entry, Terms
-from ppl_bandits.agent.experiment import Change, Experiment
+from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.data.categories import Categories, Category
 from ppl_bandits.forgetting.detection import Sums, Watch
+from ppl_bandits.forgetting.watching import Change
 
 type Document = dict[str, Any]
 
@@ -30,7 +31,7 @@ def described(now: Experiment, waiting: list[Entry], settled: list[Entry]) -> Do
         ],
         "decisions": now.decisions.terms._asdict()
         | {"waiting": _packed(waiting), "settled": _packed(settled)},
-        "changes": now.changes,
+        "changes": [(x.arm, x.observation, x.noticed) for x in now.changes],
     }
 
 
@@ -45,7 +46,7 @@ def restored(now: Experiment, saved: Document) -> Experiment:
     decisions = saved["decisions"]
     terms = Terms(**{name: decisions[name] for name in Terms._fields})
     log = DecisionLog(terms, _unpacked(decisions["waiting"]), _unpacked(decisions["settled"]))
-    changes = tuple(map(Change._make, saved["changes"]))
+    changes = tuple(Change(*change) for change in saved["changes"])
     return now._replace(categories=categories_of(saved), decisions=log, changes=changes)
 
 

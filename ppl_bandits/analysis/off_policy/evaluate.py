@@ -10,7 +10,6 @@ import numpy as np
 import pandas
 
 from ppl_bandits._utils import _options, _progress
-from ppl_bandits.agent import fading
 from ppl_bandits.agent.access import experiment_of
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.experiment import Experiment
@@ -81,7 +80,7 @@ def evaluate(
     notes = list(logged.notes)
     with _progress.showing("Evaluating"):
         if isinstance(policy, Agent):
-            now = fading.up_to_date(experiment_of(copy.copy(policy)))
+            now = experiment_of(copy.copy(policy)).up_to_date()
             rng = now.streams.for_reading(seed).generator()
             predicted = predictions.of_agent(now, logged, own := AgentRows.of(logged, now), rng)
             notes += _about_the_agent(now, logged, own)

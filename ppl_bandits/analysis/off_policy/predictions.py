@@ -63,7 +63,7 @@ def _frozen_draws(now: Experiment, rng: np.random.Generator) -> np.ndarray:
     bandit = now.running
     numbers = bandit.model.n_posteriors * bandit.model.density.dim
     size = int(np.clip(_MOST_NUMBERS // numbers, _FEWEST_DRAWS, _DRAWS))
-    blocks = list(bandit.posteriors.fresh_draws(rng, bandit.history, 1, size))
+    blocks = list(bandit.fresh_draws(rng, 1, size))
     z = np.concatenate([x.z[0] for x in blocks])
     known = np.bitwise_or.reduce([x.faults for x in blocks])
     faults = health.faults_of(z, np.zeros(bandit.model.n_arms), known) * now.setup.arms.is_present
@@ -152,7 +152,7 @@ def of_agent(
     width = n_arms * _DRAWS_FOR_A_ROW * max(z.shape[-1] // 8, 1)
     for start, stop in _progress.each_of(estimators.stretches(size, _FIRST_STRETCH, _GROWTH)):
         bandit = model.running
-        own_z = bandit.posteriors.serve(rng, bandit.history, _DRAWS_FOR_A_MEAN)[1]
+        own_z = bandit.served_draws(rng, _DRAWS_FOR_A_MEAN)
         for rows, candidates, features in own.groups(np.arange(start, stop)):
             requests = _requests(now, logged, own, rows, candidates, features)[1]
             # Rows that share their draws share their errors, so a block is a small part of all.

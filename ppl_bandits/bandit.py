@@ -1,0 +1,61 @@
+"""What has been learnt: the model, its rows, their posteriors, and the policy's state."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_bandits._utils._compile import Static
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits.data.history import History
+from ppl_bandits.model.bound import BoundModel
+from ppl_bandits.model.evaluator import Evaluator
+from ppl_bandits.policies.protocol import Policy
+from ppl_bandits.samplers.posteriors import Draws, Posteriors
+
+
+class Chooser(NamedTuple):
+    """The policy as it runs on one model. `scores` is its form for NumPy, if it has one."""
+
+    static: Static
+    n_draws: int
+    scores: Callable[[np.ndarray], np.ndarray] | None
+    state: Tree
+
+    @property
+    def policy(self) -> Policy:
+        return self.static.value
+
+    @property
+    def is_thompson(self) -> bool:
+        return self.scores is not None and self.n_draws > 0
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.scores is not None and self.n_draws == 0
+
+
+class Bandit(NamedTuple):
+    """A bandit whose shapes are known. `posteriors` is None while they have yet to be fitted.
+
+    In a simulation, the history, the posteriors and the policy's state are those of several runs.
+    """
+
+    evaluator: Evaluator
+    history: History
+    posteriors: Posteriors
+    chooser: Chooser
+
+    @property
+    def model(self) -> BoundModel:
+        return self.evaluator.model
+
+    @np.errstate(all="ignore")
+    def served_draws(self, rng: np.random.Generator, size: int) -> np.ndarray:
+        """Draws (size, posterior, parameter) such as its next decisions would use."""
+        return self.posteriors.draw(rng, self.history, np.arange(len(self.history.sizes)), size)[1]
+
+    def fresh_draws(self, rng: np.random.Generator, chains: int, size: int) -> Iterator[Draws]:
+        """Draws of every posterior that do not repeat, in blocks."""
+        everyone = np.arange(len(self.history.sizes))
+        return self.posteriors.sample(rng, self.history, everyone, chains, size)

@@ -1,0 +1,58 @@
+"""From one history to that of a simulation's runs, and back."""
+
+from collections.abc import Callable
+from functools import partial
+from operator import itemgetter
+
+import numpy as np
+
+from ppl_bandits._utils._numerics import each
+from ppl_bandits.data.history import History
+
+
+def for_runs(history: History, runs: int) -> History:
+    """One in which each of so many runs has all of these rows."""
+    n_arms = len(history.pulls)
+    if history.joint:
+        # The rows of removed arms stay, under any arm's number.
+        arms = history.buffers.arms[: history.size].clip(max=n_arms - 1)
+    else:
+        arms = np.full(history.size, -1, np.int32)
+        for arm in history.sizes.nonzero()[0].tolist():
+            arms[history.places(arm)] = arm
+    kept = (arms >= 0).nonzero()[0]
+    arms = (arms[kept, None] + n_arms * np.arange(runs, dtype=np.int32)).ravel()
+    return _of_rows(history, kept.repeat(runs), arms, runs, partial(np.tile, reps=runs))
+
+
+def of_run(history: History, run: int) -> History:
+    n_arms, arms = len(history.pulls) // history.runs, history.buffers.arms[: history.size]
+    kept = (arms // n_arms == run).nonzero()[0]
+    own = itemgetter(slice(run * n_arms, (run + 1) * n_arms))
+    return _of_rows(history, kept, arms[kept] % n_arms, 1, own)
+
+
+def _of_rows(
+    history: History,
+    places: np.ndarray,
+    arms: np.ndarray,
+    runs: int,
+    regrouped: Callable[[np.ndarray], np.ndarray],
+) -> History:
+    """`places` are in rising order. `regrouped` makes the new arms' totals from the old ones'."""
+    old, age, pulls = history.buffers, history.age, regrouped(history.pulls)
+    row = each(lambda x: x[0, ...], old.data)
+    fresh = History.empty(row, len(pulls), history.joint, old.clocks is not None, runs)
+    clocks = old.clocks and (old.clocks[0][places], old.clocks[1][places])
+    fresh = fresh.stored(arms, each(itemgetter(places), old.data), old.weights[places], clocks)
+    first, whole, compacted = places.searchsorted(
+        [age.first, age.whole, history.compacted]
+    ).tolist()
+    return fresh._replace(
+        pulls=pulls,
+        reward_sums=None if history.reward_sums is None else regrouped(history.reward_sums),
+        masses=None if history.masses is None else regrouped(history.masses),
+        total=history.total,
+        age=age._replace(first=first, whole=whole),
+        compacted=compacted,
+    )

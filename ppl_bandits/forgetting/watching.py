@@ -1,0 +1,187 @@
+"""Watches new rows for a change, under `forget="auto"`, and forgets what came before one."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ppl_bandits._utils._numerics import Tree, each
+from ppl_bandits.bandit import Bandit
+from ppl_bandits.data.arms import Label
+from ppl_bandits.forgetting import detection, fading
+from ppl_bandits.forgetting.detection import EVERY_ARM, Alarm, Steps, Watch
+from ppl_bandits.forgetting.rules import Adaptive, ChangeWarning
+
+if TYPE_CHECKING:
+    import pandas
+
+MAX_CHANGES = 1000
+_LONGEST_STRETCH, _SHORTEST_STRETCH = 1024, 4
+# The draws can give the likelihood of a batch of totals only if the posterior already has about as
+# many observations for each parameter as this share of the batch's.
+_KNOWN_FOR_A_BATCH = 0.25
+# A change in one arm casts doubt on the others, which are seldom pulled and so could not show one.
+# Their earlier rows keep this share of their weight, and more if there are over a few arms.
+_DOUBT, _FEW_ARMS = 0.15, 4
+# The rows that raised an alarm were picked for being extreme. At full weight, a run of bad luck
+# could starve the best arm for good.
+_PICKED = 0.3
+_DRAWS_COMPARED = 15
+
+
+class Change(NamedTuple):
+    """One that was found. `arm` is None if it was in a joint model as a whole."""
+
+    arm: Label | None
+    observation: int
+    noticed: int
+    run: int = 0
+
+
+class Raised(NamedTuple):
+    """An alarm, the posterior whose watch raised it, and the arm of the row that did."""
+
+    alarm: Alarm
+    posterior: int
+    arm: int
+
+
+def stretches(bandit: Bandit, arms: np.ndarray) -> int:
+    """How many of these rows to watch before the draws need the posterior to learn them."""
+    history, model = bandit.history, bandit.model
+    owners = history.posterior_of(arms[: _LONGEST_STRETCH * min(model.n_posteriors, 64)])
+    order = np.argsort(owners, kind="stable")
+    turns = np.empty_like(order)
+    turns[order] = np.arange(len(order)) - owners[order].searchsorted(owners[order])
+    allowed = (history.sizes // (2 + model.density.dim)).clip(_SHORTEST_STRETCH, _LONGEST_STRETCH)
+    return int(np.append(turns >= allowed[owners], True).argmax())
+
+
+def watched(
+    bandit: Bandit,
+    rule: Adaptive,
+    watches: dict[int, Watch],
+    entropy: int,
+    arms: np.ndarray,
+    rows: Tree,
+    counts: np.ndarray,
+) -> tuple[dict[int, Watch], list[Raised]]:
+    """The watches after rows that are yet to be learnt, and the alarms that those raise."""
+    history, watches, alarms = bandit.history, dict(watches), []
+    clocks, owners = history.clocks_for(counts), history.posterior_of(arms)
+    assert clocks is not None
+    for posterior in sorted(set(owners.tolist())):
+        own, watch = np.flatnonzero(owners == posterior), watches.get(posterior)
+        mass, together = history.mass(posterior), clocks[1][0] - clocks[0][0] > 1
+        if together and mass < _KNOWN_FOR_A_BATCH * counts[own].sum() * bandit.model.density.dim:
+            watches.pop(posterior, None)
+            continue
+        if watch is None or detection.needs_renewing(watch, mass):
+            watch = _renewed(bandit, entropy, watch, posterior, mass)
+        keys = arms[own] if "arm" in bandit.evaluator.row else None
+        terms = _log_likelihoods(bandit, watch, posterior, rows, own)
+        if together:
+            steps = _totals(terms, counts[own], keys, watch, clocks)
+        else:
+            steps = Steps(next(terms)[1], counts[own], keys, clocks[0][own], clocks[1][own])
+        watches[posterior], alarm = detection.watched(watch, steps, rule.odds)
+        if alarm is not None:
+            last = own[min(int(clocks[1][own].searchsorted(alarm.noticed)), len(own) - 1)]
+            alarms.append(Raised(alarm, posterior, arms.item(last)))
+    return watches, alarms
+
+
+def _renewed(
+    bandit: Bandit, entropy: int, watch: Watch | None, posterior: int, mass: float
+) -> Watch:
+    evaluator, history, posteriors, _ = bandit
+    rng = np.random.default_rng([entropy, 2**33 + posterior, history.total])
+    draws = posteriors.draw(rng, history, np.array([posterior]), detection.DRAWS)[1][:, 0]
+    centre = evaluator.centres[posterior % len(evaluator.centres)]
+    return detection.renewed(rng, watch, draws, centre, mass, history.total)
+
+
+def _log_likelihoods(
+    bandit: Bandit, watch: Watch, posterior: int, rows: Tree, own: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Those of the rows `own` at each point of a watch, in blocks."""
+    evaluator = bandit.evaluator
+    for start in range(0, len(own), _LONGEST_STRETCH):
+        chosen = own[block := slice(start, start + _LONGEST_STRETCH)]
+        given = evaluator.params_of(posterior), watch.z, each(itemgetter(chosen[:, None]), rows)
+        lanes = len(chosen), len(watch.z)
+        yield block, evaluator.programs.log_likelihood.unguarded(lanes, *given)[0].astype(float)
+
+
+def _totals(
+    blocks: Iterator[tuple[slice, np.ndarray]],
+    counts: np.ndarray,
+    keys: np.ndarray | None,
+    watch: Watch,
+    clocks: tuple[np.ndarray, np.ndarray],
+) -> Steps:
+    """Rows that have no order as one step, or one for each arm of a joint model."""
+    kinds, places = np.unique(0 * counts if keys is None else keys, return_inverse=True)
+    terms = np.zeros((len(kinds), len(watch.z)))
+    for block, found in blocks:
+        np.add.at(terms, places[block], counts[block, None] * found)
+    begins, ends = (x[: len(kinds)] for x in clocks)
+    return Steps(terms, np.bincount(places, counts), None if keys is None else kinds, begins, ends)
+
+
+def is_confirmed(bandit: Bandit, watch: Watch, raised: Raised) -> bool:
+    """A rival that suits the earlier rows too shows only that the prior misleads."""
+    history, (alarm, posterior, arm) = bandit.history, raised
+    assert history.buffers.clocks is not None
+    places = history.places(posterior)
+    places = places[history.buffers.clocks[1][places] <= alarm.since]
+    places = places if alarm.key == EVERY_ARM else places[history.buffers.arms[places] == arm]
+    few = watch._replace(z=watch.z[[alarm.rival, *range(_DRAWS_COMPARED)]])
+    weights, totals = history.weights_at(places), np.zeros(len(few.z))
+    for block, terms in _log_likelihoods(bandit, few, posterior, history.buffers.data, places):
+        totals += weights[block] @ np.fmax(terms, -1e30)
+    return bool(totals[0] < np.median(totals[1:]))
+
+
+def after_changes(
+    bandit: Bandit, labels: Sequence[Label], alarms: list[Raised]
+) -> tuple[Bandit, list[Change]]:
+    """Without the rows from before each change, once the rows that showed it have been learnt."""
+    history, n_arms = bandit.history, len(labels)
+    assert history.buffers.clocks is not None
+    arms, begins, ends = (
+        x[: history.size] for x in (history.buffers.arms, *history.buffers.clocks)
+    )
+    factors, runs, changes = np.ones(history.size), arms // n_arms, []
+    for alarm, _, arm in alarms:
+        is_doubted = (runs == arm // n_arms) & (ends <= alarm.since)
+        factors[is_doubted] = _DOUBT ** min(_FEW_ARMS / n_arms, 1)
+    for alarm, _, arm in alarms:
+        run, of_all = arm // n_arms, history.joint and alarm.key == EVERY_ARM
+        own = runs == run if of_all else arms == arm
+        factors[own & (ends <= alarm.noticed) & (ends - begins == 1)] = _PICKED
+        factors[own & (ends <= alarm.since)] = 0
+        label = None if of_all else labels[arm % n_arms]
+        changes.append(Change(label, alarm.since + 1, alarm.noticed, run))
+    return fading.compacted(bandit, factors), changes
+
+
+def warn(changes: Sequence[Change]) -> None:
+    for change in changes:
+        subject = "The rewards" if change.arm is None else f"Arm {change.arm!r}"
+        warnings.warn(
+            f"{subject} changed at about observation {change.observation:,}, as was plain by "
+            f"observation {change.noticed:,}. The rows before the change have been forgotten.",
+            ChangeWarning,
+            skip_file_prefixes=(str(Path(__file__).parents[1]),),
+        )
+
+
+def table(changes: tuple[Change, ...]) -> "pandas.DataFrame":
+    import pandas
+
+    found = pandas.DataFrame([x[:3] for x in changes], columns=Change._fields[:3], dtype=object)
+    return found.astype({"observation": int, "noticed": int})

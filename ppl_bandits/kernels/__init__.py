@@ -1,0 +1,1 @@
+"""The Langevin kernel for NumPyro's `MCMC`. A pool tunes it, so it stands above `smc`."""

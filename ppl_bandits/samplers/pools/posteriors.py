@@ -1,0 +1,287 @@
+"""A stack of pools as `Posteriors`."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ppl_bandits._utils import _progress
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits.data.ageing import Fade
+from ppl_bandits.data.history import History
+from ppl_bandits.langevin import problems
+from ppl_bandits.langevin.compiled_model import CompiledModel, Terms
+from ppl_bandits.langevin.energy import Chains
+from ppl_bandits.model import added_arms
+from ppl_bandits.model.evaluator import Evaluator
+from ppl_bandits.samplers.chances import chance_if_independent, chances_of_best
+from ppl_bandits.samplers.pools import discounting, saved, weighing
+from ppl_bandits.samplers.pools.fresh_draws import fresh_chains, output_noise
+from ppl_bandits.samplers.posteriors import Draws, Dropped, blocks
+from ppl_bandits.samplers.protocol import chain_target
+from ppl_bandits.smc import tempering
+from ppl_bandits.smc.pool import Recipe
+from ppl_bandits.smc.stack import Discounts, Stack
+from ppl_bandits.smc.weights import resampled
+
+if TYPE_CHECKING:
+    from ppl_bandits.samplers.langevin import ULA
+
+# Every decision ages every pool. Past so many arms it ages each by less, so that the moves for
+# age cost no more with any number of arms.
+_ARMS_AT_FULL_AGE = 32
+# Pools that would be due within so many decisions come along, so that moves are few and wide.
+_NEARLY_DUE = 32
+# A move in a decision keeps its reference points for longer, since new ones read all rows.
+_PATIENCE = 2.0
+_AT_ONCE = 2**22
+
+
+class Design(NamedTuple):
+    """All that stays the same while a stack learns. Moves' random numbers follow from `entropy`."""
+
+    sampler: "ULA"
+    evaluator: Evaluator
+    model: CompiledModel
+    recipe: Recipe
+    entropy: int
+
+    @classmethod
+    def of(cls, sampler: "ULA", evaluator: Evaluator, entropy: int) -> "Design":
+        targets, dim = (
+            chain_target(evaluator.targets, sampler.output_noise),
+            evaluator.model.density.dim,
+        )
+        model = CompiledModel(evaluator.programs, targets, sampler.chains(dim))
+        recipe = Recipe.of(model, sampler, sampler._first_batch(dim))
+        return cls(sampler, evaluator, model, recipe, entropy)
+
+
+class Pools(NamedTuple):
+    """Posteriors of one run that have no rows, and are `alike` in the evaluator, are one pool."""
+
+    design: Design
+    stack: Stack
+
+    @property
+    def advice(self) -> str:
+        return problems.POOL_ADVICE
+
+    @classmethod
+    def begin(cls, sampler: "ULA", evaluator: Evaluator, history: History, entropy: int) -> "Pools":
+        design, everyone = Design.of(sampler, evaluator, entropy), np.arange(len(history.sizes))
+        blank = cls(design, Stack.of([design.recipe.unstarted()], 0 * everyone))
+        return blank._moved(history, everyone)
+
+    def _moved(
+        self,
+        history: History,
+        due: np.ndarray,
+        lost: np.ndarray | None = None,
+        patience: float = 1.0,
+    ) -> "Pools":
+        """With the pools that are `due` moved together, and any that are `lost` begun again."""
+        pools = due if lost is None else np.concatenate([due, lost])
+        if not len(pools):
+            return self
+        recipe, stack = self.design.recipe, self.stack
+        firsts, which = self._distinct(history, pools)
+        given = {
+            pool: stack.pool(pool) if place < len(due) else recipe.unstarted()
+            for place, pool in zip(firsts.tolist(), pools[firsts].tolist(), strict=True)
+        }
+        first = pools.item(0)
+        rng = np.random.default_rng([self.design.entropy, first, stack.moved.moves.item(first)])
+        moved = tempering.temper(rng, recipe, history, given, patience=patience)
+        # At random, so that the pools of a load do not all fall due at once.
+        draws = recipe.regime.draws_between_moves(history.sizes[pools[firsts]])
+        draws *= rng.uniform(2 / 3, 4 / 3, len(draws))
+        return Pools(self.design, stack.with_moved(pools, list(moved.values()), which, draws))
+
+    def _distinct(self, history: History, pools: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The places in `pools` of those with a move of their own, and which move each takes."""
+        is_idle = history.sizes[pools] == 0
+        if len(pools) == 1 or not is_idle.any():
+            return (places := np.arange(len(pools))), places
+        alike = self.design.evaluator.alike
+        own = pools % len(alike)
+        kinds = np.where(is_idle, -1 - (pools - own + alike[own]), pools)
+        return np.unique(kinds, return_index=True, return_inverse=True)[1:]
+
+    def draw(
+        self, rng: np.random.Generator, history: History, among: np.ndarray, size: int
+    ) -> tuple["Pools", np.ndarray, np.ndarray | None]:
+        design, stack = self
+        ageing = min(1.0, _ARMS_AT_FULL_AGE / min(len(among), len(design.model.targets.gamma)))
+        left = stack.draws_left[among]
+        if left[left.argmin()] <= 0:
+            due = among[left <= _NEARLY_DUE * ageing]
+            stack = self._moved(history, due, patience=_PATIENCE).stack
+            left = stack.draws_left[among]
+        z = stack.draws(among, rng.random((size, len(among))))
+        if design.sampler.output_noise:
+            z += self._noise(rng, stack, among, size)
+        draws_left, faults = stack.draws_left.copy(), stack.moved.faults
+        draws_left[among] = left - size * ageing
+        stack = Stack(stack.moved, stack.weights, stack.rows, draws_left, stack.discounts)
+        return Pools(design, stack), z, None if faults is None else faults[among]
+
+    def _noise(self, rng: np.random.Generator, stack: Stack, among: np.ndarray, size: int) -> Tree:
+        gamma = self.design.evaluator.targets.gamma
+        noise = output_noise(rng, stack.positions(among), stack.weights_of(among), size)
+        return noise / np.sqrt(gamma[among % len(gamma), None])
+
+    def sample(
+        self, rng: np.random.Generator, history: History, among: np.ndarray, chains: int, size: int
+    ) -> Iterator[Draws]:
+        # Rows that are waiting are learnt first.
+        design, stack = self._moved(history, among[self.stack.rows[among] < history.sizes[among]])
+        pools = {pool: stack.pool(pool) for pool in among.tolist()}
+        for length in _progress.each_of(
+            blocks(size, chains * len(among) * design.model.density.dim)
+        ):
+            drawn = fresh_chains(rng, design.recipe, history, pools, chains, length)
+            if design.sampler.output_noise:
+                drawn.z[...] += self._noise(rng, stack, among, chains * length).reshape(
+                    drawn.z.shape
+                )
+            yield drawn
+
+    def chance(self, request: Tree, candidates: np.ndarray, arm: int) -> float | None:
+        (_, evaluator, model, *_), stack = self.design, self.stack
+        if self.design.sampler.output_noise:
+            return None
+        pools, place = evaluator.model.posteriors_of(candidates), candidates.tolist().index(arm)
+        chains, block = stack.moved.chains, max(_AT_ONCE // (len(pools) * model.density.dim), 1)
+        parts = []
+        for start in range(0, model.chains, block):
+            z = chains.columns[0][chains.places[pools], start : start + block]
+            parts.append(evaluator.values_of_many(z.swapaxes(0, 1), request, candidates))
+        values, weights = np.concatenate(parts), stack.weights_of(pools)
+        if evaluator.model.joint:
+            return chances_of_best(values, weights[0])[place].item()
+        return chance_if_independent(values, weights.T, place)
+
+    def observe(self, history: History, before: History) -> "Pools":
+        design = self.design
+        stack, due = weighing.with_rows(
+            design.model, design.recipe.regime, self.stack, history, before
+        )
+        return Pools(design, stack)._moved(history, due)
+
+    def observe_one(
+        self, history: History, before: History, posterior: int, row: Tree, weight: float
+    ) -> "Pools":
+        design, stack = self
+        stack, is_due = weighing.with_row(
+            design.model, design.recipe.regime, stack, history, before, posterior, row, weight
+        )
+        now = Pools(design, stack)
+        return now._moved(history, np.array([posterior])) if is_due else now
+
+    def reweigh(self, history: History, before: History, change: Fade | Dropped) -> "Pools":
+        design = self.design
+        if isinstance(change, Dropped):
+            return self._without_dropped(history, before, change)
+        found = discounting.discounted(
+            design.model, design.recipe, self.stack, history, before, change
+        )
+        return Pools(design, found.stack)._moved(history, found.due, found.lost)
+
+    def _without_dropped(self, history: History, before: History, dropped: Dropped) -> "Pools":
+        stack, used = self.stack, before.sizes.nonzero()[0]
+        rows = stack.rows - before.sizes + history.sizes
+        is_lost = np.isin(used, list(dropped.changed)) | (rows[used] <= 0)
+        # New reference points take a pass over all rows, which no decision should wait for.
+        had_reference = np.array([stack.pool(p).reference is not None for p in used.tolist()], bool)
+        if had_reference.any():
+            stack = stack.without_references()
+        # Each counts as moved, so that `merge` takes no pool that knows the rows' old places.
+        moved = stack.moved._replace(moves=stack.moved.moves + (before.sizes > 0))
+        now = Pools(self.design, stack._replace(moved=moved, rows=rows))
+        return now._moved(history, used[had_reference & ~is_lost], used[is_lost])
+
+    def regroup(self, evaluator: Evaluator, history: History, kept: np.ndarray) -> "Pools":
+        design, stack = Design.of(self.design.sampler, evaluator, self.design.entropy), self.stack
+        new = np.arange(len(kept), len(history.sizes))
+        if not len(new):
+            is_one_of_several_runs = len(stack.rows) > len(self.design.model.targets.gamma)
+            stack = stack.picked(kept)
+            is_renumbered = is_one_of_several_runs and history.is_weighted
+            return Pools(design, stack.without_references() if is_renumbered else stack)
+        # A new posterior with no rows shares the pool of any other that is like it.
+        sources, idle = (
+            np.full(len(history.sizes), -1),
+            (history.sizes[: len(kept)] == 0).nonzero()[0],
+        )
+        sources[evaluator.alike[idle]] = kept[idle]
+        sources = np.where(history.sizes[new] == 0, sources[evaluator.alike[new]], -1)
+        stack = stack.picked(np.concatenate([kept, sources.clip(0)]))
+        return Pools(design, stack)._moved(history, new[:0], new[sources < 0])
+
+    def fork(self, history: History, entropy: int) -> "Pools":
+        stack = self.stack.without_references() if history.is_weighted else self.stack
+        stack = stack.picked(np.tile(np.arange(len(stack.rows)), history.runs))
+        # Otherwise all runs would share the chains, and so the luck, of one pool.
+        stack = stack._replace(draws_left=np.zeros(len(stack.rows)))
+        return Pools(self.design._replace(entropy=entropy), stack)
+
+    def merge(self, before: "Pools", latest: "Pools") -> "Pools":
+        ours, first, theirs = self.stack, before.stack, latest.stack
+        we_moved = ours.moved.moves != first.moved.moves
+        ours = ours._replace(draws_left=np.where(we_moved, ours.draws_left, theirs.draws_left))
+        is_untouched = ~we_moved & (ours.rows == first.rows)
+        if ours.discounts is not None:
+            is_untouched &= ours.discounts.kept == (first.discounts.kept if first.discounts else 1)
+        if len(pools := (is_untouched & (theirs.moved.moves != first.moved.moves)).nonzero()[0]):
+            _, firsts, which = np.unique(
+                theirs.moved.chains.places[pools], return_index=True, return_inverse=True
+            )
+            moved = [theirs.pool(pool) for pool in pools[firsts].tolist()]
+            ours = ours.with_moved(pools, moved, which, theirs.draws_left[pools[firsts]])
+            moves = np.maximum(ours.moved.moves, theirs.moved.moves)
+            ours = ours._replace(moved=ours.moved._replace(moves=moves))
+        return Pools(self.design, ours)
+
+    def save(self) -> dict[str, np.ndarray]:
+        return saved.arrays_of(self.stack)
+
+    def load(self, arrays: dict[str, np.ndarray], history: History) -> "Pools | None":
+        if (found := saved.stack_of(arrays, self.design.recipe, len(history.sizes))) is None:
+            return None
+        stack, unstarted = found
+        return Pools(self.design, stack)._moved(history, unstarted)
+
+    def with_arms_added(self, evaluator: Evaluator, history: History, arms: int) -> "Pools":
+        """For a joint model that agrees with the pool's own on the first `arms` arms."""
+        design, old = Design.of(self.design.sampler, evaluator, self.design.entropy), self.stack
+        pool, chains = old.pool(0), design.model.chains
+        rng = np.random.default_rng([design.entropy, 2**32 + arms, old.moved.moves.item()])
+        if chains != len(pool.weights):
+            (chosen,) = resampled(rng, pool.weights[None], chains)
+            stats = pool.stats._replace(diverged=pool.stats.diverged[chosen])
+            pool = pool._replace(
+                z=pool.z[:, chosen], weights=np.full(chains, 1 / chains), stats=stats
+            )
+        kept = added_arms.carried(pool.z.T, self.design.evaluator, evaluator, arms)
+        (z,) = design.model.completed(rng, [0], kept.T[None])
+        reference = pool.reference if z.shape == old.pool(0).z.shape else None
+        stack = Stack.of([pool._replace(z=z, reference=reference)], np.zeros(1, int))
+        stack = stack._replace(
+            moved=stack.moved._replace(moves=old.moved.moves),
+            draws_left=old.draws_left,
+            discounts=old.discounts and Discounts.none(1, chains)._replace(kept=old.discounts.kept),
+        )
+        return Pools(design, stack)
+
+    def warm_up(self, history: History) -> None:
+        """Compile all that drawing and learning can need."""
+        model, pool = self.design.model, self.stack.pool(0)
+        z, weights = pool.z[None].astype(float), pool.weights[None]
+        model.start(np.random.default_rng(0), [0])
+        # With a row, since XLA finishes a loop's code when it first runs it.
+        energy = model.energy(history.buffers.data, [Terms(0, np.zeros(1, int), np.ones(1), 1.0)])
+        if centred := model.centred([0], energy, Chains(z, energy(z)), weights):
+            centred[0].placed(centred[1].z)
+        given = model.params_of(0), self.stack.positions(0), history.first(0)
+        model.programs.log_likelihood((model.chains,), *given)

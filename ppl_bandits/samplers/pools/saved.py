@@ -1,0 +1,75 @@
+"""A stack as named arrays. docs/saving.md describes them."""
+
+from typing import Any
+
+import numpy as np
+
+from ppl_bandits.data.history import Age
+from ppl_bandits.smc.control_variate import Reference
+from ppl_bandits.smc.move import MoveStats
+from ppl_bandits.smc.pool import Pool, Recipe
+from ppl_bandits.smc.slots import Table
+from ppl_bandits.smc.stack import Discounts, Stack
+
+type Arrays = dict[str, np.ndarray]
+
+
+def _columns(prefix: str, fields: tuple[str, ...], records: list[Any]) -> Arrays:
+    return {f"{prefix}.{x}": np.array([getattr(own, x) for own in records]) for x in fields}
+
+
+def _record(saved: Arrays, prefix: str, fields: tuple[str, ...], place: int) -> dict[str, Any]:
+    entries = {name: saved[f"{prefix}.{name}"][place] for name in fields}
+    return {name: x if x.ndim else x.item() for name, x in entries.items()}
+
+
+_OF_REFERENCE = tuple(name for name in Reference._fields if name != "age")
+
+
+def arrays_of(stack: Stack) -> Arrays:
+    """Pools that are one and the same, as those with no rows can be, are saved once."""
+    slots = np.column_stack([stack.moved.chains.places, stack.weights.places, stack.rows])
+    _, firsts, which = np.unique(slots, axis=0, return_index=True, return_inverse=True)
+    pools = [stack.pool(pool) for pool in firsts.tolist()]
+    references = [pool.reference for pool in pools if pool.reference]
+    saved = {
+        "which": which.ravel(),
+        "moves": stack.moved.moves,
+        "draws_left": stack.draws_left,
+        **_columns("pools", ("z", "weights", "rows", "searched"), pools),
+        **_columns("stats", MoveStats._fields, [pool.stats for pool in pools]),
+        "pools.has_reference": np.array([pool.reference is not None for pool in pools]),
+        **_columns("references", _OF_REFERENCE, references),
+        **_columns("ages", Age._fields, [reference.age for reference in references]),
+    }
+    if stack.discounts is not None:
+        (offsets,), places = stack.discounts.offsets.distinct()
+        saved |= {"kept": stack.discounts.kept, "offsets": offsets, "offsets.which": places}
+    return saved
+
+
+def stack_of(saved: Arrays, recipe: Recipe, size: int) -> tuple[Stack, np.ndarray] | None:
+    """A stack of `size` pools and those of them that have yet to be started, if the arrays fit.
+
+    Those are the ones whose entry of `which` is -1.
+    """
+    blank, which = recipe.unstarted(), saved["which"]
+    z = saved["pools.z"]
+    if len(which) != size or z.shape[1:] != blank.z.shape or z.dtype != blank.z.dtype:
+        return None
+    pools, places = [], iter(range(len(z)))
+    for place, has_reference in enumerate(saved["pools.has_reference"].tolist()):
+        reference = None
+        if has_reference:
+            age = Age(**_record(saved, "ages", Age._fields, own := next(places)))
+            reference = Reference(**_record(saved, "references", _OF_REFERENCE, own), age=age)
+        stats = MoveStats(**_record(saved, "stats", MoveStats._fields, place))
+        own_fields = _record(saved, "pools", ("z", "weights", "rows", "searched"), place)
+        pools.append(Pool(**own_fields, stats=stats, reference=reference))
+    stack = Stack.of([*pools, blank], np.where(which < 0, len(pools), which))
+    moved = stack.moved._replace(moves=saved["moves"])
+    stack = stack._replace(moved=moved, draws_left=saved["draws_left"].astype(float))
+    if "kept" in saved:
+        offsets = Table.of((saved["offsets"],), saved["offsets.which"])
+        stack = stack._replace(discounts=Discounts(saved["kept"], offsets))
+    return stack, (which < 0).nonzero()[0]

@@ -1,0 +1,1 @@
+"""The compiled loops, for samplers that are JAX functions throughout."""

@@ -1,0 +1,69 @@
+"""What a chunk of runs gives back, wherever it was played."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ppl_bandits._utils._numerics import Tree
+from ppl_bandits.agent import health
+from ppl_bandits.bandit import Bandit
+from ppl_bandits.data.arms import Arms
+from ppl_bandits.langevin.problems import OF_PARAMETERS
+
+
+class Ending(NamedTuple):
+    """A run's key and world, and the bandit as it has left it."""
+
+    key: jax.Array
+    world: Tree
+    bandit: Bandit
+
+
+class Simulated(NamedTuple):
+    """Each run's recorded regret, pulls, faults and changes found, and any endings that are wanted.
+
+    Its two times are in seconds.
+    """
+
+    regret: np.ndarray
+    pulls: np.ndarray
+    faults: np.ndarray
+    changes: np.ndarray
+    endings: Sequence[Any]
+    compiling: float
+    playing: float
+
+
+class Outcome(NamedTuple):
+    """A run of `identify` at its latest check. The answer is the arm with the highest standing."""
+
+    ended: Any
+    stopped: Any
+    rounds: Any
+    next_check: Any
+    pulls: Any
+    standings: Any
+
+
+class Results(NamedTuple):
+    """Arrays with an entry for each run of `identify`. `truth` is the arms' true means."""
+
+    outcome: Outcome
+    truth: Any
+    faults: Any
+
+
+class Searched(NamedTuple):
+    """With the seconds spent compiling, and then playing."""
+
+    results: Results
+    compiling: float
+    playing: float
+
+
+def warn_of(faults: np.ndarray, arms: Arms, advice: str) -> None:
+    faults = faults & ~OF_PARAMETERS
+    where = f", in {np.count_nonzero(faults.any(axis=1))} of {len(faults)} runs"
+    health.report(np.bitwise_or.reduce(faults), arms, where, advice)

@@ -1,0 +1,213 @@
+"""Resample a batch of pools, and run the kernel until each one's chains forget their start.
+
+The pools take their trajectories together. Each has its own mass matrix and step size, and drops
+out when it has done enough.
+"""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl_bandits.langevin import mass_matrix, modes, problems, trajectory
+from ppl_bandits.langevin.energy import Chains, Energy
+from ppl_bandits.langevin.mass_matrix import MassMatrix
+from ppl_bandits.langevin.modes import Modes
+from ppl_bandits.langevin.settings import Settings
+from ppl_bandits.langevin.trajectory import QUARTER_TURN, Leapfrog
+from ppl_bandits.smc.adaptation import Adaptation, Goal
+from ppl_bandits.smc.mixing import Chance, Memory
+from ppl_bandits.smc.weights import resampled
+
+# The chains that make a mode: at first, and once the pool has proved slow to mix.
+_FEWEST_IN_A_MODE, _FEWEST_IF_SLOW = 2.5, 0.9
+_FEWEST_TO_SCATTER, _SCATTERED = 8, 1.5
+# If a larger share of the chains diverges, no decision is made.
+_BROKEN_SHARE = 0.5
+
+
+class Kernel(NamedTuple):
+    """What the moves of one model have in common. `slack` is as in `Regime`."""
+
+    settings: Settings
+    resolution: float
+    chance: Chance
+    slack: float = 0.0
+
+
+class MoveStats(NamedTuple):
+    """What a pool's latest move took. `accept_prob` and `diverged` are of its last trajectory."""
+
+    diverged: np.ndarray
+    step_size: float = QUARTER_TURN
+    trajectories: int = 0
+    gradients: int = 0
+    accept_prob: float = 1.0
+    problems: int = 0
+    modes: int = 1
+
+
+class Fit(NamedTuple):
+    """The mass matrices, any pool's modes, and weights that leave out what is not finite."""
+
+    mass: MassMatrix
+    modes: dict[int, Modes]
+    weights: np.ndarray
+
+
+def fitted(chains: Chains, weights: np.ndarray, kernel: Kernel, fewest: Any = None) -> Fit:
+    """`fewest` has the number of chains that make a mode in each pool, if it is not the usual."""
+    z, gradients = chains.z, chains.gradient
+    sound = np.isfinite(np.einsum("pdc,pdc->pc", chains.at, chains.at) + z.sum(axis=1))
+    if sound.all():
+        even: Any = 1 / z.shape[2]
+    else:
+        z, gradients = (np.where(sound[:, None], x, 0) for x in (z, gradients))
+        even = sound / sound.sum(axis=1, keepdims=True).clip(1)
+        weights = np.where(sound, weights + 1e-30, ~sound.any(axis=1, keepdims=True))
+        weights /= weights.sum(axis=1, keepdims=True)
+    # Chains with little weight still tell of the curvature, and keep the fit's rank full.
+    mass = mass_matrix.fit(z, gradients, 0.9 * weights + 0.1 * even, kernel.resolution)
+    found = {}
+    if mass.basis is None and not kernel.settings.takes_plain_steps:
+        for pool in np.flatnonzero(mass.spread > modes.LEAST_SPREAD).tolist():
+            least = _FEWEST_IN_A_MODE if fewest is None else fewest[pool]
+            if own := modes.found(mass.only([pool]), chains.only([pool]), kernel.resolution, least):
+                found[pool] = own
+    return Fit(mass, found, weights)
+
+
+def move(
+    rng: np.random.Generator,
+    energy: Energy,
+    weighted: Chains,
+    weights: np.ndarray,
+    goals: list[Goal],
+    kernel: Kernel,
+) -> tuple[np.ndarray, list[MoveStats]]:
+    """Equally weighted positions, and what each pool's move took."""
+    fit = fitted(weighted, weights, kernel)
+    chosen = resampled(rng, fit.weights, weights.shape[1])[:, None]
+    start = Chains(*(np.take_along_axis(x, chosen, axis=2) for x in weighted))
+    batch = _Batch(energy, start, fit, goals, kernel)
+    moving = list(range(len(goals)))
+    while moving:
+        if stuck := [pool for pool in moving if batch.adaptations[pool].needs_refit]:
+            batch.refit(stuck)
+        batch.advance(rng, moving)
+        moving = [pool for pool in moving if not batch.adaptations[pool].is_finished]
+    return batch.chains.z, batch.stats()
+
+
+class _Batch:
+    """The pools of one move. Their arrays change in place."""
+
+    def __init__(
+        self, energy: Energy, chains: Chains, fit: Fit, goals: list[Goal], kernel: Kernel
+    ) -> None:
+        self.chains, self._mass, self._kernel = chains, fit.mass, kernel
+        self.adaptations = [Adaptation(goal, kernel.settings) for goal in goals]
+        self._memory = Memory(chains, kernel.chance)
+        self._diverged = np.zeros(chains.energy.shape, bool)
+        everyone = list(range(len(goals)))
+        self._energies = {tuple(everyone): energy}
+        self._energy = energy
+        self._describe(everyone, fit)
+
+    def _index(self, pools: list[int]) -> Any:
+        # A slice copies nothing.
+        return slice(None) if len(pools) == len(self.adaptations) else pools
+
+    def _describe(self, pools: list[int], fit: Fit) -> None:
+        has_room = fit.mass.centre.shape[1] >= _FEWEST_TO_SCATTER
+        spreads, usual = fit.mass.spread.tolist(), fit.mass.usual_spread.tolist()
+        for place, pool in enumerate(pools):
+            own = self.adaptations[pool]
+            own.modes = fit.modes.get(place)
+            own.spread = own.modes.spread if own.modes else spreads[place]
+            own.is_scattered = has_room and not own.modes and usual[place] > _SCATTERED
+
+    def refit(self, pools: list[int]) -> None:
+        chains = self.chains.only(pools)
+        even = np.full(chains.energy.shape, 1 / chains.z.shape[2])
+        are_last = [self.adaptations[pool].goal.is_last for pool in pools]
+        fewest = np.where(are_last, _FEWEST_IF_SLOW, _FEWEST_IN_A_MODE)
+        fit = fitted(chains, even, self._kernel, fewest)
+        self._mass.replace(pools, fit.mass)
+        self._describe(pools, fit)
+        self._memory.restart(pools, chains)
+
+    def advance(self, rng: np.random.Generator, pools: list[int]) -> None:
+        """One trajectory of each of these pools. Those with as many steps take it in one call."""
+        groups: dict[Any, dict[int, float]] = defaultdict(dict)
+        for pool in pools:
+            own = self.adaptations[pool]
+            steps, size = own.leapfrog()
+            groups[steps, pool if own.modes else None][pool] = size
+        outcomes: dict[int, tuple[int, float, bool]] = {}
+        for (steps, _), sizes in groups.items():
+            outcomes |= self._transition(rng, steps, sizes)
+        index = self._index(pools)
+        found = zip(*self._memory.correlations(index, self.chains.only(index)), strict=True)
+        for pool, (correlation, of_energy) in zip(pools, found, strict=True):
+            self.adaptations[pool].record(*outcomes[pool], correlation, of_energy)
+
+    def _transition(
+        self, rng: np.random.Generator, steps: int, sizes: dict[int, float]
+    ) -> dict[int, tuple[int, float, bool]]:
+        """Each pool's gradients, its mean acceptance, and whether any chain diverged."""
+        pools, kernel = list(sizes), self._kernel
+        index, first = self._index(pools), self.adaptations[pools[0]]
+        if (energy := self._energies.get(tuple(pools))) is None:
+            energy = self._energies[tuple(pools)] = self._energy.only(pools)
+        slack = [[0.0 if self.adaptations[pool].goal.is_last else kernel.slack] for pool in pools]
+        step_sizes = np.array(list(sizes.values()))[:, None]
+        leapfrog = Leapfrog(steps, step_sizes, np.array(slack), kernel.resolution)
+        given = self.chains.only(index), leapfrog, kernel.settings
+        if first.modes:
+            done = modes.transition(rng, energy, first.modes, *given)
+        else:
+            done = trajectory.transition(rng, energy, self._mass.only(index), *given)
+        self.chains.z[index], self.chains.at[index] = done.chains
+        self._diverged[index] = done.diverged
+        accepted = (done.accept_prob.sum(axis=1) / done.accept_prob.shape[1]).tolist()
+        outcomes = zip(pools, accepted, done.diverged.any(axis=1).tolist(), strict=True)
+        return {pool: (done.gradients, share, diverged) for pool, share, diverged in outcomes}
+
+    def stats(self) -> list[MoveStats]:
+        found = []
+        for pool, (own, bits) in enumerate(zip(self.adaptations, self._problems(), strict=True)):
+            if not self._kernel.settings.takes_plain_steps:
+                bits |= own.mixes_slowly * problems.BITS["slow_mixing"]
+                bits |= own.is_scattered * problems.BITS["scattered"]
+            stats = MoveStats(
+                diverged=self._diverged[pool].copy(),
+                step_size=own.step_size,
+                trajectories=own.trajectories,
+                # One more, at the start.
+                gradients=own.gradients + 1,
+                accept_prob=own.accept_prob,
+                problems=bits,
+                modes=own.modes.count if own.modes else 1,
+            )
+            found.append(stats)
+        return found
+
+    def _problems(self) -> list[int]:
+        """Those that show in the chains."""
+        (z, at), settings, size = self.chains, self._kernel.settings, self.chains.z.shape[2]
+        centre, diverged = z.sum(axis=2) / size, self._diverged.sum(axis=1)
+        deviations = z - centre[..., None]
+        sd = np.sqrt(np.vecdot(deviations, deviations) / size)
+        is_coarse = self._kernel.resolution * abs(centre) > problems.MAX_GRAININESS * sd
+        found = {
+            "diverging": (diverged > 0) | ~np.isfinite(at.sum(axis=(1, 2))),
+            "unresolved": is_coarse.any(axis=1),
+        }
+        if settings.takes_plain_steps and settings.precondition:
+            # The bias shrinks with the step. One in the model's own units is the user's to judge.
+            force = self._mass.whitened(z) - self._mass.gradient(self.chains.gradient)
+            bias = np.sqrt((force**2).mean(axis=2).max(axis=1)) * settings.plain_step_size
+            found["not_gaussian"] = bias > problems.MAX_PLAIN_BIAS
+        bits = problems.pack(found) | (diverged > _BROKEN_SHARE * size) * problems.BROKEN
+        return (bits | ~np.isfinite(centre).all(axis=1) * problems.DRAW_NOT_FINITE).tolist()

@@ -1,0 +1,219 @@
+"""One pool's way to the posterior of all its rows: block after block, and each block in stages.
+
+This is the bookkeeping. `tempering` does the arithmetic, for the paths of a batch together.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from ppl_bandits.data.history import Selection
+from ppl_bandits.langevin import problems
+from ppl_bandits.smc import control_variate, improper
+from ppl_bandits.smc.adaptation import Goal
+from ppl_bandits.smc.control_variate import MOST_GROWTH, Estimate, Tempered, saves
+from ppl_bandits.smc.move import MoveStats
+from ppl_bandits.smc.pool import Pool, Recipe
+from ppl_bandits.smc.source import Source
+
+# A load comes in blocks, each of which makes the rows four times as many.
+_FIRST_BLOCK, _BLOCK_GROWTH = 512, 4
+# Modes are sought again until so many rows have weighed them.
+_MOST_SEARCHED = 4096
+# The reference points are renewed when the pool has drifted this many sd from them.
+_MOST_DRIFT, _DRIFT_BETWEEN_STAGES = 1.0, 3.0
+_FINAL_AUDITS = 3
+# Stages are forced to lengthen, so that none of a surprise takes more than about this many.
+_MOST_STAGES = 200
+
+
+class Path:
+    """The pool has the likelihood of its own rows, and of those up to `stop` to the `power`.
+
+    While it `is_bridging`, the prior has that power too, and the starting law the rest. A path with
+    `patience` above 1 keeps ageing reference points for longer, since new ones read all rows.
+    """
+
+    def __init__(self, pool: Pool, source: Source, recipe: Recipe, patience: float = 1.0) -> None:
+        self.z, self.weights, self.rows, self.stats = pool.z, pool.weights, pool.rows, pool.stats
+        self._searched, reference = pool.searched, pool.reference
+        self.source, self._recipe, self._patience = source, recipe, patience
+        self.needs_start = not self.rows or bool(self.stats.problems & problems.CHAINS_ASTRAY)
+        self._is_new = self.needs_start
+        self._reference = None
+        if reference and not self.needs_start:
+            self._reference = control_variate.aged(reference, source)
+        self.stop, self.power, self.is_bridging, self.is_finished = self.rows, 0.0, False, False
+        self.needs_block, self._old, self._new = True, Estimate(), Estimate()
+        self._stages = self._audits = 0
+        self._has_been_lost, self._is_searching, self._first_block = False, False, _FIRST_BLOCK
+
+    def start(self, z: np.ndarray) -> None:
+        """Begin from draws of the starting law."""
+        source, blank = self.source, self._recipe.unstarted()
+        self.z, self.weights, self.rows, self.stats = z, blank.weights, 0, blank.stats
+        self._reference, self._searched, self.power = None, 0, 0.0
+        self.is_bridging = not (source.model.density.prior_can_be_drawn and source.gamma == 1)
+        self.needs_start, self.needs_block = False, True
+        self.is_finished = not (source.size or self.is_bridging)
+
+    def begin_block(self) -> None:
+        """Choose the rows that come next, unless some are part way in, and audit the estimates."""
+        source, self.needs_block = self.source, False
+        if not self.power:
+            self.stop = min(source.size, max(_BLOCK_GROWTH * self.rows, self._first_block))
+            if self._has_been_lost and source.model.density.flat_sites:
+                # The posterior of the first rows was improper. That of all rows may not be.
+                self.stop = source.size
+        # A pool that still follows the prior is too wide for any quadratic.
+        if self.rows and self._is_stale():
+            assert self._recipe.first_batch is not None
+            given = self.z, self.weights, self.rows, self._recipe.first_batch
+            self._reference = control_variate.renewed(self._reference, source, *given)
+        self._old, self._new = self.own_estimate(), self._block_estimate()
+
+    def _is_stale(self) -> bool:
+        """Whether a batch would save work, but there are no reference points fit for it."""
+        batch, reference = self._recipe.first_batch, self._reference
+        if batch is None or not saves(batch, self.stop):
+            return False
+        if not saves(batch, self.source.cost(0, self.stop)):
+            return False
+        if reference is None or self.rows > MOST_GROWTH * self._patience * reference.since:
+            return True
+        return control_variate.drift(reference, self.z, self.weights) > self._patience * _MOST_DRIFT
+
+    def own_estimate(self) -> Estimate:
+        """The cheapest estimate of the pool's own rows that passes the audit."""
+        source, reference = self.source, self._reference
+        if reference is None or not saves(reference.batch, source.cost(0, self.rows)):
+            return Estimate(source.every_row(0, self.rows))
+        reference = control_variate.extended(reference, source, self.rows)
+        found, batch = control_variate.audited(source, reference, 0, self.rows, reference.exact)
+        self._reference = reference._replace(batch=batch)
+        return found
+
+    def _block_estimate(self) -> Estimate:
+        source, reference = self.source, self._reference
+        rows = source.every_row(self.rows, self.stop)
+        if reference is None or not saves(reference.batch, len(rows.places)):
+            return Estimate(rows)
+        truth = source.evaluate(reference.points, rows)
+        return control_variate.audited(source, reference, self.rows, self.stop, truth)[0]
+
+    @property
+    def has_news(self) -> bool:
+        """Whether a stage has anything to weigh, and is not only a move."""
+        return self.is_bridging or self.stop > self.rows
+
+    def news(self) -> Tempered:
+        """The energy that the stages add, at a power of 1."""
+        gamma, source = self.source.gamma, self.source
+        if self.is_bridging:
+            return Tempered(source, [(self._new, gamma)], gamma, -1.0)
+        return Tempered(source, [(self._new, gamma)])
+
+    def raise_power(self, bearable: float) -> float:
+        """Begin a stage, given the increment that the weights can bear. Returns theirs."""
+        forced = self.power * (self._stages / _MOST_STAGES) ** 2 / len(self.z) ** 0.5
+        weighed = increment = max(bearable, forced)
+        # Chains that mix slowly cannot make up for a stage that the weights do not bear.
+        if not problems.has(self.stats.problems, "slow_mixing"):
+            given = self.power, self.rows, self.stop - self.rows, self.stop == self.source.size
+            increment = self._recipe.regime.stage(weighed, *given)
+        before, self.power = (
+            self.power,
+            1.0 if increment >= 1 - self.power else self.power + increment,
+        )
+        return min(weighed, self.power - before)
+
+    def energy(self) -> Tempered:
+        """That of the present stage."""
+        gamma = self.source.gamma
+        parts = (self._old, gamma), (self._new, gamma * self.power)
+        if self.is_bridging:
+            return Tempered(self.source, parts, gamma * self.power, 1 - self.power)
+        return Tempered(self.source, parts, gamma)
+
+    @property
+    def _is_at_the_end(self) -> bool:
+        return self.power >= 1 and self.stop == self.source.size
+
+    def goal(self, extra: int) -> Goal:
+        """That of the present stage's move. `extra` is for the last one."""
+        is_routine = not extra and self._recipe.regime.is_routine(self.rows, self.source.size)
+        is_last = self._is_at_the_end
+        return Goal(self.stats.step_size, is_last, is_routine, extra if is_last else 0)
+
+    def end_stage(self, z: np.ndarray, weights: np.ndarray, stats: MoveStats) -> None:
+        """Take the moved chains, and decide what comes next."""
+        # One stage's modes may be only a heavy tail's stragglers.
+        if stats.modes > 1 and not self._searched and (self._is_at_the_end or self.stats.modes > 1):
+            self._searched = 1 if self.rows else self.stop
+        self.z, self.weights, self.stats = z, weights, stats
+        self._stages += 1
+        if self.is_bridging and self.source.model.density.flat_sites and improper.has_run_off(z):
+            if self.stop < self.source.size:
+                return self.lose()
+            self.power = 1.0
+        is_estimated = bool(self._old.control or self._new.control)
+        if self.power >= 1:
+            self._end_block(is_estimated)
+        elif is_estimated and self._reference:
+            drift = control_variate.drift(self._reference, z, weights)
+            self.needs_block = drift > _DRIFT_BETWEEN_STAGES
+
+    def _end_block(self, is_estimated: bool) -> None:
+        self.rows, self.power, self.is_bridging, self.needs_block = self.stop, 0.0, False, True
+        if self.rows < self.source.size:
+            return
+        # The last move must end among the points of the audit that it relied on.
+        if is_estimated and self._audits < _FINAL_AUDITS and self._is_stale():
+            self._audits += 1
+            return
+        # A mode that early rows spoke against has no chains left, though later ones may favour it.
+        # Tempering all rows together weighs the modes by all of them from the start.
+        searchable = min(self.rows, _MOST_SEARCHED)
+        if self._is_searching:
+            self._searched = searchable if self._searched else 0
+        elif self._recipe.regime.weighs_modes and 0 < 2 * self._searched <= searchable:
+            self._is_searching = self.needs_start = self._is_new = True
+            self._first_block, self._stages, self._audits = searchable, 0, 0
+            return
+        self.is_finished = True
+
+    def lose(self) -> None:
+        """No chain could have produced the rows. The path starts again, but only once."""
+        if self._has_been_lost:
+            self.z, self.weights = np.nan * self.z, self._recipe.unstarted().weights
+            self.stats = self.stats._replace(problems=problems.DRAW_NOT_FINITE)
+            self._reference, self._is_new, self.is_finished = None, False, True
+        else:
+            self._has_been_lost = self.needs_start = True
+
+    def result(self, rng: np.random.Generator) -> Pool:
+        source, reference = self.source, self._reference
+        if self._is_new and source.model.density.flat_sites:
+            self._check_propriety(rng)
+        # A load's last block is summed now, so that no decision has to.
+        if reference and reference.rows and saves(reference.batch, source.cost(0, source.size)):
+            reference = control_variate.extended(reference, source, source.size)
+        z = self.z.astype(source.model.dtype, copy=False)
+        return Pool(z, self.weights, source.size, self.stats, reference, self._searched)
+
+    def _check_propriety(self, rng: np.random.Generator) -> None:
+        source, density = self.source, self.source.model.density
+        places, weights = source.every_row(0, source.size)
+        rows = Selection(places, source.gamma * weights)
+        evaluate = partial(source.evaluate, rows=rows, prior=source.gamma)
+        if improper.is_improper(evaluate, density.places_of(density.flat_sites), self.z):
+            # The chains have run far off. While rows are few, the starting law explores as well.
+            if source.size <= 2 * density.dim + 2:
+                (self.z,) = source.model.start(rng, [source.posterior])
+            self.stats = self._recipe.unstarted().stats._replace(problems=problems.BITS["improper"])
+
+    @property
+    def share_learnt(self) -> float:
+        if self.is_finished or not self.source.size:
+            return float(self.is_finished)
+        return (self.rows + self.power * (self.stop - self.rows)) / self.source.size

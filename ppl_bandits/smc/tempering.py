@@ -1,0 +1,118 @@
+"""Brings pools to the posteriors of all their rows, by stages of weighing and moving.
+
+The pools of a batch take their stages together, and each drops out when it has arrived. Most need
+one stage, which is only a move.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppl_bandits._utils import _progress
+from ppl_bandits.data.history import History
+from ppl_bandits.langevin.centring import Centred
+from ppl_bandits.langevin.energy import ENERGY, Chains, Energy
+from ppl_bandits.smc.control_variate import energy_of
+from ppl_bandits.smc.move import move
+from ppl_bandits.smc.path import Path
+from ppl_bandits.smc.pool import Pool, Recipe
+from ppl_bandits.smc.source import Source
+from ppl_bandits.smc.weights import bearable_powers, reweighted
+
+# Fewer chains than this end a move early by chance, so a thorough one is stricter.
+_FEW_CHAINS = 64
+
+
+@np.errstate(all="ignore")
+def temper(
+    rng: np.random.Generator,
+    recipe: Recipe,
+    history: History,
+    pools: dict[int, Pool],
+    *,
+    thorough: bool = False,
+    patience: float = 1.0,
+) -> dict[int, Pool]:
+    """These posteriors' pools, freshly moved, once they have learnt all their rows.
+
+    After a `thorough` move, the chains are as good as independent of where they were. `patience` is
+    as in `Path`.
+    """
+    posteriors, moved = list(pools), dict[int, Pool]()
+    for first in _progress.each_of(range(0, len(pools), recipe.model.lanes)):
+        batch = posteriors[first : first + recipe.model.lanes]
+        paths = [Path(pools[p], Source(recipe.model, history, p), recipe, patience) for p in batch]
+        while unfinished := _ready_for_a_stage(rng, recipe, paths):
+            if weighed := _weigh(unfinished):
+                _move(rng, recipe, weighed, thorough)
+            _progress.report(sum(path.share_learnt for path in paths) / len(paths))
+        moved |= {p: path.result(rng) for p, path in zip(batch, paths, strict=True)}
+    return moved
+
+
+def _ready_for_a_stage(rng: np.random.Generator, recipe: Recipe, paths: list[Path]) -> list[Path]:
+    """The paths that are unfinished, once each has chains and a block of rows."""
+    if unstarted := [path for path in paths if path.needs_start]:
+        drawn = recipe.model.start(rng, [path.source.posterior for path in unstarted])
+        for path, z in zip(unstarted, drawn, strict=True):
+            path.start(z)
+    unfinished = [path for path in paths if not path.is_finished]
+    for path in unfinished:
+        if path.needs_block:
+            path.begin_block()
+    return unfinished
+
+
+def _weigh(paths: list[Path]) -> list[Path]:
+    """Take in as much of each block as the weights can bear. Returns the paths not lost."""
+    moving, informed = [], []
+    for path in paths:
+        if path.has_news:
+            informed.append(path)
+        else:
+            path.power = 1.0
+            moving.append(path)
+    if not informed:
+        return moving
+    weights = np.array([path.weights for path in informed])
+    news = energy_of([path.news() for path in informed])
+    gains = -news(np.array([path.z for path in informed]))[:, ENERGY]
+    gains = np.where(np.isfinite(gains) & (weights > 0), gains, -np.inf)
+    bearable = bearable_powers(weights, gains, np.array([1 - path.power for path in informed]))
+    powers = [path.raise_power(x) for path, x in zip(informed, bearable.tolist(), strict=True)]
+    for path, own in zip(informed, reweighted(weights, np.c_[powers] * gains), strict=True):
+        if own.sum() > 0:
+            path.weights = own
+            moving.append(path)
+        else:
+            path.lose()
+    return moving
+
+
+def _move(rng: np.random.Generator, recipe: Recipe, paths: list[Path], thorough: bool) -> None:
+    z = np.array([path.z for path in paths], float)
+    weights = np.array([path.weights for path in paths])
+    energy = energy_of([path.energy() for path in paths])
+    chains, posteriors = Chains(z, energy(z)), [path.source.posterior for path in paths]
+    centred = in_best_coordinates(recipe, posteriors, energy, chains, weights)
+
+    kernel = recipe.kernel(is_strict=thorough and z.shape[2] < _FEW_CHAINS)
+    # A thorough move goes on for as long again, or twice that if few chains must follow a scale.
+    extra = 1 if kernel.chance.correlation.all() else 2
+    goals = [path.goal(extra if thorough else 0) for path in paths]
+    if centred:
+        energy, chains = centred
+    z, stats = move(rng, energy, chains, weights, goals, kernel)
+    z = centred[0].placed(z) if centred else z.astype(recipe.model.dtype)
+    even = np.full(z.shape[2], 1 / z.shape[2])
+    for path, own, own_stats in zip(paths, z, stats, strict=True):
+        path.end_stage(own, even, own_stats)
+
+
+def in_best_coordinates(
+    recipe: Recipe, posteriors: Sequence[int], energy: Energy, chains: Chains, weights: np.ndarray
+) -> tuple[Centred, Chains] | None:
+    """Any coordinates that suit a hierarchy better than its own. Plain steps keep to those."""
+    if recipe.settings.takes_plain_steps:
+        return None
+    return recipe.model.centred(posteriors, energy, chains, weights)
