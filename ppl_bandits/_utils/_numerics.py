@@ -1,5 +1,6 @@
 """Small JAX tools shared by every layer."""
 
+import ctypes
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -79,7 +80,9 @@ def on_host(leaf: jax.Array) -> Any:
 def aligned(shape: tuple[int, ...], dtype: Any, make: Callable[..., Any] = np.empty) -> np.ndarray:
     """A new array that a compiled function can take with no copy."""
     raw = make(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _ALIGNMENT)
+    return np.ndarray(
+        shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % _ALIGNMENT
+    )
 
 
 def padded(column: Any, size: int, mode: Any = "constant") -> np.ndarray:

@@ -79,6 +79,8 @@ class Decided(NamedTuple):
 
 
 def blocks(now: Experiment, requests: Requests) -> list[Requests]:
+    if requests.size == 1:
+        return [requests]
     bandit = now.running
     # Each choice changes a policy that has a state, and with it the chances of the next.
     if jax.tree.leaves(bandit.chooser.state):
@@ -91,6 +93,9 @@ def blocks(now: Experiment, requests: Requests) -> list[Requests]:
 
 def decide(now: Experiment, requests: Requests, candidates: np.ndarray) -> Decided:
     """One block of decisions, with no update between them."""
+    if requests.size == 1 and requests.runs is None and _is_plain(now):
+        after, bandit, arm = _by_thompson(now, requests.at(0), candidates)
+        return Decided(after, requests, np.array([arm]), bandit)
     rng = now.streams.acting
     now, drawn = draw(now, rng, requests, now.running.chooser.n_draws, candidates)
     bandit = now.running
@@ -112,15 +117,26 @@ def floored(
     return choosing.floored(arms, rng.random(len(arms)), floor, drawn.eligible(candidates))
 
 
-@np.errstate(all="ignore")
+def _is_plain(now: Experiment) -> bool:
+    return now.setup.require is None and now.running.chooser.is_thompson
+
+
 def decide_one(
     now: Experiment, request: Tree, candidates: np.ndarray
 ) -> tuple[Experiment, Bandit, int]:
-    """The decision of a block of one, in plain numbers under Thompson sampling."""
+    """The experiment after a block of one, the bandit that it came from, and the arm."""
+    if _is_plain(now):
+        return _by_thompson(now, request, candidates)
+    decided = decide(now, Requests(request, {}, 1), candidates)
+    return decided.after, decided.bandit, decided.arms.item()
+
+
+@np.errstate(all="ignore")
+def _by_thompson(
+    now: Experiment, request: Tree, candidates: np.ndarray
+) -> tuple[Experiment, Bandit, int]:
+    """One decision in plain numbers, which cost less than arrays."""
     evaluator, history, posteriors, chooser = bandit = now.running
-    if not chooser.is_thompson or now.setup.require is not None:
-        decided = decide(now, Requests(request, {}, 1), candidates)
-        return decided.after, decided.bandit, decided.arms.item()
     rng, setup, arms = now.streams.acting, now.setup, now.setup.arms
     present = arms.present if arms.removed else None
     after, z, faults = posteriors.draw(rng, history, evaluator.model.posteriors_of(arms.present), 1)

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from ppl_bandits._utils import _options
-from ppl_bandits._utils._numerics import Tree
+from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits.agent.decisions import Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.data import arrays, frames, limits, plain
@@ -66,6 +66,12 @@ def as_plain(now: Experiment, given: dict[str, Any]) -> dict[str, Tree] | None:
     return plain.read(bandit.evaluator.row, now.columns, given)
 
 
+def batch_of_one(now: Experiment, given: dict[str, Any]) -> dict[str, Tree] | None:
+    """The same for a batch, if it has one entry."""
+    entries = plain.only_entries(given)
+    return entries and as_plain(now, entries)
+
+
 def one_row(now: Experiment, **given: Any) -> tuple[Experiment, dict[str, Tree]]:
     now, data = _arrays(now, {k: frames.of_one_row(k, value) for k, value in given.items()})
     data = arrays.one_row(data)
@@ -111,6 +117,13 @@ def requests(
     candidates: np.ndarray,
     are_decisions: bool = True,
 ) -> tuple[Experiment, Requests]:
+    is_one = type(size) is int and size == 1 if contexts is None else size is None
+    if (
+        is_one
+        and arm_context is None
+        and (one := batch_of_one(now, {"context": contexts})) is not None
+    ):
+        return now, Requests({}, each(lambda x: x[None], _in_range(now, one)), 1)
     now, data = _requested(now, frames.of_rows("contexts", contexts), arm_context, candidates)
     if size is None and "context" in data:
         size = next(iter(jax.tree.leaves(data["context"])[0].shape), 1)

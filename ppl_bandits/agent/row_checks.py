@@ -6,7 +6,7 @@ from functools import partial
 import jax
 import numpy as np
 
-from ppl_bandits._utils._numerics import Tree
+from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits.data import arrays
 from ppl_bandits.model import support
 from ppl_bandits.model.evaluator import Evaluator
@@ -36,9 +36,12 @@ def checked_rows(evaluator: Evaluator, arms: np.ndarray, given: dict[str, Tree])
             raise arrays.RowError(f"The reward {shown} {reason(row)}.", row, len(arms))
 
     arrays.refuse_stray(evaluator.stray_row(arms, rows), len(arms))
+    missing = each(np.isnan, given["reward"])
+    has_gaps = any(column.any() for column in jax.tree.leaves(missing))
+    if not has_gaps and evaluator.all_pass(arms, rows):
+        return rows
     faults, log_likelihoods = evaluator.faults(arms, rows)
-    missing = jax.tree.map(np.isnan, given["reward"])
-    if any(column.any() for column in jax.tree.leaves(missing)):
+    if has_gaps:
         # Unless the model looks for NaN, a missing outcome is stored as 1. That is sound only if
         # other fillers change nothing.
         for filler in (0, 1000):

@@ -28,6 +28,10 @@ def with_outcome(now: Experiment, arm: int, given: dict[str, Any], weight: float
         row = each(
             itemgetter(0), row_checks.checked_rows(now.running.evaluator, np.array([arm]), data)
         )
+    return _with_row(now, arm, row, weight)
+
+
+def _with_row(now: Experiment, arm: int, row: Tree, weight: float) -> Experiment:
     bandit, rule = now.running, now.setup.forget
     if rule is None and bandit.history.masses is None:
         return now.with_bandit(_learn_one(now, bandit, arm, row, weight))
@@ -46,6 +50,10 @@ def with_outcomes(
     now: Experiment, arms: np.ndarray, given: dict[str, Any], counts: Any, weights: Any
 ) -> Experiment:
     """The same for many rows."""
+    if len(arms) == 1 and counts is None and weights is None:
+        row = reading.batch_of_one(now, given)
+        if row and row_checks.is_plainly_valid(now.running.evaluator, arms.item(), row):
+            return _with_row(now, arms.item(), row, 1.0)
     before = now
     now, data = reading.rows(now, len(arms), **given)
     if not len(arms):

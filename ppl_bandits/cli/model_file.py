@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ppl_bandits.envs.from_model import FromModel
 from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.errors import InputError
-from ppl_bandits.simulation import loop
+from ppl_bandits.simulation import worlds
 
 _SETTINGS = ("arm_params", "example", "categories", "forget", "require")
 
@@ -71,5 +71,5 @@ def load(path: Path) -> ModelFile:
         raise InputError(f"scenario() in {path} must return an environment, not {env!r}.")
     if arms is None:
         with _blaming(path):
-            arms = len(loop.trial_round(loop.as_argument(env))[0].means)
+            arms = len(worlds.trial_round(worlds.as_argument(env))[0].means)
     return ModelFile(names["model"], arms, settings, env)

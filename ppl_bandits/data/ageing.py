@@ -4,6 +4,7 @@ Ageing writes nothing into the rows' buffers, so its cost does not grow with the
 copies them, and is done only when the rows have grown by a share.
 """
 
+from bisect import bisect_left, bisect_right
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -35,9 +36,9 @@ class Fade(NamedTuple):
         return self.owners if len(self.owners) < 2 else np.unique(self.owners)
 
     def rows_of(self, posterior: int) -> Selection:
-        if len(self.owners) == 1 and self.owners.item() == posterior:
-            return self.rows
-        own = slice(*self.owners.searchsorted([posterior, posterior + 1]))
+        own = slice(
+            bisect_left(self.owners.data, posterior), bisect_right(self.owners.data, posterior)
+        )
         return Selection(self.rows.places[own], self.rows.weights[own])
 
 

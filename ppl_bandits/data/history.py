@@ -310,7 +310,10 @@ class History(NamedTuple):
     def first(self, posterior: int) -> Tree:
         """A posterior's first row, or any row if it has none."""
         place = self.buffers.slots.item(self.buffers.pages.item(posterior, 0))
-        return each(itemgetter(place if self.sizes.item(posterior) else 0), self.buffers.data)
+        return self.row(place if self.sizes.item(posterior) else 0)
+
+    def row(self, place: int) -> Tree:
+        return each(itemgetter(place), self.buffers.data)
 
     def changed_since(self, before: "History") -> np.ndarray:
         """The posteriors that have gained rows."""

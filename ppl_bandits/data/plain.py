@@ -43,6 +43,17 @@ def read(stored: Tree, columns: Columns, given: dict[str, Any]) -> dict[str, Tre
     return found
 
 
+def only_entries(batch: dict[str, Any]) -> dict[str, Any] | None:
+    """The entries of a batch whose columns are all lists or arrays of one, and otherwise None."""
+    entries = {}
+    for name, column in batch.items():
+        is_sequence = type(column) is list or (type(column) is np.ndarray and column.ndim > 0)
+        if column is not None and not (is_sequence and len(column) == 1):
+            return None
+        entries[name] = None if column is None else column[0]
+    return entries
+
+
 def _named(value: dict[Any, Any], stored: Tree, columns: tuple[Any, ...]) -> Tree:
     if isinstance(stored, dict):
         return {key: _array(value[key], stored[key]) for key in columns}

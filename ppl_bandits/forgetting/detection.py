@@ -8,7 +8,7 @@ predictions, false alarms are on average at least as many rows apart as the thre
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -95,9 +95,10 @@ def renewed(
 
 
 class Steps(NamedTuple):
-    """Rows in order: the log likelihood of each at every point of `z`, and where it stands.
+    """Rows in order, with the axes (watch, row): several for one watch, or one for each of several.
 
-    `keys` are their arms if the model is joint and knows them. `counts` are their observations.
+    `terms` has their log likelihoods at every point of the watch's `z`. `keys` are their arms if
+    the model is joint and knows them. `counts` are their observations.
     """
 
     terms: np.ndarray
@@ -112,52 +113,85 @@ def _log_sum(logs: np.ndarray) -> np.ndarray:
     return top + np.log(np.exp(logs - top[..., None]).sum(axis=-1))
 
 
-def watched(watch: Watch, steps: Steps, odds: float) -> tuple[Watch, Alarm | None]:
-    """The watch after some rows, and the first alarm that they raise. NumPy must not warn."""
-    terms = np.fmax(steps.terms, -1e30)
-    paths = watch.log_weights + terms[:, :DRAWS].cumsum(axis=0)
+def watched(watches: list[Watch], steps: Steps, odds: float) -> list[tuple[Watch, Alarm | None]]:
+    """Each watch after its rows, and the first alarm that they raise. NumPy must not warn."""
+    terms, log_weights = np.fmax(steps.terms, -1e30), np.array([x.log_weights for x in watches])
+    paths = log_weights[:, None] + _running(np.add, terms[..., :DRAWS])
     totals = _log_sum(paths)
-    predictive = totals - np.concatenate([[0], totals[:-1]])
-    gains = terms[:, DRAWS:] - predictive[:, None]
-    gains = np.maximum(np.minimum(gains, _MOST_A_ROW * steps.counts[:, None]), _LEAST_A_ROW)
+    predictive = totals.copy()
+    predictive[:, 1:] -= totals[:, :-1]
+    gains = terms[..., DRAWS:] - predictive[..., None]
+    gains = np.maximum(np.minimum(gains, _MOST_A_ROW * steps.counts[..., None]), _LEAST_A_ROW)
 
-    threshold = math.log(odds * max(watch.mass / _STEADY_FROM, 1) * RIVALS)
-    parts: dict[int, slice | np.ndarray] = {}
-    if steps.keys is not None:
-        parts = {key: steps.keys == key for key in set(steps.keys.tolist())}
-    sums, alarms = dict(watch.sums), []
-    for key, own in (parts | {EVERY_ARM: slice(None)}).items():
-        needed = threshold + _MARGIN_FOR_ALL * (key == EVERY_ARM and bool(parts))
-        clocks = steps.begins[own], steps.ends[own]
-        sums[key], found = _accumulated(sums.get(key), watch.born, gains[own], *clocks, needed)
-        alarms += [Alarm(key, *found)] if found else []
-    after = Watch(watch.z, paths[-1] - totals[-1], watch.mass, watch.born, sums)
-    return after, min(alarms, key=lambda alarm: (alarm.noticed, -alarm.key), default=None)
+    thresholds = np.log([odds * max(x.mass / _STEADY_FROM, 1) * RIVALS for x in watches])
+    born = np.array([x.born for x in watches])
+    sums, alarms = [dict(x.sums) for x in watches], [list[Alarm]() for _ in watches]
+    for keys, rows in _parts(steps):
+        is_for_all_of_several = keys[0] == EVERY_ARM and steps.keys is not None
+        needed = thresholds + _MARGIN_FOR_ALL * is_for_all_of_several
+        before = [own.get(key) for own, key in zip(sums, keys, strict=True)]
+        clocks = steps.begins[:, rows], steps.ends[:, rows]
+        after, found = _accumulated(before, born, gains[:, rows], *clocks, needed)
+        for own, key, new in zip(sums, keys, after, strict=True):
+            own[key] = new
+        for place, alarm in found.items():
+            alarms[place].append(Alarm(keys[place], *alarm))
+
+    log_weights = paths[:, -1] - totals[:, -1:]
+    return [
+        (
+            Watch(x.z, weights.copy(), x.mass, x.born, own),
+            min(raised, key=lambda alarm: (alarm.noticed, -alarm.key)) if raised else None,
+        )
+        for x, weights, own, raised in zip(watches, log_weights, sums, alarms, strict=True)
+    ]
+
+
+def _running(operation: np.ufunc, x: np.ndarray) -> np.ndarray:
+    # NumPy is slow to accumulate along an axis of length 1.
+    return x if x.shape[1] == 1 else operation.accumulate(x, axis=1)
+
+
+def _parts(steps: Steps) -> list[tuple[list[int], Any]]:
+    """For each of the sums that these rows add to, its key in every watch, and its rows."""
+    everything = [EVERY_ARM] * len(steps.terms), slice(None)
+    if steps.keys is None:
+        return [everything]
+    if steps.keys.shape[1] == 1:
+        return [(steps.keys[:, 0].tolist(), slice(None)), everything]
+    return [*(([key], steps.keys[0] == key) for key in set(steps.keys[0].tolist())), everything]
 
 
 def _accumulated(
-    sums: Sums | None,
+    sums: list[Sums | None],
     born: np.ndarray,
     gains: np.ndarray,
     begins: np.ndarray,
     ends: np.ndarray,
-    threshold: float,
-) -> tuple[Sums, tuple[int, int, int] | None]:
-    """Page's recursion for many rows at once: a sum is its path's height above its lowest point."""
-    evidence, since = (0 * gains[0], born) if sums is None else sums
-    evidence = np.where(since < born, 0, evidence)
-    since = np.where(evidence > 0, since, np.maximum(begins[0], born))
-    paths = evidence + gains.cumsum(axis=0)
-    lowest = np.minimum.accumulate(np.minimum(paths, 0))
+    thresholds: np.ndarray,
+) -> tuple[list[Sums], dict[int, tuple[int, int, int]]]:
+    """Page's recursion for many rows at once: a sum is its path's height above its lowest point.
+
+    Also, for each watch that passes its threshold, an alarm's `since`, `noticed` and `rival`.
+    """
+    known = [x or Sums(np.zeros(RIVALS), own) for x, own in zip(sums, born, strict=True)]
+    evidence, since = np.array([x.evidence for x in known]), np.array([x.since for x in known])
+    evidence[since < born] = 0
+    since = np.where(evidence > 0, since, np.maximum(begins[:, :1], born))
+    paths = evidence[:, None] + _running(np.add, gains)
+    lowest = _running(np.minimum, np.minimum(paths, 0))
     heights = paths - lowest
 
     def began(row: int) -> np.ndarray:
-        return np.where(lowest[row] < 0, ends[paths[: row + 1].argmin(axis=0)], since)
+        at_lowest = ends[0, paths[0, : row + 1].argmin(axis=0)] if row else ends[:, :1]
+        return np.where(lowest[:, row] < 0, at_lowest, since)
 
-    found = None
-    if heights.max() > threshold - math.log(RIVALS) and (
-        len(over := np.flatnonzero(_log_sum(heights) > threshold))
-    ):
-        rival = int(heights[over[0]].argmax())
-        found = began(over[0]).item(rival), ends.item(over[0]), DRAWS + rival
-    return Sums(heights[-1], began(len(paths) - 1)), found
+    found = {}
+    for place in (heights.max(axis=(1, 2)) > thresholds - math.log(RIVALS)).nonzero()[0].tolist():
+        if len(over := (_log_sum(heights[place]) > thresholds[place]).nonzero()[0]):
+            row = over.item(0)
+            rival = int(heights[place, row].argmax())
+            found[place] = began(row).item(place, rival), ends.item(place, row), DRAWS + rival
+    # Copies, so that a watch that is seldom changed does not keep a whole batch's arrays alive.
+    last = zip(heights[:, -1], began(paths.shape[1] - 1), strict=True)
+    return [Sums(height.copy(), start.copy()) for height, start in last], found

@@ -73,30 +73,45 @@ def watched(
     history, watches, alarms = bandit.history, dict(watches), []
     clocks, owners = history.clocks_for(counts), history.posterior_of(arms)
     assert clocks is not None
-    for posterior in sorted(set(owners.tolist())):
-        own, watch = np.flatnonzero(owners == posterior), watches.get(posterior)
-        mass, together = history.mass(posterior), clocks[1][0] - clocks[0][0] > 1
-        if together and mass < _KNOWN_FOR_A_BATCH * counts[own].sum() * bandit.model.density.dim:
-            watches.pop(posterior, None)
+    is_unordered = clocks[1][0] - clocks[0][0] > 1
+    # A simulated round has one row for each of several posteriors, and those go together.
+    if history.runs > 1:
+        batches = [np.arange(len(arms))[:, None]]
+    else:
+        batches = [(owners == own).nonzero()[0][None] for own in sorted(set(owners.tolist()))]
+    masses = history.posterior_masses
+    for places in batches:
+        posteriors, first = owners[places[:, 0]].tolist(), owners.item(places.item(0))
+        if (
+            is_unordered
+            and masses[first] < _KNOWN_FOR_A_BATCH * counts[places].sum() * bandit.model.density.dim
+        ):
+            watches.pop(first, None)
             continue
-        if watch is None or detection.needs_renewing(watch, mass):
-            watch = _renewed(bandit, entropy, watch, posterior, mass)
-        keys = arms[own] if "arm" in bandit.evaluator.row else None
-        terms = _log_likelihoods(bandit, watch, posterior, rows, own)
-        if together:
-            steps = _totals(terms, counts[own], keys, watch, clocks)
+        own = [_current(bandit, entropy, watches.get(p), p, masses.item(p)) for p in posteriors]
+        keys = arms[places] if "arm" in bandit.evaluator.row else None
+        terms = _log_likelihoods(bandit, np.array([x.z for x in own]), posteriors, rows, places)
+        if is_unordered:
+            steps = _totals(terms, counts[places[0]], keys, clocks)
         else:
-            steps = Steps(next(terms)[1], counts[own], keys, clocks[0][own], clocks[1][own])
-        watches[posterior], alarm = detection.watched(watch, steps, rule.odds)
-        if alarm is not None:
-            last = own[min(int(clocks[1][own].searchsorted(alarm.noticed)), len(own) - 1)]
-            alarms.append(Raised(alarm, posterior, arms.item(last)))
+            steps = Steps(
+                next(terms)[1], counts[places], keys, clocks[0][places], clocks[1][places]
+            )
+        found = detection.watched(own, steps, rule.odds)
+        for posterior, its_rows, (watch, alarm) in zip(posteriors, places, found, strict=True):
+            watches[posterior] = watch
+            if alarm is not None:
+                last = min(int(clocks[1][its_rows].searchsorted(alarm.noticed)), len(its_rows) - 1)
+                alarms.append(Raised(alarm, posterior, arms.item(its_rows[last])))
     return watches, alarms
 
 
-def _renewed(
+def _current(
     bandit: Bandit, entropy: int, watch: Watch | None, posterior: int, mass: float
 ) -> Watch:
+    """The same watch, or a new one if its draws no longer stand for the posterior."""
+    if watch is not None and not detection.needs_renewing(watch, mass):
+        return watch
     evaluator, history, posteriors, _ = bandit
     rng = np.random.default_rng([entropy, 2**33 + posterior, history.total])
     draws = posteriors.draw(rng, history, np.array([posterior]), detection.DRAWS)[1][:, 0]
@@ -105,14 +120,15 @@ def _renewed(
 
 
 def _log_likelihoods(
-    bandit: Bandit, watch: Watch, posterior: int, rows: Tree, own: np.ndarray
+    bandit: Bandit, z: np.ndarray, posteriors: list[int], rows: Tree, places: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray]]:
-    """Those of the rows `own` at each point of a watch, in blocks."""
+    """Those (posterior, row, point) of each one's rows at `places` and points `z`, in blocks."""
     evaluator = bandit.evaluator
-    for start in range(0, len(own), _LONGEST_STRETCH):
-        chosen = own[block := slice(start, start + _LONGEST_STRETCH)]
-        given = evaluator.params_of(posterior), watch.z, each(itemgetter(chosen[:, None]), rows)
-        lanes = len(chosen), len(watch.z)
+    params = evaluator.params_of(np.array(posteriors)[:, None, None])
+    for start in range(0, places.shape[1], _LONGEST_STRETCH):
+        block = slice(start, start + _LONGEST_STRETCH)
+        given = params, z[:, None], each(itemgetter(places[:, block, None]), rows)
+        lanes = *places[:, block].shape, z.shape[1]
         yield block, evaluator.programs.log_likelihood.unguarded(lanes, *given)[0].astype(float)
 
 
@@ -120,16 +136,16 @@ def _totals(
     blocks: Iterator[tuple[slice, np.ndarray]],
     counts: np.ndarray,
     keys: np.ndarray | None,
-    watch: Watch,
     clocks: tuple[np.ndarray, np.ndarray],
 ) -> Steps:
-    """Rows that have no order as one step, or one for each arm of a joint model."""
-    kinds, places = np.unique(0 * counts if keys is None else keys, return_inverse=True)
-    terms = np.zeros((len(kinds), len(watch.z)))
-    for block, found in blocks:
+    """One watch's rows that have no order as one step, or one for each arm of a joint model."""
+    kinds, places = np.unique(0 * counts if keys is None else keys[0], return_inverse=True)
+    terms = np.zeros((len(kinds), detection.DRAWS + detection.RIVALS))
+    for block, (found,) in blocks:
         np.add.at(terms, places[block], counts[block, None] * found)
-    begins, ends = (x[: len(kinds)] for x in clocks)
-    return Steps(terms, np.bincount(places, counts), None if keys is None else kinds, begins, ends)
+    begins, ends = (x[None, : len(kinds)] for x in clocks)
+    totals = np.bincount(places, counts)[None]
+    return Steps(terms[None], totals, None if keys is None else kinds[None], begins, ends)
 
 
 def is_confirmed(bandit: Bandit, watch: Watch, raised: Raised) -> bool:
@@ -139,9 +155,10 @@ def is_confirmed(bandit: Bandit, watch: Watch, raised: Raised) -> bool:
     places = history.places(posterior)
     places = places[history.buffers.clocks[1][places] <= alarm.since]
     places = places if alarm.key == EVERY_ARM else places[history.buffers.arms[places] == arm]
-    few = watch._replace(z=watch.z[[alarm.rival, *range(_DRAWS_COMPARED)]])
-    weights, totals = history.weights_at(places), np.zeros(len(few.z))
-    for block, terms in _log_likelihoods(bandit, few, posterior, history.buffers.data, places):
+    z = watch.z[[alarm.rival, *range(_DRAWS_COMPARED)]]
+    weights, totals = history.weights_at(places), np.zeros(len(z))
+    given = z[None], [posterior], history.buffers.data, places[None]
+    for block, (terms,) in _log_likelihoods(bandit, *given):
         totals += weights[block] @ np.fmax(terms, -1e30)
     return bool(totals[0] < np.median(totals[1:]))
 

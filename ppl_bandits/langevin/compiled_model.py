@@ -54,10 +54,10 @@ class CompiledModel:
     def gammas(self, posteriors: np.ndarray) -> np.ndarray:
         return np.take(self.targets.gamma, posteriors % len(self.targets.gamma))
 
-    def params_of(self, posterior: int) -> Tree:
+    def params_of(self, posteriors: Any) -> Tree:
         if not (params := self.targets.params):
             return params
-        own = posterior % len(self.targets.gamma)
+        own = posteriors % len(self.targets.gamma)
         return {name: x[own] for name, x in params.items()}
 
     def targets_of(self, posteriors: Any) -> Target:
@@ -142,6 +142,7 @@ class _TiledEnergy:
         self._lane_rows = max(_ROWS_IN_A_LANE, _FEWEST_TILES_IN_A_LANE * self._tile)
         self._tiles = min(_FULL_LANES_IN_A_CALL, model.lanes) * self._lane_rows // self._tile
         self._calls = list(self._planned_calls())
+        self._positions = aligned((model.lanes, model.density.dim, model.chains), model.dtype)
         self._kept = [self._arguments(lanes) for lanes in self._calls[:_CALLS_KEPT]]
 
     def only(self, pools: list[int]) -> "_TiledEnergy":
@@ -198,8 +199,7 @@ class _TiledEnergy:
         return params, each(tiled, self._data), weights.reshape(-1, tile), table
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
-        model = self._model
-        positions = aligned((model.lanes, *z.shape[1:]), model.dtype)
+        model, positions = self._model, self._positions
         total = np.zeros((len(z), 2 + z.shape[1], z.shape[2]))
         for number, lanes in enumerate(self._calls):
             arguments = self._kept[number] if number < _CALLS_KEPT else self._arguments(lanes)

@@ -75,15 +75,16 @@ def _is_dense(dim: int, chains: int) -> bool:
 
 def covariance_root(x: np.ndarray, ridge: float = 0.0) -> np.ndarray:
     """For each pool, a lower triangular L with L L' = x x' + ridge I, or NaN if there is none."""
-    ridge += 1e-12
+    products = x @ x.mT
+    products.reshape(len(x), -1)[:, :: x.shape[1] + 1] += ridge + 1e-12
     if x.shape[1] == 1:
-        return np.sqrt(np.vecdot(x, x) + ridge)[..., None]
+        return np.sqrt(products)
     try:
-        return np.linalg.cholesky(x @ x.mT + ridge * np.eye(x.shape[1]))
+        return np.linalg.cholesky(products)
     except np.linalg.LinAlgError:
         if len(x) == 1:
             return np.full((1, x.shape[1], x.shape[1]), np.nan)
-        return np.concatenate([covariance_root(own[None], ridge - 1e-12) for own in x])
+        return np.concatenate([covariance_root(own[None], ridge) for own in x])
 
 
 def _basis(x: np.ndarray, g: np.ndarray) -> np.ndarray:
@@ -145,7 +146,8 @@ def _without_outliers(
 
 def _geometric_mean(x: np.ndarray, g: np.ndarray, ridge: float) -> tuple[np.ndarray, ...]:
     """A root of that mean, its inverse, and the sds that it leaves, the largest first."""
-    x_root, g_root = covariance_root(x, ridge), covariance_root(g, ridge)
+    roots = covariance_root(np.concatenate([x, g]), ridge)
+    x_root, g_root = roots[: len(x)], roots[len(x) :]
     product = g_root.mT @ x_root
     # The decomposition would raise on what is not finite.
     left, variances, right = np.linalg.svd(np.where(np.isfinite(product), product, 0))

@@ -104,14 +104,11 @@ def _trajectory(
     first = _Phase(u, momentum, u - mass.gradient(start.gradient), start)
     last = repeat(random, leapfrog.steps, step, first)
 
-    def squared(x: Array) -> Array:
-        return xp.einsum("pdc,pdc->pc", x, x)
-
     before, after = start.energy, last.chains.energy
-    error = after - before + (squared(last.momentum) - squared(first.momentum)) / 2
+    error = after - before + (last.momentum**2 - first.momentum**2).sum(axis=1) / 2
     # With many rows, the energies' rounding exceeds the true error, and a strict test would reject
     # at random. Both allowances are the same for a trajectory and its reverse.
-    calm = squared(first.force) + squared(last.force) < 2 * min(dim, 32) * _NEGLIGIBLE_FORCE**2
+    calm = (first.force**2 + last.force**2).sum(axis=1) < 2 * min(dim, 32) * _NEGLIGIBLE_FORCE**2
     generous = 16 * xp.minimum(start.at[:, MAGNITUDE], last.chains.at[:, MAGNITUDE])
     rounding = leapfrog.resolution * xp.where(calm, generous, xp.minimum(abs(before), abs(after)))
     excess = error - rounding - leapfrog.slack

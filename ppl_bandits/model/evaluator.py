@@ -158,6 +158,15 @@ class Evaluator:
             self._valid.add(key)
         return True
 
+    @np.errstate(all="ignore")
+    def all_pass(self, arms: np.ndarray, rows: Tree) -> bool:
+        """The same for a few rows, but for their indices."""
+        if self.model.density.is_sparse or len(arms) > self.block():
+            return False
+        owners = self.model.posterior_of(arms)
+        given = self.params_of(owners), self.centres[owners] + self._offsets[0], rows
+        return all(test.all() for test in self.programs.examine.unguarded(arms.shape, *given)[1:])
+
     def faults(self, arms: np.ndarray, rows: Tree) -> tuple[np.ndarray, np.ndarray]:
         """For each row, `VALID` or its fault, and its log likelihood at a fixed point."""
         faults, log_likelihoods = np.full(len(arms), support.VALID, np.int8), np.zeros(len(arms))

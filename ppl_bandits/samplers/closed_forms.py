@@ -149,17 +149,32 @@ class ClosedForms(NamedTuple):
         return self._added(zero, history, posterior, 0)
 
     def observe(self, history: History, before: History) -> "ClosedForms":
-        changed = {
-            p: self._added(self.sums[p], history, p, before.sizes.item(p))
-            for p in history.changed_since(before).tolist()
-        }
-        return self._with(history, changed)
+        changed = history.changed_since(before).tolist()
+        if len(changed) < history.size - before.size:
+            sums = {p: self._added(self.sums[p], history, p, before.sizes.item(p)) for p in changed}
+            return self._with(history, sums)
+        # One row for each, as in a simulated round.
+        places, sums = np.arange(before.size, history.size), {}
+        owners, weights = (
+            history.posterior_of(history.buffers.arms[places]),
+            history.weights_at(places),
+        )
+        for place, p, weight in zip(
+            places.tolist(), owners.tolist(), weights.tolist(), strict=True
+        ):
+            sums[p] = self._plus_row(self.sums[p], history, p, history.row(place), weight)
+        return self._with(history, sums)
+
+    def _plus_row(
+        self, sums: Tree, history: History, posterior: int, row: Tree, weight: float
+    ) -> Tree:
+        added = self._of_rows(history, posterior, row, None)
+        return _sum(sums, added if weight == 1 else _scaled(added, weight))
 
     def observe_one(
         self, history: History, before: History, posterior: int, row: Tree, weight: float
     ) -> "ClosedForms":
-        added = self._of_rows(history, posterior, row, None)
-        total = _sum(self.sums[posterior], added if weight == 1 else _scaled(added, weight))
+        total = self._plus_row(self.sums[posterior], history, posterior, row, weight)
         return self._with(history, {posterior: total})
 
     def reweigh(self, history: History, before: History, change: Fade | Dropped) -> "ClosedForms":
@@ -176,9 +191,14 @@ class ClosedForms(NamedTuple):
         if not len(fade.owners) or not len((changed := fade.rows_of(posterior)).places):
             return total
         assert history.reward_sums is not None
-        rest = history.reward_sums.reshape(len(self.sums), -1)[posterior].sum()
+        rest = history.reward_sums.reshape(len(self.sums), -1)[posterior].tolist()
+        outlying = _OUTLYING * (abs(sum(rest)) or 1)
+        if len(changed.places) == 1:
+            row, weight = history.row(changed.places.item()), changed.weights.item()
+            if abs(weight * row["reward"]) < outlying:
+                return self._plus_row(total, history, posterior, row, weight)
         rows = each(itemgetter(changed.places), history.buffers.data)
-        if abs(changed.weights * rows["reward"]).max() < _OUTLYING * (abs(rest) or 1):
+        if abs(changed.weights * rows["reward"]).max() < outlying:
             return _sum(total, self._of_rows(history, posterior, rows, changed.weights))
         return self._summed(history, posterior)
 

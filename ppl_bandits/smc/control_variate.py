@@ -5,6 +5,7 @@ earlier time. The batch's error at those points is fitted by a quadratic, which 
 variate. What that leaves is the audit: if it is large, the batch grows.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -126,7 +127,8 @@ def drift(reference: Reference, z: np.ndarray, weights: np.ndarray) -> float:
     u = inverse @ (z - centre)
     shift = u @ weights
     widest = (np.square(u - shift[:, None]) @ weights).max() ** 0.5
-    return float(np.nan_to_num(np.maximum(abs(shift).max(), widest - 0.5), nan=np.inf))
+    found = float(np.maximum(abs(shift).max(), widest - 0.5))
+    return math.inf if math.isnan(found) else found
 
 
 def audited(
@@ -192,12 +194,18 @@ class Tempered(NamedTuple):
 def energy_of(pools: Sequence[Tempered]) -> Energy:
     terms, controls = [], []
     for source, parts, prior, base in pools:
-        places = np.concatenate([part.rows.places for part, _ in parts])
-        weights = np.concatenate([power * part.rows.weights for part, power in parts])
+        places, weights = _joined([(x.rows, power) for x, power in parts if x.rows is not NO_ROWS])
         terms.append(Terms(source.posterior, places, weights, prior, base))
         controls.append([(part.control, power) for part, power in parts if part.control])
     of_rows = source.model.energy(source.history.buffers.data, terms)
     return _Controlled(of_rows, controls) if any(controls) else of_rows
+
+
+def _joined(parts: list[tuple[Selection, float]]) -> Selection:
+    if len(parts) == 1 and parts[0][1] == 1:
+        return parts[0][0]
+    places = np.concatenate([NO_ROWS.places, *(rows.places for rows, _ in parts)])
+    return Selection(places, np.concatenate([[], *(power * x.weights for x, power in parts)]))
 
 
 class _Controlled(NamedTuple):

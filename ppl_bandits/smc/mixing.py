@@ -89,7 +89,7 @@ class Memory:
             found = np.maximum(found, correlations.mean(axis=1))
         self._slowest[pools] = excess.argmax(axis=1)
 
-        if len(drifted := np.flatnonzero((shifts > self._chance.drift).any(axis=1))):
+        if len(drifted := (shifts > self._chance.drift).any(axis=1).nonzero()[0]):
             self.restart(np.arange(len(self._slowest))[pools][drifted], chains.only(drifted))
             found[drifted] = of_energy[drifted] = 1
         return found, of_energy

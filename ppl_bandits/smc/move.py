@@ -4,6 +4,7 @@ The pools take their trajectories together. Each has its own mass matrix and ste
 out when it has done enough.
 """
 
+import math
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -58,10 +59,10 @@ class Fit(NamedTuple):
 def fitted(chains: Chains, weights: np.ndarray, kernel: Kernel, fewest: Any = None) -> Fit:
     """`fewest` has the number of chains that make a mode in each pool, if it is not the usual."""
     z, gradients = chains.z, chains.gradient
-    sound = np.isfinite(np.einsum("pdc,pdc->pc", chains.at, chains.at) + z.sum(axis=1))
-    if sound.all():
+    if math.isfinite(np.vdot(chains.at, chains.at) + np.vdot(z, z)):
         even: Any = 1 / z.shape[2]
     else:
+        sound = np.isfinite(np.square(chains.at).sum(axis=1) + z.sum(axis=1))
         z, gradients = (np.where(sound[:, None], x, 0) for x in (z, gradients))
         even = sound / sound.sum(axis=1, keepdims=True).clip(1)
         weights = np.where(sound, weights + 1e-30, ~sound.any(axis=1, keepdims=True))
@@ -70,7 +71,7 @@ def fitted(chains: Chains, weights: np.ndarray, kernel: Kernel, fewest: Any = No
     mass = mass_matrix.fit(z, gradients, 0.9 * weights + 0.1 * even, kernel.resolution)
     found = {}
     if mass.basis is None and not kernel.settings.takes_plain_steps:
-        for pool in np.flatnonzero(mass.spread > modes.LEAST_SPREAD).tolist():
+        for pool in (mass.spread > modes.LEAST_SPREAD).nonzero()[0].tolist():
             least = _FEWEST_IN_A_MODE if fewest is None else fewest[pool]
             if own := modes.found(mass.only([pool]), chains.only([pool]), kernel.resolution, least):
                 found[pool] = own
@@ -87,8 +88,10 @@ def move(
 ) -> tuple[np.ndarray, list[MoveStats]]:
     """Equally weighted positions, and what each pool's move took."""
     fit = fitted(weighted, weights, kernel)
-    chosen = resampled(rng, fit.weights, weights.shape[1])[:, None]
-    start = Chains(*(np.take_along_axis(x, chosen, axis=2) for x in weighted))
+    start = Chains(*map(np.empty_like, weighted))
+    for pool, chosen in enumerate(resampled(rng, fit.weights, weights.shape[1])):
+        weighted.z[pool].take(chosen, axis=1, out=start.z[pool], mode="clip")
+        weighted.at[pool].take(chosen, axis=1, out=start.at[pool], mode="clip")
     batch = _Batch(energy, start, fit, goals, kernel)
     moving = list(range(len(goals)))
     while moving:
@@ -175,39 +178,51 @@ class _Batch:
         return {pool: (done.gradients, share, diverged) for pool, share, diverged in outcomes}
 
     def stats(self) -> list[MoveStats]:
-        found = []
-        for pool, (own, bits) in enumerate(zip(self.adaptations, self._problems(), strict=True)):
-            if not self._kernel.settings.takes_plain_steps:
-                bits |= own.mixes_slowly * problems.BITS["slow_mixing"]
-                bits |= own.is_scattered * problems.BITS["scattered"]
-            stats = MoveStats(
-                diverged=self._diverged[pool].copy(),
-                step_size=own.step_size,
-                trajectories=own.trajectories,
-                # One more, at the start.
-                gradients=own.gradients + 1,
-                accept_prob=own.accept_prob,
-                problems=bits,
-                modes=own.modes.count if own.modes else 1,
-            )
-            found.append(stats)
-        return found
-
-    def _problems(self) -> list[int]:
-        """Those that show in the chains."""
-        (z, at), settings, size = self.chains, self._kernel.settings, self.chains.z.shape[2]
-        centre, diverged = z.sum(axis=2) / size, self._diverged.sum(axis=1)
-        deviations = z - centre[..., None]
+        (z, at), size = self.chains, self.chains.z.shape[2]
+        centre = z.sum(axis=2, keepdims=True) / size
+        deviations = z - centre
         sd = np.sqrt(np.vecdot(deviations, deviations) / size)
-        is_coarse = self._kernel.resolution * abs(centre) > problems.MAX_GRAININESS * sd
+        # The spacing of numbers in sd, which is NaN if a position is not finite.
+        graininess = (self._kernel.resolution * abs(centre[..., 0]) / (sd + 1e-300)).max(axis=1)
+        measures = graininess, at.sum(axis=(1, 2)), self._diverged.sum(axis=1) / size
+        columns = self.adaptations, self._diverged, *(x.tolist() for x in measures)
+        return [self._stats(pool, *own) for pool, own in enumerate(zip(*columns, strict=True))]
+
+    def _stats(
+        self,
+        pool: int,
+        own: Adaptation,
+        diverged: np.ndarray,
+        graininess: float,
+        total: float,
+        share: float,
+    ) -> MoveStats:
+        """`total` is the sum of the pool's evaluation, and `share` that of diverged chains."""
+        settings = self._kernel.settings
         found = {
-            "diverging": (diverged > 0) | ~np.isfinite(at.sum(axis=(1, 2))),
-            "unresolved": is_coarse.any(axis=1),
+            "diverging": share > 0 or not math.isfinite(total),
+            "unresolved": graininess > problems.MAX_GRAININESS,
         }
-        if settings.takes_plain_steps and settings.precondition:
+        if not settings.takes_plain_steps:
+            found |= {"slow_mixing": own.mixes_slowly, "scattered": own.is_scattered}
+        elif settings.precondition:
             # The bias shrinks with the step. One in the model's own units is the user's to judge.
-            force = self._mass.whitened(z) - self._mass.gradient(self.chains.gradient)
-            bias = np.sqrt((force**2).mean(axis=2).max(axis=1)) * settings.plain_step_size
+            mass, chains = self._mass.only([pool]), self.chains.only([pool])
+            force = mass.whitened(chains.z) - mass.gradient(chains.gradient)
+            bias = np.sqrt((force**2).mean(axis=2).max()) * settings.plain_step_size
             found["not_gaussian"] = bias > problems.MAX_PLAIN_BIAS
-        bits = problems.pack(found) | (diverged > _BROKEN_SHARE * size) * problems.BROKEN
-        return (bits | ~np.isfinite(centre).all(axis=1) * problems.DRAW_NOT_FINITE).tolist()
+        bits = int(problems.pack(found))
+        if share > _BROKEN_SHARE:
+            bits |= problems.BROKEN
+        if math.isnan(graininess):
+            bits |= problems.DRAW_NOT_FINITE
+        return MoveStats(
+            diverged=diverged.copy(),
+            step_size=own.step_size,
+            trajectories=own.trajectories,
+            # One more, at the start.
+            gradients=own.gradients + 1,
+            accept_prob=own.accept_prob,
+            problems=bits,
+            modes=own.modes.count if own.modes else 1,
+        )

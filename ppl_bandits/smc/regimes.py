@@ -62,7 +62,7 @@ class Small:
     def draws_between_moves(self, rows: np.ndarray) -> np.ndarray:
         # A pool that stands still serves its tail in bursts, or not at all. A burst is cut short if
         # its own rewards move the posterior, which they do while there are few rows a parameter.
-        return self._chains * np.clip(rows / (8 * self._dim), 0.75, 6)
+        return self._chains * np.minimum(np.maximum(rows / (8 * self._dim), 0.75), 6)
 
     def most_waiting(self, rows: Any) -> Any:
         return 0

@@ -5,6 +5,7 @@ change writes new slots and makes a new vector. When the slots run out, those th
 copied to new ones, and the old ones go with the last snapshot that reads them.
 """
 
+import math
 import threading
 from typing import Any, Self
 
@@ -17,7 +18,7 @@ class _Slots:
     """Any thread may add entries, and none ever changes one."""
 
     def __init__(self, like: tuple[np.ndarray, ...], needed: int, spare: float) -> None:
-        entry_bytes = sum(x.itemsize * int(np.prod(x.shape[1:])) for x in like)
+        entry_bytes = sum(x.itemsize * math.prod(x.shape[1:]) for x in like)
         self.capacity = needed + max(int(spare * needed), _LEAST_SPARE_BYTES // entry_bytes)
         self.columns = tuple(np.empty((self.capacity, *x.shape[1:]), x.dtype) for x in like)
         self.used, self.lock = 0, threading.Lock()
@@ -122,7 +123,7 @@ class WeightTable(Table):
         places[pool] = slot
         return type(self)(slots, places)
 
-    def chains_at(self, pools: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+    def chains_at(self, pools: Any, uniforms: np.ndarray) -> np.ndarray:
         """The chains on which uniform numbers fall. Their last axis runs over these pools."""
         sums = self.columns[1][: self._slots.used]
         return sums.ravel().searchsorted(uniforms + self.places[pools]) % sums.shape[1]

@@ -94,10 +94,18 @@ class Stack(NamedTuple):
         notes = chains.columns[1][chains.places[pool]]
         return Pool(self.positions(pool).T, self.weights_of(pool), self.rows.item(pool), *notes)
 
-    def draws(self, pools: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+    def draws(self, pools: Any, uniforms: np.ndarray) -> np.ndarray:
         """The chains on which uniform numbers fall. Their last axis runs over these pools."""
         chains = self.moved.chains
         return chains.columns[0][chains.places[pools], self.weights.chains_at(pools, uniforms)]
+
+    def served(self, pools: Any, draws: float) -> "Stack":
+        """With so many fewer draws left in some pools, or in all if that is a slice."""
+        if type(pools) is slice:
+            left = self.draws_left - draws
+        else:
+            left = _replaced(self.draws_left, pools, self.draws_left[pools] - draws)
+        return Stack(self.moved, self.weights, self.rows, left, self.discounts)
 
     def with_moved(
         self, pools: np.ndarray, moved: Sequence[Pool], which: np.ndarray, draws: np.ndarray

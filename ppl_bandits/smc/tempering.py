@@ -80,7 +80,9 @@ def _weigh(paths: list[Path]) -> list[Path]:
     gains = np.where(np.isfinite(gains) & (weights > 0), gains, -np.inf)
     bearable = bearable_powers(weights, gains, np.array([1 - path.power for path in informed]))
     powers = [path.raise_power(x) for path, x in zip(informed, bearable.tolist(), strict=True)]
-    for path, own in zip(informed, reweighted(weights, np.c_[powers] * gains), strict=True):
+    for path, own in zip(
+        informed, reweighted(weights, np.array(powers)[:, None] * gains), strict=True
+    ):
         if own.sum() > 0:
             path.weights = own
             moving.append(path)

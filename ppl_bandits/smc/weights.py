@@ -11,7 +11,8 @@ _LOWEST_EXPONENT, _BISECTIONS = -96.0, 9
 
 def reweighted(weights: np.ndarray, log_likelihoods: np.ndarray) -> np.ndarray:
     """They sum to 1, or are NaN if no weight is left."""
-    weights = weights * np.exp(log_likelihoods - log_likelihoods.max(axis=-1, keepdims=True))
+    gains = log_likelihoods - log_likelihoods.max(axis=-1, keepdims=True)
+    weights = weights * np.exp(gains, out=gains)
     weights /= weights.sum(axis=-1, keepdims=True)
     return weights
 
@@ -25,7 +26,7 @@ def picked(weights: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
     """The chains on which each pool's uniform numbers fall."""
     cumulative, pools = weights.cumsum(axis=1), np.arange(len(weights))[:, None]
     # Each pool has a stretch of length 1 on one line, so that one search serves them all.
-    line = (pools + np.nan_to_num(cumulative / cumulative[:, -1:], nan=1)).ravel()
+    line = (pools + cumulative / cumulative[:, -1:]).ravel()
     chains = line.searchsorted(pools + uniforms, "right") - pools * weights.shape[1]
     return np.minimum(chains, weights.shape[1] - 1)
 
@@ -40,7 +41,7 @@ def bearable_powers(weights: np.ndarray, gains: np.ndarray, remaining: np.ndarra
     it, the part that halves their effective size.
     """
     share = effective_share(reweighted(weights, remaining[:, None] * gains))
-    if not len(steep := np.flatnonzero(~(share >= TEMPER_BELOW))):
+    if not len(steep := (~(share >= TEMPER_BELOW)).nonzero()[0]):
         return remaining
     weights, gains = weights[steep], remaining[steep, None] * gains[steep]
     # Chains that the rows rule out are lost at any power.

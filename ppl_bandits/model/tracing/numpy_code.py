@@ -97,9 +97,13 @@ def _join(parts: list[Any], rank: int, axis: int) -> Any:
 
 
 def _inner(left: Any, right: Any) -> Any:
-    # With one plain vector, BLAS takes all lanes in one call.
+    # With one plain vector, or one for each matrix of lanes, BLAS does the work.
     if left.ndim == 1:
         left, right = right, left
+    if left.ndim > 2 and left.shape[-2] == 1:
+        left, right = right, left
+    if left.ndim > 2 and right.ndim > 2 and right.shape[-2] == 1:
+        return (left @ right.mT)[..., 0]
     if right.ndim > 1:
         return np.einsum("...i,...i->...", left, right)
     return left.dot(right) if left.ndim < 3 else left @ right

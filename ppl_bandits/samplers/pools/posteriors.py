@@ -35,6 +35,7 @@ _NEARLY_DUE = 32
 # A move in a decision keeps its reference points for longer, since new ones read all rows.
 _PATIENCE = 2.0
 _AT_ONCE = 2**22
+_EVERY_POOL = slice(None)
 
 
 class Design(NamedTuple):
@@ -113,18 +114,18 @@ class Pools(NamedTuple):
     ) -> tuple["Pools", np.ndarray, np.ndarray | None]:
         design, stack = self
         ageing = min(1.0, _ARMS_AT_FULL_AGE / min(len(among), len(design.model.targets.gamma)))
-        left = stack.draws_left[among]
-        if left[left.argmin()] <= 0:
-            due = among[left <= _NEARLY_DUE * ageing]
-            stack = self._moved(history, due, patience=_PATIENCE).stack
-            left = stack.draws_left[among]
-        z = stack.draws(among, rng.random((size, len(among))))
+        # A slice costs less than a list of every pool.
+        chosen = _EVERY_POOL if len(among) == len(stack.rows) else among
+        left = stack.draws_left[chosen]
+        if left.item(left.argmin()) <= 0:
+            stack = self._moved(
+                history, among[left <= _NEARLY_DUE * ageing], patience=_PATIENCE
+            ).stack
+        z, faults = stack.draws(chosen, rng.random((size, len(among)))), stack.moved.faults
         if design.sampler.output_noise:
             z += self._noise(rng, stack, among, size)
-        draws_left, faults = stack.draws_left.copy(), stack.moved.faults
-        draws_left[among] = left - size * ageing
-        stack = Stack(stack.moved, stack.weights, stack.rows, draws_left, stack.discounts)
-        return Pools(design, stack), z, None if faults is None else faults[among]
+        after = Pools(design, stack.served(chosen, size * ageing))
+        return after, z, None if faults is None else faults[among]
 
     def _noise(self, rng: np.random.Generator, stack: Stack, among: np.ndarray, size: int) -> Tree:
         gamma = self.design.evaluator.targets.gamma

@@ -41,10 +41,12 @@ def log_likelihoods(
     powers, program = rows.weights * model.gammas(owners), model.programs.log_likelihood
     are_few = len(owners) <= _FEW_ROWS * len(pools) if program.is_translated else len(owners) == 1
     if are_few and len(owners) * model.chains * model.density.dim <= _FEW_NUMBERS:
-        params = each(lambda x: x[:, None], model.targets_of(owners).params)
+        params = model.params_of(owners[:, None])
         given = params, stack.positions(owners), each(itemgetter(rows.places[:, None]), data)
-        terms = program.unguarded((len(owners), model.chains), *given)[0] * powers[:, None]
-        return terms if len(pools) == len(owners) else np.add.reduceat(terms, starts)
+        (terms,) = program.unguarded((len(owners), model.chains), *given)
+        if not (powers == 1).all():
+            terms = terms * powers[:, None]
+        return terms if len(pools) == len(owners) else np.add.reduceat(terms, starts, dtype=float)
     parts = pools.tolist(), np.split(rows.places, starts[1:]), np.split(powers, starts[1:])
     energy = model.energy(data, list(map(Terms, *parts)))
     return -energy(stack.positions(pools).mT)[:, ENERGY]
