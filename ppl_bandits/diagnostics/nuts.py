@@ -1,6 +1,7 @@
 """Long runs of NumPyro's NUTS on all rows, from dispersed starts."""
 
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import jax
@@ -11,9 +12,9 @@ import numpyro
 from ppl_bandits._utils import _progress
 from ppl_bandits._utils._compile import compiled
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits._utils._streams import Stream, as_key
+from ppl_bandits._utils._streams import Stream, as_key, key_from
 from ppl_bandits.data.history import History
-from ppl_bandits.data.rows import MAX_ROWS, Rows, stretch
+from ppl_bandits.data.rows import MAX_ROWS, Rows, capacity_for, stretch
 from ppl_bandits.diagnostics.measures import mixing
 from ppl_bandits.langevin import centring
 from ppl_bandits.langevin.centring import Centring
@@ -88,7 +89,7 @@ def checked_draws(stream: Stream, target: Target, rows: Rows, length: int) -> Ch
     return first if hopeless else attempt(_CAREFUL, {})
 
 
-@jax.jit
+@compiled(static_argnums=(), runs_once=True)
 def _centring(target: Target, rows: Rows, z: jax.Array) -> Centring:
     """Coordinates with no funnel, from the reference's own draws. They change no posterior."""
     gradients = jax.lax.map(lambda z: jax.grad(potential.total_energy)(z, target, rows), z)
@@ -100,17 +101,15 @@ def _centring(target: Target, rows: Rows, z: jax.Array) -> Centring:
 def distinct_rows(history: History) -> list[Rows]:
     """Each posterior's rows, with identical ones collapsed so that click data cost little."""
     parts = [_collapsed(*history.take(history.places(p))) for p in range(len(history.sizes))]
+    starts = np.cumsum([0] + [len(own) for _, own in parts])
+    # With room to spare, so that the same compiled code serves as the rows grow.
+    spare = capacity_for(starts[-1], jax.tree.map(itemgetter(0), history.buffers.data)) - starts[-1]
 
     def joined(*columns: np.ndarray) -> np.ndarray:
-        # As long as the store, so that the same compiled code serves as the rows grow.
         column = np.concatenate(columns)
-        filler = np.ones(
-            (len(history.buffers.weights) - len(column), *column.shape[1:]), column.dtype
-        )
-        return np.concatenate([column, filler])
+        return np.concatenate([column, np.ones((spare, *column.shape[1:]), column.dtype)])
 
     data, counts = jax.device_put(jax.tree.map(joined, *parts))
-    starts = np.cumsum([0] + [len(own) for _, own in parts])
     return [
         stretch(data, counts, int(start), len(own), min(int(own.sum()), MAX_ROWS))
         for start, (_, own) in zip(starts, parts, strict=False)
@@ -126,10 +125,31 @@ def _collapsed(data: Tree, counts: np.ndarray) -> tuple[Tree, np.ndarray]:
     return jax.tree.map(lambda column: column[firsts], data), totals
 
 
-@compiled
+class _Coordinates(NamedTuple):
+    """They change how fast NUTS mixes, and not what it converges to.
+
+    A hierarchy has both kinds at hand, so that NUTS is compiled once for both attempts.
+    """
+
+    whitening: Whitening | None
+    centres: Centring
+    are_centred: bool
+
+    def place(self, target: Target, u: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The point in the model's own coordinates, and the log Jacobian up to a constant."""
+
+        def whitened(u: jax.Array) -> tuple[jax.Array, jax.Array]:
+            return u if self.whitening is None else self.whitening.at(u), jnp.zeros(())
+
+        if not self.centres:
+            return whitened(u)
+        centred = partial(centring.with_log_jacobian, target, self.centres)
+        return jax.lax.cond(self.are_centred, centred, whitened, u)
+
+
 def chain(
     length: int,
-    key: jax.Array,
+    key: np.ndarray,
     target: Target,
     rows: Rows,
     effort: Effort,
@@ -140,30 +160,47 @@ def chain(
 
     The chain finds its way from a draw of the prior, or else from around the prior's middle.
     """
-    start_key, prior_key, offset_key, chain_key = jax.random.split(as_key(key), 4)
-    scatter = partial(jax.random.uniform, shape=(target.dim,), minval=-2, maxval=2)
-    start, whitening = target.prior_centre() + scatter(start_key), None
+    rng, dim = np.random.default_rng(key), target.dim
+    u = np.asarray(target.prior_centre()) + rng.uniform(-2, 2, dim)
     if centres:
-        own = np.isin(np.arange(target.dim), target.density.places_of(centres))
-        u = jnp.where(own, scatter(offset_key), start)
-    else:
-        drawn = starting_draws(target, prior_key, 1)[0]
-        is_usable = abs(potential.total_energy(drawn, target, rows)) < _USABLE_ENERGY
-        u = start = jnp.where(from_the_prior & is_usable, drawn, start)
-    if not centres and target.dim <= MAX_PARAMETERS:
-        # Coordinates change how fast NUTS mixes, and not what it converges to.
-        whitening, _ = fit_laplace(
-            target, potential.posterior_of(target, rows), Whitening.unit(start)
-        )
-        u = scatter(offset_key) / 2
+        own = target.density.places_of(centres)
+        u[own] = rng.uniform(-2, 2, len(own))
+    elif from_the_prior:
+        drawn, energy = jax.device_get(_prior_draw(key_from(rng), target, rows))
+        if abs(energy) < _USABLE_ENERGY:
+            u = drawn
 
-    def place(u: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return centring.with_log_jacobian(
-            target, centres, u if whitening is None else whitening.at(u)
-        )
+    whitening = Whitening(u, np.eye(dim)) if dim <= MAX_PARAMETERS else None
+    if whitening is not None and not centres:
+        whitening, u = _laplace(target, rows, whitening), rng.uniform(-1, 1, dim)
+    coordinates = _Coordinates(whitening, centres or centring.unfitted(target), bool(centres))
+    return _draws(length, key_from(rng), target, rows, effort, coordinates, u)
 
+
+@compiled(static_argnums=(), runs_once=True)
+def _prior_draw(key: jax.Array, target: Target, rows: Rows) -> tuple[jax.Array, jax.Array]:
+    """A draw of the prior, and the posterior's energy there."""
+    z = starting_draws(target, as_key(key), 1)[0]
+    return z, potential.total_energy(z, target, rows)
+
+
+@compiled(static_argnums=())
+def _laplace(target: Target, rows: Rows, start: Whitening) -> Whitening:
+    return fit_laplace(target, potential.posterior_of(target, rows), start)[0]
+
+
+@compiled
+def _draws(
+    length: int,
+    key: jax.Array,
+    target: Target,
+    rows: Rows,
+    effort: Effort,
+    coordinates: _Coordinates,
+    start: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
     def energy(u: jax.Array) -> jax.Array:
-        z, log_jacobian = place(u)
+        z, log_jacobian = coordinates.place(target, u)
         return potential.total_energy(z, target, rows) - log_jacobian
 
     kernel = numpyro.infer.NUTS(
@@ -175,10 +212,11 @@ def chain(
     def step(i: jax.Array, carry: Tree) -> Tree:
         state, draws, diverged = carry
         state = kernel.sample(state, (), {})
+        z, _ = coordinates.place(target, state.z)
         slot = jnp.maximum(i, 0) // effort.thinning
         share = ((i >= 0) & state.diverging) / effort.thinning
-        return state, draws.at[slot].set(place(state.z)[0]), diverged.at[slot].add(share)
+        return state, draws.at[slot].set(z), diverged.at[slot].add(share)
 
     empty = jnp.zeros((length, target.dim)), jnp.zeros(length)
-    state = kernel.init(chain_key, _WARMUP, u, (), {})
+    state = kernel.init(as_key(key), _WARMUP, start, (), {})
     return jax.lax.fori_loop(-_WARMUP, length * effort.thinning, step, (state, *empty))[1:]
