@@ -13,6 +13,8 @@ _SLICES = 24
 _TAILS = np.array([0.01, 0.05])
 # Past this excess kurtosis, a few extreme draws decide a Wasserstein distance.
 _HEAVY_KURTOSIS = 3.0
+# SciPy's `kstwobign.mean()` finds this by integration, which takes longer than all the measures.
+_KOLMOGOROV_MEAN = np.sqrt(np.pi / 2) * np.log(2)
 
 
 def mixing(draws: np.ndarray) -> Measures:
@@ -80,7 +82,7 @@ def distances(
         "wasserstein": wasserstein(ours, theirs, p),
         "floor": np.array(list(map(floor, theirs.T, effective))),
         "ks": stats.ks_2samp(ours, theirs, method="asymp").statistic,
-        "ks_floor": stats.kstwobign.mean() * np.sqrt(1 / len(ours) + 1 / effective),
+        "ks_floor": _KOLMOGOROV_MEAN * np.sqrt(1 / len(ours) + 1 / effective),
         "heavy_tails": is_heavy_tailed(theirs),
         "bias": ours.mean(axis=0),
         "sd_ratio": sd_ratio,
