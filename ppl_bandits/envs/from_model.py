@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,10 @@ from numpyro import handlers
 from numpyro.infer.util import unconstrain_fn
 
 from ppl_bandits._utils import _options
+from ppl_bandits._utils._compile import Static, compiled
 from ppl_bandits._utils._labels import by_label, split
 from ppl_bandits._utils._numerics import Tree
+from ppl_bandits._utils._streams import as_key
 from ppl_bandits.agent.setup import configure
 from ppl_bandits.data import arrays
 from ppl_bandits.data.arms import Arms, Label
@@ -23,6 +25,8 @@ from ppl_bandits.errors import InputError, ModelError
 from ppl_bandits.model import discrete
 from ppl_bandits.model.sites import HANDLERS
 from ppl_bandits.model.target import Target
+
+type Source = Callable[[jax.Array], Tree]
 
 _ONLY_OBSERVED = (
     "FromModel can draw only outcomes that a site observes directly, as in obs=reward. "
@@ -63,7 +67,7 @@ class FromModel:
         example = {k: x for k, x in (example or {}).items() if k == "reward" or not levels}
         sources = {"context": context, "arm_context": arm_context}
         self._sources = {k: _as_source(k, v) for k, v in sources.items() if v is not None}
-        shown = dict.fromkeys(sources) | self._request(jax.random.key(0))
+        shown = dict.fromkeys(sources) | {k: _one_value(x) for k, x in self._sources.items()}
         seen = arrays.first_rows(arrays.gather(setup.model, **shown), len(setup.arms))
         evaluator = setup.describe(arrays.read_example(setup.model, example) | seen)
         self._model, self._targets = evaluator.model, jax.device_put(evaluator.targets)
@@ -90,7 +94,7 @@ class FromModel:
                     )
 
         first = jax.tree.map(itemgetter(0), self._targets.params)
-        jax.eval_shape(check, first, jnp.zeros(density.dim))
+        jax.eval_shape(check, first, np.zeros(density.dim))
 
     def _request(self, key: jax.Array) -> dict[str, Tree]:
         keys = jax.random.split(key, len(self._sources))
@@ -99,7 +103,7 @@ class FromModel:
     def _unconstrained(self, params: Mapping[str, Any], arms: Arms) -> jax.Array:
         bound, density = self._model, self._model.density
         first = jax.tree.map(itemgetter(0), self._targets)
-        expected = jax.eval_shape(first.constrain, jnp.zeros(density.dim))
+        expected = jax.eval_shape(first.constrain, np.zeros(density.dim))
         leading = () if bound.joint else (len(arms),)
         shapes = {name: leading + site.shape for name, site in expected.items()}
         params = {
@@ -171,7 +175,18 @@ class FromModel:
         return jax.tree.unflatten(structure, [outcome[0] for outcome in outcomes])
 
 
-def _as_source(name: str, source: Any) -> Callable[[jax.Array], Tree]:
+class _RandomRow(NamedTuple):
+    """A source that draws one of `size` rows."""
+
+    rows: Tree
+    size: int
+
+    def __call__(self, key: jax.Array) -> Tree:
+        row = jax.random.randint(key, (), 0, self.size)
+        return jax.tree.map(lambda column: jnp.asarray(column)[row], self.rows)
+
+
+def _as_source(name: str, source: Any) -> Source:
     if callable(source):
         return source
     rows = arrays.as_arrays(name, source)
@@ -179,12 +194,20 @@ def _as_source(name: str, source: Any) -> Callable[[jax.Array], Tree]:
     if size in ((), (0,)):
         raise InputError(f"{name} must be a function of a key, or have at least one row.")
     arrays.check_length(name, rows, size[0], "row")
+    return _RandomRow(rows, size[0])
 
-    def draw(key: jax.Array) -> Tree:
-        row = jax.random.randint(key, (), 0, size[0])
-        return jax.tree.map(lambda column: jnp.asarray(column)[row], rows)
 
-    return draw
+def _one_value(source: Source) -> Tree:
+    """A value that the source can give, on which to check the model."""
+    if isinstance(source, _RandomRow):
+        return jax.tree.map(itemgetter(0), source.rows)
+    return _drawn(Static(source), np.zeros(2, np.uint32))
+
+
+@compiled(runs_once=True)
+def _drawn(source: Static, key: jax.Array) -> Tree:
+    """One program, since JAX would otherwise compile each of the source's operations in turn."""
+    return source.value(as_key(key))
 
 
 def _trace(model: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
