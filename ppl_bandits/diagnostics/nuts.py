@@ -170,7 +170,7 @@ def chain(
         if abs(energy) < _USABLE_ENERGY:
             u = drawn
 
-    whitening = Whitening(u, np.eye(dim)) if dim <= MAX_PARAMETERS else None
+    whitening = Whitening(u, np.eye(dim)) if dim <= MAX_PARAMETERS else None  # type: ignore[arg-type]
     if whitening is not None and not centres:
         whitening, u = _laplace(target, rows, whitening), rng.uniform(-1, 1, dim)
     coordinates = _Coordinates(whitening, centres or centring.unfitted(target), bool(centres))

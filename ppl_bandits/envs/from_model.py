@@ -1,9 +1,10 @@
 """An environment whose rewards come from a NumPyro model."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -175,7 +176,8 @@ class FromModel:
         return jax.tree.unflatten(structure, [outcome[0] for outcome in outcomes])
 
 
-class _RandomRow(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _RandomRow:
     """A source that draws one of `size` rows."""
 
     rows: Tree
