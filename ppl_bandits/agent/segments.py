@@ -96,7 +96,7 @@ def plot(segments: pandas.DataFrame, level: float) -> "Figure":
     by_segment = segments.groupby(
         level=[*range(segments.index.nlevels - 1)], dropna=False, sort=False
     )
-    shown = list(by_segment)[:_MOST_SEGMENTS_SHOWN]
+    shown = [part for _, part in by_segment][:_MOST_SEGMENTS_SHOWN]
     likeliest = segments["p_best"].groupby(level="arm", sort=False).max()
     arms = likeliest.index[likeliest.rank(method="first", ascending=False) <= _MOST_ARMS_SHOWN]
     height = 1.4 + len(shown) * (0.25 + 0.12 * len(arms))
@@ -104,13 +104,14 @@ def plot(segments: pandas.DataFrame, level: float) -> "Figure":
     intervals, chances = figure.subplots(1, 2, sharey=True, width_ratios=[2, 1])
     places, so_far, handles = np.arange(len(shown)), np.zeros(len(shown)), []
     for i, arm in enumerate(arms):
-        own = pandas.concat([part.xs(arm, level="arm", drop_level=False) for _, part in shown])
+        own = pandas.concat([part.xs(arm, level="arm", drop_level=False) for part in shown])
         heights = places + 0.7 * ((i + 0.5) / len(arms) - 0.5)
         intervals.hlines(heights, own["lower"], own["upper"], color=f"C{i}", linewidth=2)
         handles += intervals.plot(own["mean"], heights, "o", color=f"C{i}", markersize=4)
         chances.barh(places, own["p_best"], 0.6, left=so_far, color=f"C{i}")
         so_far = so_far + own["p_best"].to_numpy()
-    intervals.set_yticks(places, [as_text(*key) for key, _ in shown])
+    # A group's key would not do, since pandas 2 gives no tuple for a single level.
+    intervals.set_yticks(places, [as_text(*part.index[0][:-1]) for part in shown])
     intervals.set(ylim=(len(shown) - 0.5, -0.5), xlabel=f"Value, with a {100 * level:g}% interval")
     intervals.set_ylabel(as_text(*segments.index.names[:-1]))
     intervals.grid(axis="x", alpha=0.3)
