@@ -1,6 +1,7 @@
 import gc
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import jax
@@ -13,13 +14,37 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 # The suite's time goes into tracing and compiling. Tracing makes many long-lived objects, and
-# XLA's idle threads spin on cores that other workers need.
+# the idle threads of XLA and BLAS spin on cores that other workers need.
 os.environ["XLA_FLAGS"] = "--xla_cpu_parallel_codegen_split_count=1"
-os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 gc.set_threshold(100_000, 50, 100)
 if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, {cores[int(worker.removeprefix("gw")) % len(cores)]})
+
+
+def pytest_configure(config):
+    """One run shares compiled code among its workers, subprocesses and copies of a model."""
+    if not worker:
+        folder = tempfile.TemporaryDirectory(prefix="ppl-bandits-tests-")
+        config.add_cleanup(folder.cleanup)
+        options = {
+            "jax_enable_compilation_cache": True,
+            "jax_compilation_cache_dir": folder.name,
+            "jax_persistent_cache_min_compile_time_secs": 0.1,
+            # JAX locks only a cache that has a limit. Otherwise a worker may read half an entry.
+            "jax_compilation_cache_max_size": 2**32,
+        }
+        for name, value in options.items():
+            os.environ[name.upper()] = str(value)
+            jax.config.update(name, value)
+
+
+@pytest.fixture
+def new_user(tmp_path):
+    """The environment of someone who has compiled nothing, and has set no option for the cache."""
+    kept = {k: x for k, x in os.environ.items() if not (k.startswith("JAX_") and "CACHE" in k)}
+    return kept | {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -33,7 +58,7 @@ def room_for_compiled_code():
 
 @pytest.fixture
 def compilations():
-    """A list that grows by one name for each program that XLA compiles during the test."""
+    """A list that grows by one name for each program that is compiled, or read from the disk."""
     names = []
 
     def listener(event, duration, **details):

@@ -54,15 +54,14 @@ def test_a_save_reaches_the_disk_with_its_folder(tmp_path, monkeypatch):
     assert synced == [(False, False), (True, True)]
 
 
-def test_a_damaged_compilation_cache_costs_only_compiling(tmp_path):
+def test_a_damaged_compilation_cache_costs_only_compiling(tmp_path, new_user):
     model = tmp_path / "model.py"
     model.write_text("import jax\nprint(jax.jit(lambda x: x * 7)(6))\nraise SystemExit\n")
     command = sys.executable, "-c", "from ppl_bandits.cli import main; main()", "simulate", model
-    options = {"JAX_ENABLE_COMPILATION_CACHE": "true", "XDG_CACHE_HOME": tmp_path}
-    options["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    env = new_user | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
 
     def said():
-        return subprocess.run(command, env=os.environ | options, capture_output=True).stderr
+        return subprocess.run(command, env=env, capture_output=True).stderr
 
     assert said() == b"42\n"
     (entry,) = tmp_path.glob("ppl-bandits/*lambda*-cache")

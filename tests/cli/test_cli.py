@@ -1,7 +1,6 @@
 """The `ppl-bandits` command."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -112,12 +111,11 @@ def test_the_command_starts_without_jax():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_a_second_run_reuses_compiled_code(tmp_path):
+def test_a_second_run_reuses_compiled_code(tmp_path, new_user):
     model = tmp_path / "coins.py"
     model.write_text("import ppl_bandits as pb\nmodel, arms = pb.families.Bernoulli(), 2")
     command = [Path(sys.executable).with_name("ppl-bandits"), "simulate", model, "--sampler=exact"]
-    env = os.environ | {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
-    env |= {"JAX_ENABLE_COMPILATION_CACHE": "true", "JAX_LOG_COMPILES": "1"}
+    env = new_user | {"JAX_LOG_COMPILES": "1"}
     first, second = (subprocess.run(command, env=env, capture_output=True, text=True) for _ in "12")
     hit = "cache hit for 'jit_advance'"
     assert hit not in first.stderr and hit in second.stderr

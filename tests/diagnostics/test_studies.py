@@ -13,6 +13,7 @@ from ppl_bandits._utils._streams import Stream
 from ppl_bandits.diagnostics import concentration_study, sbc, worlds
 from tests import broken
 from tests.checks import SIGMAS
+from tests.released.checks import assert_has
 
 GAUSSIAN = pb.families.Gaussian()
 
@@ -94,6 +95,10 @@ def test_concentration_of_exact_draws_matches_closed_forms():
     assert stats.kstest(stats.norm.ppf(chances) / 0.1**0.5, "norm").pvalue > 1e-3
     assert last["inverse_chance_1"] > last["inverse_chance_0.1"] > 1.8
     assert len(report.plot().axes) == 6
+    assert_has(report.table, "to_truth radius rate value_rate rate_se value_rate_se coverage")
+    assert_has(report.table, "to_posterior floor to_posterior_unscaled theorem_1 lemma_3 theorem_3")
+    assert_has(report.table, "warm_offset cold_offset warm_seconds cold_seconds")
+    assert_has(report.table, "optimistic_0.1 inverse_chance_0.1")
 
 
 @pytest.mark.parametrize(
@@ -114,6 +119,7 @@ def test_the_constants_of_a_log_concave_model_are_found():
     assert report.ok
     found = report.table.loc[0, ["m", "L", "nu", "kappa"]].tolist()
     assert found == pytest.approx([least, 1, least, 1 / least], rel=0.01)
+    assert_has(report.table, "typical_kappa")
 
 
 @pytest.mark.parametrize(
@@ -171,6 +177,9 @@ def test_compare_uses_common_random_numbers_and_judges_the_first_sampler():
     )
     assert "nan stopped" in report.findings[0] and "more regret than exact" in report.findings[1]
     assert table.loc["twin", "seconds_per_decision"] > 0
+    assert_has(table, "regret regret_band excess excess_band wasserstein floor ks fidelity")
+    assert_has(table, "seconds_per_decision seconds_compiling runs_warned ok")
+    assert report.tree["runs"]["regret"].dims == ("sampler", "run", "round")
 
 
 @pytest.mark.parametrize(

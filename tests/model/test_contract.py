@@ -17,6 +17,7 @@ from ppl_bandits.data.arms import Arms
 from ppl_bandits.data.rows import Store, rows_of
 from ppl_bandits.samplers import potential
 from tests.checks import assert_follows
+from tests.compiling import quick_jit
 
 RNG = np.random.default_rng(0)
 
@@ -215,7 +216,7 @@ def test_three_rows_in_a_buffer_of_64_have_numpyros_own_gradient(model, data, pa
     data = jax.tree.map(lambda x, leaf: x.astype(leaf.dtype), data, density.row)
     arguments = data | params | ({"n_arms": 1} if "arm" in data else {})
 
-    @jax.jit
+    @quick_jit
     def both(z):
         store = Store.empty(density.row, 1, 64)
         for i in range(3):

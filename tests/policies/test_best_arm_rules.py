@@ -17,6 +17,7 @@ from ppl_bandits.policies.registry import BY_NAME, resolve
 from ppl_bandits.policies.top_two import log_improvement
 from ppl_bandits.stopping.beliefs import Normal
 from ppl_bandits.stopping.closed_form import ClosedForm
+from tests.compiling import quick_jit
 
 P = pb.policies
 RIVALS = np.arange(4) > 0
@@ -114,7 +115,7 @@ FEATURES = np.array([[1, 0], [0, 1], [0.8, 0.5], [3, 3]])
 LINEAR = ClosedForm("linear", {"features": FEATURES, "prior_sd": ONES, "noise_sd": ONES})
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(quick_jit, static_argnums=0)
 def play(policy, means, eligible):
     """The pulls after 200 rounds without noise."""
 

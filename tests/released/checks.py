@@ -1,9 +1,13 @@
-"""What a saved file holds, and the closed form that it must lead to."""
+"""What results and saved files hold, and the closed form that the files must lead to."""
 
 import json
 import zipfile
 
 import numpy as np
+
+
+def assert_has(found, names):
+    assert sorted(set(names.split()) - set(found)) == []
 
 
 def saved_rows(path):

@@ -1,4 +1,7 @@
-"""Results keep the fields that the released docs show, and strings keep what they name."""
+"""Results keep the fields that the released docs show, and strings keep what they name.
+
+Comparisons and studies are slow to compile, so their own tests check their fields.
+"""
 
 import jax
 import numpy as np
@@ -7,13 +10,10 @@ import pandas
 import pytest
 
 import ppl_bandits as pb
+from tests.released.checks import assert_has
 
 SUMMARY = "pulls mean lower upper p_best expected_loss"
 WORLD = pb.envs.Gaussian([0.0, 1.0])
-
-
-def assert_has(found, names):
-    assert sorted(set(names.split()) - set(found)) == []
 
 
 def make(**options):
@@ -88,26 +88,6 @@ def test_a_diagnosis():
     assert_has(report.table, "tail_error r_hat ess autocorrelation first_draw chance chance_error")
     assert_has(report.table, "divergences problem ok")
     assert_has(report.tree, "posterior sample_stats reference")
-
-
-def test_a_comparison():
-    report = pb.compare(
-        make(), WORLD, samplers={"one": "exact", "other": "exact"}, horizon=3, runs=2
-    )
-    assert_has(report.table, "regret regret_band excess excess_band wasserstein floor ks fidelity")
-    assert_has(report.table, "seconds_per_decision seconds_compiling runs_warned ok")
-    assert report.tree["runs"]["regret"].dims == ("sampler", "run", "round")
-
-
-def test_the_studies():
-    assert_has(pb.diagnostics.calibration(make(), horizon=3, runs=20).tree, "prior_sbc")
-    assert_has(pb.diagnostics.curvature(make()).table, "m L nu kappa typical_kappa")
-    report = pb.diagnostics.concentration(make(), sizes=[10, 20], gammas=[0.5], runs=5)
-    assert_has(report.tree, "study")
-    assert_has(report.table, "to_truth radius rate value_rate rate_se value_rate_se coverage")
-    assert_has(report.table, "to_posterior floor to_posterior_unscaled theorem_1 lemma_3 theorem_3")
-    assert_has(report.table, "warm_offset cold_offset warm_seconds cold_seconds")
-    assert_has(report.table, "optimistic_0.5 inverse_chance_0.5")
 
 
 @pytest.mark.parametrize("method", ["d-ttts", "h-ttts", "hyperband", "isha", "random", "gpo"])

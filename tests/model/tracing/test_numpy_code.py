@@ -1,7 +1,5 @@
 """Translations into NumPy against JAX itself."""
 
-from pathlib import Path
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,10 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import ppl_bandits as pb
-from ppl_bandits.cli import model_file
 from ppl_bandits.model.program import Program
 from ppl_bandits.model.tracing import numpy_code
-from ppl_bandits.simulation.simulate import fit_together
 
 TABLE = np.arange(12.0, dtype=np.float32).reshape(4, 3)
 FUNCTIONS = {
@@ -75,22 +71,9 @@ def test_names_of_columns_are_never_code():
 
 F = pb.families
 FAMILIES = [F.Gaussian(), F.Bernoulli(), F.Poisson(), F.NormalInverseGamma(), F.LinearGaussian()]
-MODELS = sorted((Path(__file__).parents[3] / "models").glob("*.py"))
 
 
-@pytest.mark.parametrize(
-    "source",
-    [*FAMILIES, F.LinearArms(TABLE[:2]), *MODELS],
-    ids=lambda x: getattr(x, "stem", type(x).__name__),
-)
-def test_the_families_and_the_gallery(source):
-    if isinstance(source, Path):
-        model, arms, settings, env = model_file.load(source)
-        bandit = fit_together(pb.Agent(model, arms, **settings), env)[1]
-    else:
-        agent = pb.Agent(source, 2)
-        agent.select(np.ones(3) if isinstance(source, F.LinearGaussian) else None)
-        bandit = agent._now.bandit
+def assert_translations_agree(bandit):
     evaluator, rng = bandit.evaluator, np.random.default_rng(0)
     z = rng.normal(0, 2, (50, bandit.model.density.dim)).astype(np.float32)
     rows = jax.tree.map(
@@ -102,3 +85,12 @@ def test_the_families_and_the_gallery(source):
         leaves = jax.tree.leaves((params, z, row))
         expected = program._compiled((50,), leaves)[0]
         np.testing.assert_allclose(program((50,), params, z, row)[0], expected, 1e-3, 1e-3)
+
+
+@pytest.mark.parametrize(
+    "family", [*FAMILIES, F.LinearArms(TABLE[:2])], ids=lambda x: type(x).__name__
+)
+def test_the_families_translations_agree(family):
+    agent = pb.Agent(family, 2)
+    agent.select(np.ones(3) if isinstance(family, F.LinearGaussian) else None)
+    assert_translations_agree(agent._now.bandit)
