@@ -93,9 +93,10 @@ def plot(segments: pandas.DataFrame, level: float) -> "Figure":
     from matplotlib import pyplot
     from matplotlib.ticker import PercentFormatter
 
-    by_segment = segments.groupby(
-        level=[*range(segments.index.nlevels - 1)], dropna=False, sort=False
-    )
+    # pandas 2 and 3 disagree on the keys for a list of one level.
+    depth = segments.index.nlevels - 1
+    levels = list(range(depth)) if depth > 1 else 0
+    by_segment = segments.groupby(level=levels, dropna=False, sort=False)
     shown = [part for _, part in by_segment][:_MOST_SEGMENTS_SHOWN]
     likeliest = segments["p_best"].groupby(level="arm", sort=False).max()
     arms = likeliest.index[likeliest.rank(method="first", ascending=False) <= _MOST_ARMS_SHOWN]
@@ -110,7 +111,6 @@ def plot(segments: pandas.DataFrame, level: float) -> "Figure":
         handles += intervals.plot(own["mean"], heights, "o", color=f"C{i}", markersize=4)
         chances.barh(places, own["p_best"], 0.6, left=so_far, color=f"C{i}")
         so_far = so_far + own["p_best"].to_numpy()
-    # A group's key would not do, since pandas 2 gives no tuple for a single level.
     intervals.set_yticks(places, [as_text(*part.index[0][:-1]) for part in shown])
     intervals.set(ylim=(len(shown) - 0.5, -0.5), xlabel=f"Value, with a {100 * level:g}% interval")
     intervals.set_ylabel(as_text(*segments.index.names[:-1]))

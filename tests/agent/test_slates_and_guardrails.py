@@ -125,6 +125,7 @@ def test_segments_average_each_arm_over_their_contexts():
     figure = agent.plot_segments(people[:99], "group")
     figure.canvas.draw()
     assert [text.get_text() for text in figure.legends[0].texts] == ["a", r"\$b\$"]
+    assert figure.axes[0].get_yticklabels()[0].get_text() == " _old"
     pyplot.close(figure)
     with pytest.raises(ValueError, match="6,000 segments"):
         agent.segments(people, "age")
