@@ -1,6 +1,6 @@
 """The default sampler's regret beside exact Thompson sampling.
 
-python -m benchmarks.regret [priors] [close_arms] [paper]
+python -m benchmarks.regret [priors] [close_arms] [many_arms] [paper]
 """
 
 import sys
@@ -39,10 +39,26 @@ def close_arms() -> None:
     _close_arms("early", {"exact": 600, "sgld": 600}, [10_000, 50_000], seed=1)
 
 
+def many_arms() -> None:
+    """Each run draws its own rates from the prior."""
+    family, rows = pb.families.Bernoulli(2, 8), []
+    for arms, horizon, runs in (100, 20_000, 40), (1000, 30_000, 8):
+        env = pb.envs.FromModel(family, arms)
+        exact, ours = (
+            pb.simulate(
+                pb.Agent(family, arms, sampler=sampler), env, horizon=horizon, runs=runs
+            ).regret.values[:, -1]
+            for sampler in ("exact", "sgld")
+        )
+        rows.append([arms, horizon, runs, *map(mean_and_error, (exact, ours, ours - exact))])
+    header = ["Arms", "Rounds", "Runs", "`exact`", "Default", "Difference"]
+    publish("benchmarks", "many", header, rows)
+
+
 def paper() -> None:
     # It costs about 100 times as much a round.
     _close_arms("close", {"sgld-paper": 4}, LONG, seed=0)
 
 
 if __name__ == "__main__":
-    run_parts(priors, close_arms, paper)
+    run_parts(priors, close_arms, many_arms, paper)

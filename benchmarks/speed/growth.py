@@ -2,8 +2,10 @@
 
 import copy
 import time
+import tracemalloc
 from collections.abc import Callable
 from itertools import cycle, islice, repeat
+from timeit import timeit
 from typing import Any
 
 import numpy as np
@@ -65,17 +67,45 @@ def rows() -> None:
 def arms() -> None:
     found = []
     for count in (10, 100, 1000):
-        ours, theirs = games = [
+        ours, theirs = [
             Game(make, count, True, 0) for make in (players.Ours, players.BayesianBandits)
         ]
-        for game in games:
-            game.load(200)
-            game.warm_up()
+        ours.warm_up()
+        tracemalloc.start()
+        ours.load(200)
+        kept = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        theirs.load(200)
+        theirs.warm_up()
         # Long enough for every pool to fall due. The peer's rounds all cost the same.
-        turns = [(np.mean(ours.play(100)), np.mean(theirs.play(3))) for _ in range(ROUNDS // 100)]
+        length = max(count // 2, 100)
+        turns = [
+            (np.mean(ours.play(length)), np.mean(theirs.play(3))) for _ in range(ROUNDS // 100)
+        ]
         own, peer = 1e6 * np.mean(turns, axis=0)
-        found.append([count, round(own), round(peer), f"{peer / own:.1f}"])
-    page.publish("arms", ["Arms", "Our round, µs", "bayesianbandits', µs", "Speed-up"], found)
+        found.append(
+            [count, round(own), round(peer), f"{peer / own:.1f}", round(kept / count / 1000)]
+        )
+    header = ["Arms", "Our round, µs", "bayesianbandits', µs", "Speed-up", "Our memory an arm, kB"]
+    page.publish("arms", header, found)
+
+
+def removed() -> None:
+    """`decide` among ten arms, of which each has a row, with and without 1,000 removed ones."""
+    import ppl_bandits as pb
+
+    found = []
+    for sampler in ("sgld", "exact"):
+        agents = [pb.Agent(pb.families.Gaussian(), n, sampler=sampler, seed=0) for n in (10, 1010)]
+        for agent in agents:
+            agent.update_batch(agent.arms, np.zeros(len(agent.arms)))
+            for arm in agent.arms[10:]:
+                agent.remove_arm(arm)
+            agent.warm_up()
+        turns = [[timeit(agent.decide, number=100) for agent in agents] for _ in range(30)]
+        few, many = 1e6 * np.mean(turns, axis=0) / 100
+        found.append([f"`{sampler}`", round(few), round(many), f"{many / few:.2f}"])
+    page.publish("removed", ["Sampler", "None removed, µs", "1,000 removed, µs", "Ratio"], found)
 
 
 def nuts() -> None:

@@ -56,6 +56,29 @@ for context, reward in zip(x[:100], y):
     agent.update(agent.select(context), reward, context)
 agent.summary(x[0])
 """,
+    "The simulation of `make demo`": """
+from ppl_bandits import Agent, simulate
+from models import clicks
+imported = time.perf_counter()
+agent = Agent(clicks.model, clicks.arms, seed=0)
+simulate(agent, clicks.scenario(), horizon=1000, runs=10)
+""",
+    "Figure 1, 100 runs of 1,000 rounds": """
+from ppl_bandits import Agent, envs, families, simulate
+imported = time.perf_counter()
+agent = Agent(families.Gaussian(7.5, 2), 10, seed=0)
+simulate(agent, envs.Gaussian(np.arange(1, 11)), horizon=1000, runs=100)
+""",
+    "A hierarchy: `diagnose`, `compare` with NUTS, and `simulate`": """
+from ppl_bandits import Agent, compare, diagnose, simulate
+from models import hierarchical_scores as source
+imported = time.perf_counter()
+agent, env = Agent(source.model, source.arms, seed=0), source.scenario()
+agent.update_batch(rng.choice(agent.arms, 200), rng.normal(size=200))
+diagnose(agent, seed=0)
+compare(agent, env, samplers=["sgld", "nuts"], horizon=200, runs=10)
+simulate(agent, env, horizon=200, runs=20)
+""",
 }
 
 
@@ -66,15 +89,14 @@ def _printed(script: str) -> list[float]:
 
 
 def cold() -> None:
-    """The two take turns, five times."""
+    """They take turns, five times."""
     runs = [[_printed(_COLD.format(code)) for code in _COLD_STARTS.values()] for _ in range(5)]
-    theirs, ours = np.median(runs, axis=0)
+    medians = np.median(runs, axis=0)
     rows = [
-        [name, f"{whole:.1f}", f"{work:.1f}", round(peak)]
-        for name, (whole, work, peak) in zip(_COLD_STARTS, (theirs, ours), strict=True)
+        [name, f"{whole:.1f}", f"{work:.1f}", f"{work / medians[0, 1]:.2f}", round(peak)]
+        for name, (whole, work, peak) in zip(_COLD_STARTS, medians, strict=True)
     ]
-    rows.append(["Ratio", *(f"{x:.2f}" for x in ours / theirs)])
-    page.publish("cold", ["", "Seconds", "After imports", "Peak memory, MB"], rows)
+    page.publish("cold", ["", "Seconds", "After imports", "In NUTS runs", "Peak memory, MB"], rows)
 
 
 def waits() -> None:

@@ -128,7 +128,7 @@ def pickled(document, members):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda d, _: d.update(version=3), "format 3.*Upgrade"),
+        (lambda d, _: d.update(version=4), "format 4.*Upgrade"),
         (lambda d, _: d.pop("arms"), "damaged: it lacks 'arms'"),
         (lambda d, _: d["sampler"].update(name="__import__"), "Pass it again"),
         (pickled, "damaged.*allow_pickle"),
