@@ -43,7 +43,7 @@ def merged(history: History, posterior: int, start: int, stop: int) -> Selection
     if stop - start < _FEW:
         return None
     sample, tallies = _FEW if stop - start < _MANY else _MANY, history.buffers.tallies
-    tally = None if start else tallies.get(posterior)
+    tally = None if start else tallies.found.get(posterior)
     if tally is None or tally.rows > stop or tally.sample != sample:
         found = _distinct(history, every_row(history, posterior, start, start + sample))
         repeat = len(found.places) <= (1 - _REPEATS) * sample
@@ -61,7 +61,8 @@ def merged(history: History, posterior: int, start: int, stop: int) -> Selection
             end, sample, found if len(found.places) <= _MOST_DISTINCT else None, history.age
         )
     if not start:
-        tallies[posterior] = tally
+        tallies.size = max(tallies.size, history.size)
+        tallies.found[posterior] = tally
     return tally.found and counting(tally.found) if history.is_weighted else tally.found
 
 

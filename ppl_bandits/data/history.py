@@ -21,12 +21,25 @@ MAX_OBSERVATIONS = 2**53
 _LISTED_AT_ONCE = 2**16
 
 
+class Tallies:
+    """What `distinct.py` has found for each posterior, in histories of up to `size` rows."""
+
+    def __init__(self) -> None:
+        self.found: dict[int, Any] = {}
+        self.size = 0
+
+    def keep_to(self, size: int) -> None:
+        """Before rows are written from this place on. Any there are of an update that failed."""
+        if self.size > size:
+            self.found, self.size = {}, 0
+
+
 class Buffers(NamedTuple):
     """Rows in order of arrival, and `slots` and `pages` as in `Store`.
 
     A weight is the power of the row's likelihood, before any ageing. `counts` repeats it as the
     integer that compiled samplers are given. If the agent forgets, `clocks` has its number of
-    observations before and after each row. `tallies` keeps what `distinct.py` has found.
+    observations before and after each row.
     """
 
     data: Tree
@@ -36,7 +49,7 @@ class Buffers(NamedTuple):
     clocks: tuple[np.ndarray, np.ndarray] | None
     slots: np.ndarray
     pages: np.ndarray
-    tallies: dict[int, Any]
+    tallies: Tallies
 
 
 class Selection(NamedTuple):
@@ -136,7 +149,7 @@ class History(NamedTuple):
         slots = _zeros((_slots_for(capacity, posteriors),), np.int32)
         clocks = tuple(_zeros((capacity,), np.int64) for _ in range(2)) if timed else None
         pages = np.zeros((posteriors, PAGES), np.int32)
-        buffers = Buffers._make((data, *columns, clocks, slots, pages, {}))
+        buffers = Buffers._make((data, *columns, clocks, slots, pages, Tallies()))
         sums = np.zeros(n_arms) if getattr(row.get("reward"), "shape", None) == () else None
         sizes, pulls = np.zeros(posteriors, np.int64), np.zeros(n_arms, np.int64)
         masses = np.zeros(n_arms) if timed else None
@@ -146,7 +159,9 @@ class History(NamedTuple):
     def of_store(cls, store: Store, pulls: np.ndarray, sums: Any, joint: bool) -> "History":
         """A simulated run's rows, to be read and not appended to. It does not know their arms."""
         data, counts, slots, pages, sizes, _, size, slots_used = jax.tree.map(np.asarray, store)
-        buffers = Buffers(data, counts.astype(float), counts, 0 * counts, None, slots, pages, {})
+        buffers = Buffers(
+            data, counts.astype(float), counts, 0 * counts, None, slots, pages, Tallies()
+        )
         sizes, total = sizes.astype(np.int64), int(pulls.sum())
         return cls(buffers, int(size), int(slots_used), sizes, pulls, sums, total, joint)
 
@@ -193,7 +208,7 @@ class History(NamedTuple):
         capacity = capacity or len(old.weights)
         columns = jax.tree.map(lambda x: _moved(x, used, capacity), old[:5])
         slots = _moved(old.slots, self.slots_used, _slots_for(capacity, len(self.sizes)))
-        return self._replace(buffers=Buffers._make((*columns, slots, old.pages + 0, {})))
+        return self._replace(buffers=Buffers._make((*columns, slots, old.pages + 0, Tallies())))
 
     def appended(self, arms: np.ndarray, rows: Tree, counts: np.ndarray) -> "History":
         """With rows that each stand for a count of observations, at their full weight."""
@@ -222,6 +237,7 @@ class History(NamedTuple):
             row = each(lambda x: x[0, ...], rows)
             return self.copy(capacity_for(stop, row)).stored(arms, rows, weights, clocks)
         buffers, sums, masses, own = self.buffers, self.reward_sums, self.masses, slice(start, stop)
+        buffers.tallies.keep_to(start)
         _write(buffers.data, own, rows)
         np.divide(weights, self.age.scale, out=buffers.weights[own])
         buffers.arms[own] = arms
@@ -232,7 +248,8 @@ class History(NamedTuple):
         else:
             masses = masses + np.bincount(arms, weights, len(masses))
         if sums is not None:
-            rewards = np.nan_to_num(np.multiply(weights, rows["reward"], dtype=float), copy=False)
+            rewards = np.multiply(weights, rows["reward"], dtype=float)
+            rewards[np.isnan(rewards)] = 0
             sums = sums + np.bincount(arms, rewards, len(sums))
         sizes, slots_used = self.sizes.copy(), self.slots_used
         for first in range(0, len(arms), _LISTED_AT_ONCE):
@@ -249,8 +266,6 @@ class History(NamedTuple):
         """
         buffers, order = self.buffers, owners.argsort(kind="stable")
         owners = owners[order]
-        for posterior in buffers.tallies.keys() & set(owners.tolist()):
-            self._drop_failed_tally(posterior)
         ranks = np.arange(len(owners)) - owners.searchsorted(owners)
         pages, offsets = _pages_of(sizes[owners] + ranks)
         if len(opening := (offsets == 0).nonzero()[0]):
@@ -267,11 +282,11 @@ class History(NamedTuple):
         sums, masses, total = self.reward_sums, self.masses, self.total
         if place == len(buffers.weights):
             return self.copy(capacity_for(place + 1, row)).appended_one(arm, row, weight)
+        buffers.tallies.keep_to(place)
         _write(buffers.data, place, row)
         buffers.weights[place], buffers.counts[place] = weight / self.age.scale, 1
         buffers.arms[place] = arm
         posterior, sizes, pulls = 0 if self.joint else arm, self.sizes.copy(), self.pulls.copy()
-        self._drop_failed_tally(posterior)
         position = sizes.item(posterior)
         page, offset = _page_of(position)
         if not offset:
@@ -289,12 +304,6 @@ class History(NamedTuple):
                 buffers.clocks[0][place], buffers.clocks[1][place] = total, total + 1
         changed = buffers, place + 1, slots_used, sizes, pulls, sums, total + 1
         return History(*changed, self.joint, masses, self.age, self.compacted)
-
-    def _drop_failed_tally(self, posterior: int) -> None:
-        """One that has seen more rows than there are is of an update that failed."""
-        tallies = self.buffers.tallies
-        if (tally := tallies.get(posterior)) and tally.rows > self.sizes.item(posterior):
-            tallies.pop(posterior, None)
 
     def places(self, posterior: int, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Where some of a posterior's rows lie in the buffers, oldest first."""
@@ -345,7 +354,7 @@ class History(NamedTuple):
         buffers, sizes = self.buffers, change(self.sizes)
         if (length := _slots_for(len(buffers.weights), len(sizes))) > len(buffers.slots):
             buffers = buffers._replace(slots=_moved(buffers.slots, self.slots_used, length))
-        buffers = buffers._replace(pages=change(buffers.pages), tallies={})
+        buffers = buffers._replace(pages=change(buffers.pages), tallies=Tallies())
         return changed._replace(buffers=buffers, sizes=sizes)
 
     def store(self) -> Store:

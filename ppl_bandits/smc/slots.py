@@ -38,9 +38,13 @@ class Table:
     @classmethod
     def of(cls, entries: tuple[np.ndarray, ...], places: np.ndarray, room: int = 0) -> Self:
         """A table in which each pool has the entry at its place, with room for further ones."""
-        slots = _Slots(entries, len(entries[0]) + room, cls.SPARE)
+        slots = _Slots(cls._columns_like(entries), len(entries[0]) + room, cls.SPARE)
         cls._write(slots, entries)
         return cls(slots, places)
+
+    @staticmethod
+    def _columns_like(entries: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+        return entries
 
     @staticmethod
     def _write(slots: _Slots, entries: tuple[np.ndarray, ...]) -> None:
@@ -82,43 +86,41 @@ class Table:
 
 
 class WeightTable(Table):
-    """Its columns are each pool's weights, and their running sum, which ends at 1 exactly.
+    """Its entries are each pool's weights, which sum to 1.
 
-    That sum is stored with the slot's number added. All slots' sums then rise as one sequence, and
-    one search finds a chain for every pool.
+    Beside them lies their running sum plus the slot's number. All slots' sums then rise as one
+    sequence, and one search finds a chain for every pool.
     """
 
     SPARE = 2.0
 
     @staticmethod
-    def entries(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        cumulative = weights.cumsum(axis=1)
-        cumulative /= cumulative[:, -1:].copy()
-        return weights, cumulative
+    def _columns_like(entries: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+        return entries[0], entries[0]
 
     @staticmethod
     def _write(slots: _Slots, entries: tuple[np.ndarray, ...]) -> None:
         start, stop = slots.used, slots.used + len(entries[0])
-        slots.columns[0][start:stop] = entries[0]
-        np.add(entries[1], np.arange(start, stop)[:, None], out=slots.columns[1][start:stop])
+        weights, sums = (column[start:stop] for column in slots.columns)
+        weights[:] = entries[0]
+        np.add.accumulate(weights, axis=1, out=sums)
+        sums += np.arange(start, stop, dtype=float)[:, None]
         slots.used = stop
 
     def _entries_at(self, places: np.ndarray) -> tuple[np.ndarray, ...]:
-        sums = self.columns[1][places]
-        sums -= places[:, None]
-        return self.columns[0][places], sums
+        return (self.columns[0][places],)
 
-    def put_one(self, pool: int, weights: np.ndarray, cumulative: np.ndarray) -> Self:
+    def put_one(self, pool: int, weights: np.ndarray) -> Self:
         """As `put`, for the one pool that a live round changes, at a fraction of the overhead."""
         slots = self._slots
         with slots.lock:
             slot = slots.used
             if has_room := slot < slots.capacity:
                 slots.columns[0][slot] = weights
-                np.add(cumulative, slot, out=slots.columns[1][slot])
+                np.add(np.add.accumulate(weights), float(slot), slots.columns[1][slot])
                 slots.used = slot + 1
         if not has_room:
-            return self.put([pool], (weights[None], cumulative[None]))
+            return self.put([pool], (weights[None],))
         places = self.places.copy()
         places[pool] = slot
         return type(self)(slots, places)

@@ -138,7 +138,7 @@ class Stack(NamedTuple):
         if not len(pools):
             return self
         table, rows = (
-            self.weights.put(pools, WeightTable.entries(weights)),
+            self.weights.put(pools, (weights,)),
             _replaced(self.rows, pools, rows),
         )
         return Stack(self.moved, table, rows, self.draws_left, self.discounts)
@@ -168,7 +168,7 @@ def _columns(pools: Sequence[Pool]) -> tuple[Any, Any, np.ndarray, np.ndarray, n
     notes = _objects([Notes(x.stats, x.reference, x.searched) for x in pools])
     return (
         (np.array([x.z.T for x in pools]), notes),
-        WeightTable.entries(np.array([x.weights for x in pools])),
+        (np.array([x.weights for x in pools]),),
         np.array([x.rows for x in pools], np.int64),
         np.array([_row_limit(x) for x in pools], np.int64),
         np.array([x.stats.problems for x in pools], np.int32),

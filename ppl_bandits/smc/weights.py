@@ -12,9 +12,10 @@ _LOWEST_EXPONENT, _BISECTIONS = -96.0, 9
 def reweighted(weights: np.ndarray, log_likelihoods: np.ndarray) -> np.ndarray:
     """They sum to 1, or are NaN if no weight is left."""
     gains = log_likelihoods - log_likelihoods.max(axis=-1, keepdims=True)
-    weights = weights * np.exp(gains, out=gains)
-    weights /= weights.sum(axis=-1, keepdims=True)
-    return weights
+    product = np.exp(gains, out=gains).astype(float, copy=False)
+    product *= weights
+    product *= 1 / product.sum(axis=-1, keepdims=True)
+    return product
 
 
 def effective_share(weights: np.ndarray) -> np.ndarray:

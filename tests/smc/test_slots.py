@@ -31,17 +31,16 @@ def random_weights(rng, count):
 def test_every_snapshot_of_a_branching_history_keeps_its_weights_and_draws_by_them(seed):
     rng, everyone = np.random.default_rng(seed), np.arange(POOLS)
     first = random_weights(rng, 1)
-    snapshots = [(WeightTable.of(WeightTable.entries(first), 0 * everyone), first.repeat(POOLS, 0))]
+    snapshots = [(WeightTable.of((first,), 0 * everyone), first.repeat(POOLS, 0))]
     for _ in range(40):
         table, expected = snapshots[rng.integers(len(snapshots))]
         pools = rng.permutation(POOLS)[: rng.integers(1, POOLS + 1)]
         expected = expected.copy()
         expected[pools] = random_weights(rng, len(pools))
-        entries = WeightTable.entries(expected[pools])
         if len(pools) == 1:
-            table = table.put_one(pools.item(), *(x[0] for x in entries))
+            table = table.put_one(pools.item(), expected[pools.item()])
         else:
-            table = table.put(pools, entries)
+            table = table.put(pools, (expected[pools],))
         snapshots.append((table, expected))
     uniforms = rng.random((50, POOLS))
     snapshots.append((pickle.loads(pickle.dumps(table)), expected))

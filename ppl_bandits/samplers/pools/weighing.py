@@ -74,7 +74,8 @@ def with_rows(
         weights = reweighted(stack.weights_of(tried), gains)
         share = effective_share(weights)
         taken = share >= regime.refuse_below
-        stack = stack.with_weights(tried[taken], weights[taken], sizes[is_tried][taken])
+        weights = weights if taken.all() else weights[taken]
+        stack = stack.with_weights(tried[taken], weights, sizes[is_tried][taken])
         is_due[is_tried] = taken & ((share < regime.move_below) | (sizes > limits)[is_tried])
     for place in (stack.rows[changed] < sizes).nonzero()[0].tolist():
         is_due[place] = _cannot_wait(regime, stack, history, before, changed.item(place))
@@ -101,15 +102,12 @@ def with_row(
         if (power := weight * model.gamma(pool)) != 1:
             gains = power * gains.astype(float)
         weights = table.columns[0][table.places.item(pool)] * np.exp(gains)
-        cumulative = np.add.accumulate(weights)
-        total = cumulative.item(-1)
-        weights /= total
+        weights /= np.add.reduce(weights)
         share = 1 / (weights.dot(weights) * len(z))
         if share >= regime.refuse_below:
-            cumulative /= total
             rows = stack.rows.copy()
             rows[pool] = size
-            table = table.put_one(pool, weights, cumulative)
+            table = table.put_one(pool, weights)
             stack = Stack(moved, table, rows, stack.draws_left, stack.discounts)
             return stack, share < regime.move_below or size > limit
     return stack, _cannot_wait(regime, stack, history, before, pool)
