@@ -70,10 +70,10 @@ agent = Agent(families.Gaussian(7.5, 2), 10, seed=0)
 simulate(agent, envs.Gaussian(np.arange(1, 11)), horizon=1000, runs=100)
 """,
     "A hierarchy: `diagnose`, `compare` with NUTS, and `simulate`": """
-from ppl_bandits import Agent, compare, diagnose, simulate
+from ppl_bandits import Agent, compare, diagnose, envs, simulate
 from models import hierarchical_scores as source
 imported = time.perf_counter()
-agent, env = Agent(source.model, source.arms, seed=0), source.scenario()
+agent, env = Agent(source.model, 5, seed=0), envs.Gaussian([0.1, 0.3, 0.35, 0.5, 0.9])
 agent.update_batch(rng.choice(agent.arms, 200), rng.normal(size=200))
 diagnose(agent, seed=0)
 compare(agent, env, samplers=["sgld", "nuts"], horizon=200, runs=10)
