@@ -33,7 +33,7 @@ class Run(NamedTuple):
     row_fault: jax.Array
 
 
-@compiled(static_argnums=(0, 1, 2), runs_once=True)
+@partial(jax.jit, static_argnums=(0, 1, 2))
 def begin(
     runs: int,
     records: int,
