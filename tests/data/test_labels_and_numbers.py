@@ -140,7 +140,7 @@ def value_law(x, y, prior_sd, context):
 
 @pytest.mark.parametrize("singly", [False, True])
 @pytest.mark.parametrize("case", [30, 31])
-def test_cases_30_and_31_features_that_are_nearly_collinear(case, singly):
+def test_features_that_are_nearly_collinear(case, singly):
     rng, size = np.random.default_rng(0), 3000
     if case == 30:
         x = np.column_stack([np.ones(size), np.eye(3)[np.arange(size) % 3]])

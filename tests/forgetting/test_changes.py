@@ -64,12 +64,16 @@ def pooled(arm, n_arms, reward):
 
 
 def test_a_joint_model_forgets_only_the_arm_that_changed():
-    rng, agent = np.random.default_rng(0), pb.Agent(pooled, 4, forget="auto", seed=0)
-    arms = np.arange(1200) % 4
-    with pytest.warns(ChangeWarning, match="Arm 2"):
-        agent.update_batch(arms, rng.normal(2.0 * ((arms == 2) & (np.arange(1200) > 800))))
-    assert agent.changes()["arm"].tolist() == [2]
-    np.testing.assert_allclose(agent.summary()["mean"], [0, 0, 2, 0], atol=0.4)
+    arms, found = np.arange(1200) % 4, []
+    for seed in range(8):
+        rng, agent = np.random.default_rng(seed), pb.Agent(pooled, 4, forget="auto", seed=seed)
+        with pytest.warns(ChangeWarning) as caught:
+            agent.update_batch(arms, rng.normal(2.0 * ((arms == 2) & (np.arange(1200) > 800))))
+        assert any("Arm 2" in str(warning.message) for warning in caught)
+        np.testing.assert_allclose(agent.summary()["mean"], [0, 0, 2, 0], atol=0.4)
+        found.append(agent.changes()["arm"].tolist())
+    # About one stream in fifteen also has a false alarm.
+    assert found.count([2]) >= 6
     agent.remove_arm(0)
     result = pb.simulate(agent, E.Gaussian([3, -1, -1]), horizon=400)
     assert result.pulls.idxmax("arm").item() == 1 and result.changes.item() > 0

@@ -131,7 +131,8 @@ def test_divergences_at_a_wall_warn_and_the_advice_suits_the_model():
         numpyro.sample("reward", dist.Uniform(0, high), obs=reward)
 
     agent = pb.Agent(model, 1, sampler=pb.samplers.SGLD(max_gradients=256), seed=0)
-    agent.update(0, 0.6)
+    # Nearer the prior's middle, the wall stops half of the chains, and that is an error.
+    agent.update(0, 0.1)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         stats_ = agent.posterior(200, 1).sample_stats

@@ -18,9 +18,12 @@ from ppl_bandits.smc.path import Path
 from ppl_bandits.smc.pool import Recipe
 from ppl_bandits.smc.source import Source
 from ppl_bandits.smc.stack import Discounts, Stack
-from ppl_bandits.smc.weights import MOVE_BELOW, TEMPER_BELOW, effective_share, reweighted
+from ppl_bandits.smc.weights import TEMPER_BELOW, effective_share, reweighted
 
 _LEAST_KEPT_AT_ONCE = 0.5
+# Forgetting a change drags a posterior steadily one way, into a tail where chains are so few that
+# the weights can look even though they are not. So it moves a pool sooner than new rows do.
+_MOVE_BELOW = 0.5
 
 
 class Discounted(NamedTuple):
@@ -60,7 +63,7 @@ def discounted(
         weights = reweighted(stack.weights_of(pools), gains)  # type: ignore[arg-type]
         share = effective_share(weights)
         is_lost |= ~(share >= TEMPER_BELOW)
-        is_due |= share < MOVE_BELOW
+        is_due |= share < _MOVE_BELOW
         following = pools[~is_lost]
         stack = stack.with_weights(following, weights[~is_lost], stack.rows[following])
     return Discounted(stack, pools[is_due & ~is_lost], pools[is_lost])
