@@ -7,6 +7,7 @@ from scipy import stats
 import ppl_bandits as pb
 from ppl_bandits.model.program import Program
 from ppl_bandits.smc import tempering
+from ppl_bandits.smc.weights import effective_share
 from tests.checks import assert_follows, assert_share
 from tests.pools import stack_of
 
@@ -65,3 +66,18 @@ def test_removed_arms_are_not_drawn_valued_or_moved(sampler, monkeypatch):
 
     agent.add_arm(50)
     assert_follows(agent.draw(size=2000)[:, 1], stats.norm((50 / 101 - 1) / 2, 0.5**0.5))
+
+
+def test_a_pool_that_one_row_makes_due_takes_along_those_that_nearly_are():
+    rng, agent = np.random.default_rng(0), pb.Agent(pb.families.LinearGaussian(), 12, seed=0)
+    agent.update(0, 0.0, np.ones(6))
+    companions = 0
+    for arm in rng.integers(12, size=600).tolist():
+        before = stack_of(agent)
+        agent.update(arm, rng.normal(), rng.normal(size=6))
+        is_moved = stack_of(agent).moved.moves > before.moved.moves
+        others = np.setdiff1d(np.flatnonzero(is_moved), [arm])
+        assert not len(others) or is_moved[arm]
+        assert (effective_share(before.weights_of(others)) < 0.4).all() and len(others) < 8
+        companions += len(others)
+    assert companions > 20

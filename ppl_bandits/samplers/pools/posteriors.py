@@ -22,7 +22,7 @@ from ppl_bandits.samplers.protocol import chain_target
 from ppl_bandits.smc import tempering
 from ppl_bandits.smc.pool import Recipe
 from ppl_bandits.smc.stack import Discounts, Stack
-from ppl_bandits.smc.weights import resampled
+from ppl_bandits.smc.weights import effective_share, resampled
 
 if TYPE_CHECKING:
     from ppl_bandits.samplers.langevin import ULA
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 _ARMS_AT_FULL_AGE = 32
 # Pools that would be due within so many decisions come along, so that moves are few and wide.
 _NEARLY_DUE = 32
+# So do a few pools with under this effective share, when one row has made another due.
+_NEARLY_UNEVEN, _MOST_IN_COMPANY = 0.4, 8
 # A move in a decision keeps its reference points for longer, since new ones read all rows.
 _PATIENCE = 2.0
 _AT_ONCE = 2**22
@@ -178,7 +180,14 @@ class Pools(NamedTuple):
             design.model, design.recipe.regime, stack, history, before, posterior, row, weight
         )
         now = Pools(design, stack)
-        return now._moved(history, np.array([posterior])) if is_due else now
+        return now._moved(history, now._with_company(posterior)) if is_due else now
+
+    def _with_company(self, pool: int) -> np.ndarray:
+        """This pool, and a few of those whose weights are the most uneven."""
+        shares = effective_share(self.stack.weights_of(_EVERY_POOL))
+        shares[pool] = 0
+        worst = shares.argsort()[:_MOST_IN_COMPANY]
+        return worst[shares[worst] < _NEARLY_UNEVEN]
 
     def reweigh(self, history: History, before: History, change: Fade | Dropped) -> "Pools":
         design = self.design
