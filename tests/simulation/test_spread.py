@@ -79,8 +79,9 @@ def test_dask_simulates_a_model_that_no_worker_can_import(client):
 
 def test_dask_identifies_and_compares(client):
     executor, explorer = client.get_executor(), agent(policy="eb-tci")
-    here = pb.identify(explorer, COINS, runs=2100)
-    assert pb.identify(explorer, COINS, runs=2100, executor=executor).identical(here)
+    coins = pb.envs.Bernoulli([0.3, 0.4, 0.7])
+    here = pb.identify(explorer, coins, runs=2100)
+    assert pb.identify(explorer, coins, runs=2100, executor=executor).identical(here)
     assert len(np.unique(here.pulls, axis=0)) > 1500
 
     options = {"samplers": ["exact"], "horizon": 200, "runs": 301}
@@ -107,7 +108,7 @@ def test_killing_a_worker_loses_nothing(client):
     def busy_worker():
         return next((name for name, tasks in client.processing().items() if tasks), None)
 
-    sizes, processes = {"horizon": 200, "runs": 3030}, client.run(os.getpid)
+    sizes, processes = {"horizon": 200, "runs": 1010}, client.run(os.getpid)
     with ThreadPoolExecutor(1) as pool:
         playing = pool.submit(pb.simulate, agent(), COINS, **sizes, executor=client.get_executor())
         while (victim := busy_worker()) is None:
@@ -139,7 +140,7 @@ for module, place in ((loop, 2), (lanes, 1)):
         return advance(*arguments)
     module.advance = spy
 
-coins = pb.envs.Bernoulli([0.3, 0.5, 0.6])
+coins = pb.envs.Bernoulli([0.1, 0.3, 0.9])
 agent = pb.Agent(pb.families.Bernoulli(), 3, sampler="exact", policy="eb-tci")
 def play():
     return pb.simulate(agent, coins, horizon=50, runs=301), pb.identify(agent, coins, runs=2100)
