@@ -51,7 +51,7 @@ def each(function: Callable[[Any], Any], tree: Tree) -> Tree:
 def firm_types(tree: Tree) -> Tree:
     """Drop weak types, which would make the same state compile twice."""
     return jax.tree.map(
-        lambda leaf: leaf.astype(leaf.dtype) if leaf.weak_type else leaf,
+        lambda leaf: leaf.astype(leaf.dtype) if not is_key(leaf) and leaf.weak_type else leaf,
         jax.tree.map(jnp.asarray, tree),
     )
 

@@ -66,7 +66,9 @@ def aged(history: History, age: Age) -> tuple[History, Fade]:
     old, sums, rewards = history.age, history.reward_sums, buffers.data["reward"]
     factor = age.scale / old.scale
     masses, sums = factor * history.observed, None if sums is None else factor * sums
-    if old.first == old.whole == age.first - 1 == age.whole - 1:
+    unowned = None if history.unowned is None else factor * history.unowned
+    scaled = history._replace(masses=masses, reward_sums=sums, unowned=unowned, age=age)
+    if old.first == old.whole == age.first - 1 == age.whole - 1 and unowned is None:
         # A window loses one row in each round, which plain numbers handle far sooner.
         place, arm = old.first, buffers.arms.item(old.first)
         weight = -age.scale * buffers.weights.item(place)
@@ -74,16 +76,13 @@ def aged(history: History, age: Age) -> tuple[History, Fade]:
         if sums is not None and abs(reward := rewards.item(place)) > 0:
             sums[arm] = sums.item(arm) + weight * reward
         rows = Selection(np.array([place]), np.array([weight]))
-        owners = np.array([history.posterior_of(arm)])
-    else:
-        places, weights = changes(history, old, age)
-        arms = buffers.arms[places]
-        masses = (masses + np.bincount(arms, weights, len(masses))).clip(0)
-        if sums is not None and len(places):
-            sums += np.bincount(arms, np.nan_to_num(weights * rewards[places]), len(sums))
-        order = np.argsort(owners := history.posterior_of(arms), kind="stable")
-        rows, owners = Selection(places[order], weights[order]), owners[order]
-    return history._replace(masses=masses, reward_sums=sums, age=age), Fade(factor, rows, owners)
+        return scaled, Fade(factor, rows, np.array([history.posterior_of(arm)]))
+    places, weights = changes(history, old, age)
+    arms = buffers.arms[places]
+    if len(places):
+        scaled = scaled.credited(arms, weights, each(itemgetter(places), rewards))
+    order = np.argsort(owners := history.posterior_of(arms), kind="stable")
+    return scaled, Fade(factor, Selection(places[order], weights[order]), owners[order])
 
 
 def needs_compacting(history: History) -> bool:
@@ -103,7 +102,9 @@ def compacted(history: History, factors: np.ndarray | float = 1.0) -> History:
     row = each(lambda x: x[0, ...], old.data)
     is_timed = old.clocks is not None
     fresh = History.empty(row, len(history.pulls), history.joint, is_timed, history.runs)
-    fresh = fresh.weighted().stored(
+    unowned = None if history.unowned is None else np.zeros(history.runs)
+    fresh = fresh.weighted()._replace(unowned=unowned)
+    fresh = fresh.stored(
         old.arms[kept],
         each(itemgetter(kept), old.data),
         weights[kept],
@@ -117,14 +118,15 @@ def compacted(history: History, factors: np.ndarray | float = 1.0) -> History:
 def renumbered(history: History, present: np.ndarray) -> History:
     """A copy whose rows know their arms by their places among those `present`.
 
-    The rows of other arms pass to the first. Only a joint model goes on learning from them.
+    Only a joint model goes on learning from the rows of other arms.
     """
     numbers, copy = np.full(len(history.pulls), -1), history.copy()
     numbers[present] = np.arange(len(present))
-    arms, masses = numbers[copy.buffers.arms[: copy.size]], history.observed[present]
-    copy.buffers.arms[: copy.size] = arms.clip(0)
+    arms = copy.buffers.arms[: copy.size]
+    arms[:] = numbers[arms]
     if history.joint:
-        masses[0] += history.observed[numbers < 0].sum()
+        copy = copy._replace(unowned=history.observed[numbers < 0].sum(keepdims=True))
     else:
         copy.buffers.weights[: copy.size][arms < 0] = 0
-    return copy.regrouped(itemgetter(present))._replace(masses=masses)
+        arms.clip(0, out=arms)
+    return copy.regrouped(itemgetter(present))

@@ -120,6 +120,9 @@ class History(NamedTuple):
 
     A simulation keeps several `runs` in one history, with the arms and posteriors of each after
     those of the one before. They play in step, so `total` and `age` are those of each run.
+
+    A simulated joint model goes on learning from the rows of arms that were removed. If they have
+    weights, their arm is `~run`, which is negative, and `unowned` has each run's sum of those.
     """
 
     buffers: Buffers
@@ -134,6 +137,7 @@ class History(NamedTuple):
     age: Age = Age()
     compacted: int = 0
     runs: int = 1
+    unowned: np.ndarray | None = None
 
     @classmethod
     def empty(
@@ -175,12 +179,19 @@ class History(NamedTuple):
         return self.pulls if self.masses is None else self.masses
 
     def posterior_of(self, arms: Any) -> Any:
-        return arms // (len(self.pulls) // self.runs) if self.joint else arms
+        return self.run_of(arms) if self.joint else arms
+
+    def run_of(self, arms: Any) -> Any:
+        runs = arms // (len(self.pulls) // self.runs)
+        return runs if self.unowned is None else np.where(arms < 0, ~arms, runs)
 
     @property
     def posterior_masses(self) -> np.ndarray:
         """Each posterior's observations, at their present weights."""
-        return self.observed.reshape(self.runs, -1).sum(axis=1) if self.joint else self.observed
+        if not self.joint:
+            return self.observed
+        owned = self.observed.reshape(self.runs, -1).sum(axis=1)
+        return owned if self.unowned is None else owned + self.unowned
 
     def mass(self, posterior: int) -> float:
         return self.posterior_masses.item(posterior)
@@ -236,28 +247,36 @@ class History(NamedTuple):
         if stop > len(self.buffers.weights):
             row = each(lambda x: x[0, ...], rows)
             return self.copy(capacity_for(stop, row)).stored(arms, rows, weights, clocks)
-        buffers, sums, masses, own = self.buffers, self.reward_sums, self.masses, slice(start, stop)
+        buffers, own = self.buffers, slice(start, stop)
         buffers.tallies.keep_to(start)
         _write(buffers.data, own, rows)
         np.divide(weights, self.age.scale, out=buffers.weights[own])
         buffers.arms[own] = arms
         if buffers.clocks is not None:
             buffers.clocks[0][own], buffers.clocks[1][own] = clocks
-        if masses is None:
+        if self.masses is None:
             np.minimum(weights, MAX_ROWS, out=buffers.counts[own], casting="unsafe")
-        else:
-            masses = masses + np.bincount(arms, weights, len(masses))
-        if sums is not None:
-            rewards = np.multiply(weights, rows["reward"], dtype=float)
-            rewards[np.isnan(rewards)] = 0
-            sums = sums + np.bincount(arms, rewards, len(sums))
         sizes, slots_used = self.sizes.copy(), self.slots_used
         for first in range(0, len(arms), _LISTED_AT_ONCE):
             owners = self.posterior_of(arms[first : first + _LISTED_AT_ONCE])
             slots_used = self._list(owners, start + first, sizes, slots_used)
-        return self._replace(
-            size=stop, slots_used=slots_used, sizes=sizes, reward_sums=sums, masses=masses
-        )
+        credited = self.credited(arms, weights, rows["reward"])
+        return credited._replace(size=stop, slots_used=slots_used, sizes=sizes)
+
+    def credited(self, arms: np.ndarray, weights: np.ndarray, rewards: Tree) -> "History":
+        """With some rows added to their arms' totals. A negative weight takes a row away."""
+        sums, masses, unowned = self.reward_sums, self.masses, self.unowned
+        if unowned is not None:
+            is_owned = arms >= 0
+            added = np.bincount(~arms[~is_owned], weights[~is_owned], self.runs)
+            unowned, arms, weights = (unowned + added).clip(0), arms.clip(0), weights * is_owned
+        if masses is not None:
+            masses = np.maximum(masses + np.bincount(arms, weights, len(masses)), 0)
+        if sums is not None:
+            rewards = np.multiply(weights, rewards, dtype=float)
+            rewards[np.isnan(rewards)] = 0
+            sums = sums + np.bincount(arms, rewards, len(sums))
+        return self._replace(reward_sums=sums, masses=masses, unowned=unowned)
 
     def _list(self, owners: np.ndarray, first: int, sizes: np.ndarray, slots_used: int) -> int:
         """Enter rows from the place `first` on in their owners' pages, and add them to `sizes`.

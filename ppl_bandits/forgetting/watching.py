@@ -172,7 +172,7 @@ def after_changes(
     arms, begins, ends = (
         x[: history.size] for x in (history.buffers.arms, *history.buffers.clocks)
     )
-    factors, runs, changes = np.ones(history.size), arms // n_arms, []
+    factors, runs, changes = np.ones(history.size), history.run_of(arms), []
     for alarm, _, arm in alarms:
         is_doubted = (runs == arm // n_arms) & (ends <= alarm.since)
         factors[is_doubted] = _DOUBT ** min(_FEW_ARMS / n_arms, 1)

@@ -257,3 +257,17 @@ def test_a_bad_weight_changes_nothing(weight):
 def test_bad_settings_are_refused(call):
     with pytest.raises(ValueError, match="must be"):
         call()
+
+
+@pytest.mark.filterwarnings("ignore::ppl_bandits.SamplerWarning")
+def test_a_pool_leaves_a_wall_soon_after_the_row_that_put_it_there():
+    def bounded(reward):
+        high = numpyro.sample("high", dist.LogNormal(0, 1))
+        numpyro.sample("reward", dist.Uniform(0, high), obs=reward)
+
+    agent = pb.Agent(bounded, 1, forget=Window(100), seed=0)
+    agent.update_batch([0] * 100, [5, *np.linspace(0, 1, 99)])
+    assert np.exp(pool_of(agent).z).min() > 4.99
+    for _ in range(7):
+        agent.update(0, 0.5)
+    assert np.exp(np.median(pool_of(agent).z)) == pytest.approx(1, abs=0.05)

@@ -277,3 +277,43 @@ def test_identify_on_a_model_with_no_closed_form(budget):
     assert (result.stopping_time == budget).all() if budget else result.stopping_time.max() < 300
     with pytest.raises(ValueError, match="No stopping rule allows for a requirement"):
         pb.identify(pb.Agent(guarded, 3, arm_params={"limit": [1.0] * 3}, require="safe"), WORLD)
+
+
+def joint(arm, n_arms, reward):
+    mean = numpyro.sample("mean", dist.Normal(0, 3).expand([n_arms]))
+    numpyro.sample("reward", dist.Normal(mean[arm], 1), obs=reward)
+
+
+@pytest.mark.parametrize("rule", [Window(250), HalfLife(200), "auto"], ids=str)
+def test_a_removed_arms_rows_count_for_a_joint_posterior_and_for_no_other_arm(rule):
+    agent = pb.Agent(joint, 3, policy=pb.policies.UCB(), forget=rule, seed=0)
+    agent.update_batch([2] * 200 + [0, 1] * 20, [0.0] * 200 + [2.0, -1.0] * 20)
+    agent.remove_arm(2)
+    for bandit in endings(agent, pb.envs.Gaussian([2.0, -1.0]), horizon=60, runs=2):
+        history = bandit.history
+        rows, weights = history.take(slice(history.size))
+        assert history.pulls.tolist() == [80, 20]
+        np.testing.assert_allclose(history.masses, np.bincount(rows["arm"], weights)[:2])
+        np.testing.assert_allclose(history.mean_rewards, [2, -1], atol=0.5)
+        assert history.mass(0) == pytest.approx(weights.sum()) and weights.sum() > 150
+
+
+class KeepsAKey:
+    n_draws = 0
+
+    def init(self, n_arms):
+        return {"key": jax.random.key(1)}
+
+    def choose(self, key, state, evidence):
+        kept, used = jax.random.split(state["key"])
+        return {"key": kept}, evidence.best(key, jax.random.uniform(used, evidence.pulls.shape))
+
+
+def test_a_policys_state_may_hold_a_key(tmp_path):
+    agent = pb.Agent(GAUSSIAN, 3, policy=KeepsAKey(), forget=Window(50), seed=0)
+    pulls = pb.simulate(agent, WORLD, horizon=30, runs=2).pulls
+    served = [agent.select() for _ in range(30)]
+    assert (pulls == np.bincount(served)).all()
+    agent.save(tmp_path / "agent")
+    loaded = pb.Agent.load(tmp_path / "agent", GAUSSIAN, policy=KeepsAKey())
+    assert [loaded.select() for _ in range(20)] == [agent.select() for _ in range(20)]

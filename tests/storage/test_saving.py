@@ -19,6 +19,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from scipy import stats
 
 import ppl_bandits as pb
+from ppl_bandits.agent.access import snapshot
 from ppl_bandits.storage import parts, state
 from tests.agent.test_agent import ARMS, clicks, future
 from tests.agent.test_arm_changes import changed
@@ -332,3 +333,17 @@ class Experiments(RuleBasedStateMachine):
 
 TestExperiments = Experiments.TestCase
 TestExperiments.settings = settings(max_examples=12, stateful_step_count=25)
+
+
+def test_rows_keep_their_arms_though_the_model_takes_none(tmp_path):
+    def slope(arm_context, reward):
+        w = numpyro.sample("w", dist.Normal(0, 3))
+        numpyro.sample("reward", dist.Normal(w * arm_context, 1), obs=reward)
+
+    agent, arms = pb.Agent(slope, 3, seed=0), np.arange(600) % 3
+    agent.update_batch(arms, 1.0 * arms, arm_context=1.0 * arms)
+    agent.save(tmp_path / "agent")
+    loaded = pb.Agent.load(tmp_path / "agent", slope)
+    loaded.decay(0.9)
+    history = snapshot(loaded)[1].history
+    np.testing.assert_allclose([history.masses, history.mean_rewards], [[180] * 3, [0, 1, 2]])

@@ -76,10 +76,12 @@ def _data(now: Experiment) -> dict[str, Any]:
     if history.is_weighted:
         ageing = {"age": history.age._asdict(), "masses": history.masses, "clocks": clocks}
         ageing["compacted"] = history.compacted
+    # Rows that came from a file with no arms all have the first, which belies the pulls.
+    is_known = np.array_equal(np.bincount(arms, weights, len(history.pulls)), history.pulls)
     return {
         "shown": archive.listed(now.shown),
         "rows": archive.listed({name: x for name, x in rows.items() if name != "arm"}),
-        "arms": arms if "arm" in rows or not history.joint or ageing else None,
+        "arms": arms if ageing or not history.joint or "arm" in rows or is_known else None,
         "weights": weights,
         "ageing": ageing,
         "total": history.total,

@@ -10,6 +10,7 @@ import numpy as np
 
 from ppl_bandits.data.ageing import Fade
 from ppl_bandits.data.history import History
+from ppl_bandits.langevin import problems
 from ppl_bandits.langevin.compiled_model import CompiledModel
 from ppl_bandits.langevin.energy import ENERGY
 from ppl_bandits.samplers.pools import weighing
@@ -24,6 +25,8 @@ _LEAST_KEPT_AT_ONCE = 0.5
 # Forgetting a change drags a posterior steadily one way, into a tail where chains are so few that
 # the weights can look even though they are not. So it moves a pool sooner than new rows do.
 _MOVE_BELOW = 0.5
+# Chains diverge at a wall. When the row that put it there leaves, no weight shows that it has gone.
+_LEAST_KEPT_AT_A_WALL = 0.95
 
 
 class Discounted(NamedTuple):
@@ -53,6 +56,8 @@ def discounted(
     stack = stack._replace(discounts=Discounts(kept, old.offsets))
     is_lost = (kept_now < _LEAST_KEPT_AT_ONCE) | (stack.moved.row_limits[pools] < 0)
     is_due = kept[pools] < recipe.regime.least_kept
+    if (faults := stack.moved.faults) is not None:
+        is_due |= problems.has(faults[pools], "diverging") & (kept[pools] < _LEAST_KEPT_AT_A_WALL)
     if recipe.regime.follows_discounts:
         gains: np.ndarray | float = 0.0
         if len(fade.owners):

@@ -125,5 +125,5 @@ def _cannot_wait(
     if not history.joint or size - rows < _FEW_OF_AN_ARM:
         return False
     arms = history.buffers.arms[history.places(pool, rows, size)]
-    new = np.bincount(arms, minlength=len(history.pulls))
+    new = np.bincount(arms[arms >= 0], minlength=len(history.pulls))
     return bool(((new >= _FEW_OF_AN_ARM) & (2 * new > history.observed)).any())
