@@ -61,7 +61,8 @@ class Adaptation:
         self.trajectories = self.gradients = 0
         self.accept_prob = self._correlation = 1.0
         self._divergent_in_a_row = 0
-        self._most = self._needed = _MAX_TRAJECTORIES if goal.is_last else _MOST_BETWEEN_STAGES
+        self._has_forgotten = False
+        self._needed = _MAX_TRAJECTORIES if goal.is_last else _MOST_BETWEEN_STAGES
 
     @property
     def needs_refit(self) -> bool:
@@ -79,7 +80,8 @@ class Adaptation:
 
     @property
     def mixes_slowly(self) -> bool:
-        is_cut_short = self._needed >= self._most and not self._correlation <= _SLOW_CORRELATION
+        # A few chains show a correlation by chance now and then, long after they have forgotten.
+        is_cut_short = not (self._has_forgotten or self._correlation <= _SLOW_CORRELATION)
         return is_cut_short or self.accept_prob < _FEW_ACCEPTED
 
     def leapfrog(self) -> tuple[int, float]:
@@ -109,6 +111,7 @@ class Adaptation:
 
         is_strict = self.goal.is_last and not self.goal.is_routine
         if self._correlation <= (_AT_THE_END if is_strict else _BETWEEN_STAGES):
+            self._has_forgotten = True
             # One step that is nearly always accepted has drawn afresh from a Gaussian.
             is_fresh = gradients == 1 and accept_prob > 0.98
             extra = 0 if is_fresh else self.goal.extra * self.trajectories
