@@ -260,7 +260,7 @@ class History(NamedTuple):
         for first in range(0, len(arms), _LISTED_AT_ONCE):
             owners = self.posterior_of(arms[first : first + _LISTED_AT_ONCE])
             slots_used = self._list(owners, start + first, sizes, slots_used)
-        credited = self.credited(arms, weights, rows["reward"])
+        credited = self.credited(arms, weights, rows.get("reward"))
         return credited._replace(size=stop, slots_used=slots_used, sizes=sizes)
 
     def credited(self, arms: np.ndarray, weights: np.ndarray, rewards: Tree) -> "History":
