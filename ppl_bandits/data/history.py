@@ -322,7 +322,9 @@ class History(NamedTuple):
             if buffers.clocks is not None:
                 buffers.clocks[0][place], buffers.clocks[1][place] = total, total + 1
         changed = buffers, place + 1, slots_used, sizes, pulls, sums, total + 1
-        return History(*changed, self.joint, masses, self.age, self.compacted)
+        return History(
+            *changed, self.joint, masses, self.age, self.compacted, self.runs, self.unowned
+        )
 
     def places(self, posterior: int, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Where some of a posterior's rows lie in the buffers, oldest first."""

@@ -150,7 +150,7 @@ class Evaluator:
             return False
         posterior, columns = self.model.posterior_of(arm), self.programs.of_rows
         given = self.params_of(posterior), self._first_points[posterior], row
-        if not all(self.programs.examine.unguarded((), *given)[1:]):
+        if not all(self.programs.examine.unguarded((), *given, varying=())[1:]):
             return False
         if columns.lookups and columns.stray((), *given):
             return False

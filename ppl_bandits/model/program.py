@@ -35,23 +35,32 @@ class Program:
         self.shapes = shapes
         self._results, self.structure = jax.tree.flatten(results)
         self._arguments, self._given = jax.tree.flatten(shapes)
-        self._translated = translate(self.jaxpr, shapes)
+        self._translated = translate(self.jaxpr, shapes, range(len(shapes)))
+        self._specialised: dict[tuple[int, ...], Any] = {}
         self._in_doubt = verified and self._translated is not None
 
     @property
     def is_translated(self) -> bool:
         return self._translated is not None
 
-    def unguarded(self, lanes: tuple[int, ...], *arguments: Tree) -> Sequence[Any]:
+    def unguarded(
+        self, lanes: tuple[int, ...], *arguments: Tree, varying: tuple[int, ...] | None = None
+    ) -> Sequence[Any]:
         """The leaves of the result, with the leading axes `lanes`, to which arguments broadcast.
 
+        If only some arguments have lanes, naming their positions as `varying` saves time.
         Calling the program does the same, and also keeps NumPy from warning of overflows.
         """
         if self._in_doubt:
             self._verify(lanes, tree_leaves(arguments))
         if self._translated is None:
             return self._compiled(lanes, tree_leaves(arguments))
-        found = self._translated(*arguments)
+        if varying is None:
+            found = self._translated(*arguments)
+        else:
+            if varying not in self._specialised:
+                self._specialised[varying] = translate(self.jaxpr, self.shapes, varying)
+            found = self._specialised[varying](*arguments)
         if not lanes or (len(found) == 1 and found[0].shape == lanes + self._results[0].shape):
             return found
         return [

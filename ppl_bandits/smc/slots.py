@@ -7,125 +7,83 @@ copied to new ones, and the old ones go with the last snapshot that reads them.
 
 import math
 import threading
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-_LEAST_SPARE_BYTES = 2**18
+# A copy gets so many free slots for each one in use, and at least so many bytes of them.
+_SPARE, _LEAST_SPARE_BYTES = 2.0, 2**19
+
+type Entries = tuple[np.ndarray, ...]
 
 
 class _Slots:
     """Any thread may add entries, and none ever changes one."""
 
-    def __init__(self, like: tuple[np.ndarray, ...], needed: int, spare: float) -> None:
-        entry_bytes = sum(x.itemsize * math.prod(x.shape[1:]) for x in like)
-        self.capacity = needed + max(int(spare * needed), _LEAST_SPARE_BYTES // entry_bytes)
-        self.columns = tuple(np.empty((self.capacity, *x.shape[1:]), x.dtype) for x in like)
-        self.used, self.lock = 0, threading.Lock()
+    def __init__(self, entries: Entries, room: int) -> None:
+        entry_bytes = sum(x.itemsize * math.prod(x.shape[1:]) for x in entries)
+        self._used, self._lock = len(entries[0]), threading.Lock()
+        needed = self._used + room
+        self._capacity = needed + max(int(_SPARE * needed), _LEAST_SPARE_BYTES // entry_bytes)
+        self.columns = tuple(np.empty((self._capacity, *x.shape[1:]), x.dtype) for x in entries)
+        for column, first in zip(self.columns, entries, strict=True):
+            column[: self._used] = first
+
+    def claim(self, count: int) -> int | None:
+        """The first of so many slots that only the caller will write, if there is room."""
+        with self._lock:
+            if (first := self._used) + count > self._capacity:
+                return None
+            self._used = first + count
+        return first
 
 
 class Table:
-    """Each column has a leading axis of entries. Pools may share an entry.
+    """Each of its `columns` has a leading axis of slots, and each pool its `places` among those.
 
-    `SPARE` is the free slots that a copy gets for each one in use.
+    Pools may share an entry.
     """
 
-    SPARE = 0.5
+    __slots__ = "_slots", "columns", "places"
 
     def __init__(self, slots: _Slots, places: np.ndarray) -> None:
         self._slots, self.places, self.columns = slots, places, slots.columns
 
     @classmethod
-    def of(cls, entries: tuple[np.ndarray, ...], places: np.ndarray, room: int = 0) -> Self:
+    def of(cls, entries: Entries, places: np.ndarray, room: int = 0) -> "Table":
         """A table in which each pool has the entry at its place, with room for further ones."""
-        slots = _Slots(cls._columns_like(entries), len(entries[0]) + room, cls.SPARE)
-        cls._write(slots, entries)
-        return cls(slots, places)
+        return cls(_Slots(entries, room), places)
 
-    @staticmethod
-    def _columns_like(entries: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
-        return entries
-
-    @staticmethod
-    def _write(slots: _Slots, entries: tuple[np.ndarray, ...]) -> None:
-        stop = slots.used + len(entries[0])
-        for column, new in zip(slots.columns, entries, strict=True):
-            column[slots.used : stop] = new
-        slots.used = stop
-
-    def _entries_at(self, places: np.ndarray) -> tuple[np.ndarray, ...]:
-        return tuple(column[places] for column in self.columns)
-
-    def distinct(self) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+    def distinct(self) -> tuple[Entries, np.ndarray]:
         """The arguments of `of` that make this table again."""
         used, places = np.unique(self.places, return_inverse=True)
-        return self._entries_at(used), places
+        return tuple(column[used] for column in self.columns), places
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.of, self.distinct()
 
-    def take(self, pools: np.ndarray) -> tuple[np.ndarray, ...]:
-        return self._entries_at(self.places[pools])
+    def take(self, pools: np.ndarray) -> Entries:
+        return tuple(column[self.places[pools]] for column in self.columns)
 
-    def picked(self, pools: np.ndarray) -> Self:
+    def picked(self, pools: np.ndarray) -> "Table":
         """A table of these pools, which may repeat."""
-        return type(self)(self._slots, self.places[pools])
+        return Table(self._slots, self.places[pools])
 
-    def put(self, pools: Any, entries: tuple[np.ndarray, ...], which: Any = None) -> Self:
+    def put(self, pools: Any, entries: Entries, which: Any = None) -> "Table":
         """With new entries for some pools: one each, or those that `which` lists."""
-        slots, count = self._slots, len(entries[0])
-        with slots.lock:
-            first = slots.used
-            if has_room := first + count <= slots.capacity:
-                self._write(slots, entries)
-        if not has_room:
+        count = len(entries[0])
+        if (first := self._slots.claim(count)) is None:
             return self.of(*self.distinct(), count).put(pools, entries, which)
+        for column, new in zip(self.columns, entries, strict=True):
+            column[first : first + count] = new
         places = self.places.copy()
         places[pools] = first + (np.arange(count) if which is None else which)
-        return type(self)(slots, places)
+        return Table(self._slots, places)
 
-
-class WeightTable(Table):
-    """Its entries are each pool's weights, which sum to 1.
-
-    Beside them lies their running sum plus the slot's number. All slots' sums then rise as one
-    sequence, and one search finds a chain for every pool.
-    """
-
-    SPARE = 2.0
-
-    @staticmethod
-    def _columns_like(entries: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
-        return entries[0], entries[0]
-
-    @staticmethod
-    def _write(slots: _Slots, entries: tuple[np.ndarray, ...]) -> None:
-        start, stop = slots.used, slots.used + len(entries[0])
-        weights, sums = (column[start:stop] for column in slots.columns)
-        weights[:] = entries[0]
-        np.add.accumulate(weights, axis=1, out=sums)
-        sums += np.arange(start, stop, dtype=float)[:, None]
-        slots.used = stop
-
-    def _entries_at(self, places: np.ndarray) -> tuple[np.ndarray, ...]:
-        return (self.columns[0][places],)
-
-    def put_one(self, pool: int, weights: np.ndarray) -> Self:
-        """As `put`, for the one pool that a live round changes, at a fraction of the overhead."""
-        slots = self._slots
-        with slots.lock:
-            slot = slots.used
-            if has_room := slot < slots.capacity:
-                slots.columns[0][slot] = weights
-                np.add(np.add.accumulate(weights), float(slot), slots.columns[1][slot])
-                slots.used = slot + 1
-        if not has_room:
-            return self.put([pool], (weights[None],))
+    def with_blank(self, pool: int) -> tuple["Table", int]:
+        """With a new slot for one pool, and its number. The caller fills it before any use."""
+        if (slot := self._slots.claim(1)) is None:
+            return self.of(*self.distinct(), 1).with_blank(pool)
         places = self.places.copy()
         places[pool] = slot
-        return type(self)(slots, places)
-
-    def chains_at(self, pools: Any, uniforms: np.ndarray) -> np.ndarray:
-        """The chains on which uniform numbers fall. Their last axis runs over these pools."""
-        sums = self.columns[1][: self._slots.used]
-        return sums.ravel().searchsorted(uniforms + self.places[pools]) % sums.shape[1]
+        return Table(self._slots, places), slot

@@ -12,7 +12,8 @@ from ppl_bandits.langevin import problems
 from ppl_bandits.smc.control_variate import Reference
 from ppl_bandits.smc.move import MoveStats
 from ppl_bandits.smc.pool import Pool
-from ppl_bandits.smc.slots import Table, WeightTable
+from ppl_bandits.smc.slots import Entries, Table
+from ppl_bandits.smc.weights import chains_at, effective_share
 
 _NO_LIMIT = np.iinfo(np.int64).max
 
@@ -65,11 +66,12 @@ class Discounts(NamedTuple):
 class Stack(NamedTuple):
     """Each pool has learnt its posterior's first `rows` rows, and may serve `draws_left` draws.
 
-    `discounts` is None until something is forgotten.
+    The columns of `weights` are each pool's weights, which sum to 1, their running sums, and their
+    effective share. `discounts` is None until something is forgotten.
     """
 
     moved: Moved
-    weights: WeightTable
+    weights: Table
     rows: np.ndarray
     draws_left: np.ndarray
     discounts: Discounts | None = None
@@ -79,7 +81,7 @@ class Stack(NamedTuple):
         """The pools that `which` lists, none of which has been moved or has draws left."""
         chains, weights, rows, limits, faults = _columns(pools)
         moved = Moved(Table.of(chains, which), 0 * which, limits[which], _if_any(faults[which]))
-        return cls(moved, WeightTable.of(weights, which), rows[which], np.zeros(len(which)))
+        return cls(moved, Table.of(weights, which), rows[which], np.zeros(len(which)))
 
     def positions(self, pools: Any) -> np.ndarray:
         """With the axes (pool, chain, parameter), or the last two for one pool."""
@@ -89,6 +91,10 @@ class Stack(NamedTuple):
     def weights_of(self, pools: Any) -> np.ndarray:
         return self.weights.columns[0][self.weights.places[pools]]
 
+    def shares(self) -> np.ndarray:
+        """Every pool's effective size, as a share of its chains."""
+        return self.weights.columns[2][self.weights.places]
+
     def pool(self, pool: int) -> Pool:
         chains = self.moved.chains
         notes = chains.columns[1][chains.places[pool]]
@@ -96,8 +102,9 @@ class Stack(NamedTuple):
 
     def draws(self, pools: Any, uniforms: np.ndarray) -> np.ndarray:
         """The chains on which uniform numbers fall. Their last axis runs over these pools."""
-        chains = self.moved.chains
-        return chains.columns[0][chains.places[pools], self.weights.chains_at(pools, uniforms)]
+        chains, weights = self.moved.chains, self.weights
+        chosen = chains_at(weights.columns[1], weights.places[pools], uniforms)
+        return chains.columns[0][chains.places[pools], chosen]
 
     def served(self, pools: Any, draws: float) -> "Stack":
         """With so many fewer draws left in some pools, or in all if that is a slice."""
@@ -137,11 +144,8 @@ class Stack(NamedTuple):
     def with_weights(self, pools: np.ndarray, weights: np.ndarray, rows: Any) -> "Stack":
         if not len(pools):
             return self
-        table, rows = (
-            self.weights.put(pools, (weights,)),
-            _replaced(self.rows, pools, rows),
-        )
-        return Stack(self.moved, table, rows, self.draws_left, self.discounts)
+        table = self.weights.put(pools, _weight_entries(weights))
+        return self._replace(weights=table, rows=_replaced(self.rows, pools, rows))
 
     def picked(self, pools: np.ndarray) -> "Stack":
         """A stack of these pools, which may repeat."""
@@ -168,11 +172,15 @@ def _columns(pools: Sequence[Pool]) -> tuple[Any, Any, np.ndarray, np.ndarray, n
     notes = _objects([Notes(x.stats, x.reference, x.searched) for x in pools])
     return (
         (np.array([x.z.T for x in pools]), notes),
-        (np.array([x.weights for x in pools]),),
+        _weight_entries(np.array([x.weights for x in pools])),
         np.array([x.rows for x in pools], np.int64),
         np.array([_row_limit(x) for x in pools], np.int64),
         np.array([x.stats.problems for x in pools], np.int32),
     )
+
+
+def _weight_entries(weights: np.ndarray) -> Entries:
+    return weights, weights.cumsum(axis=1), effective_share(weights)
 
 
 def _row_limit(pool: Pool) -> int:

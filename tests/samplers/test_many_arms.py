@@ -45,9 +45,9 @@ def test_removed_arms_are_not_drawn_valued_or_moved(sampler, monkeypatch):
         agent.remove_arm(arm)
     widths, unguarded = set(), Program.unguarded
 
-    def watched(program, lanes, *arguments):
+    def watched(program, lanes, *arguments, **options):
         widths.add(lanes[-1])
-        return unguarded(program, lanes, *arguments)
+        return unguarded(program, lanes, *arguments, **options)
 
     monkeypatch.setattr(Program, "unguarded", watched)
     before = stack_of(agent).moved.moves if sampler == "sgld" else None

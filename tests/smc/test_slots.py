@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from ppl_bandits.smc import slots, weights
-from ppl_bandits.smc.slots import Table, WeightTable
+from ppl_bandits.smc.slots import Table
 
-POOLS, CHAINS = 5, 8
+POOLS, CHAINS = 5, 11
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -31,23 +31,27 @@ def random_weights(rng, count):
 def test_every_snapshot_of_a_branching_history_keeps_its_weights_and_draws_by_them(seed):
     rng, everyone = np.random.default_rng(seed), np.arange(POOLS)
     first = random_weights(rng, 1)
-    snapshots = [(WeightTable.of((first,), 0 * everyone), first.repeat(POOLS, 0))]
+    snapshots = [(Table.of((first, first.cumsum(axis=1)), 0 * everyone), first.repeat(POOLS, 0))]
     for _ in range(40):
         table, expected = snapshots[rng.integers(len(snapshots))]
         pools = rng.permutation(POOLS)[: rng.integers(1, POOLS + 1)]
         expected = expected.copy()
         expected[pools] = random_weights(rng, len(pools))
         if len(pools) == 1:
-            table = table.put_one(pools.item(), expected[pools.item()])
+            table, slot = table.with_blank(pools.item())
+            given = expected[pools.item()], np.zeros(CHAINS)
+            weights.reweigh_one(*given, *(column[slot] for column in table.columns))
         else:
-            table = table.put(pools, (expected[pools],))
+            table = table.put(pools, (expected[pools], expected[pools].cumsum(axis=1)))
         snapshots.append((table, expected))
-    uniforms = rng.random((50, POOLS))
+    uniforms = rng.random((100, POOLS))
     snapshots.append((pickle.loads(pickle.dumps(table)), expected))
     for table, expected in snapshots:
-        np.testing.assert_array_equal(table.take(everyone)[0], expected)
+        np.testing.assert_allclose(table.take(everyone)[0], expected, rtol=1e-14)
         by_definition = (expected.cumsum(axis=1) < uniforms[..., None]).sum(axis=2)
-        np.testing.assert_array_equal(table.chains_at(everyone, uniforms), by_definition)
+        for size in 1, len(uniforms):
+            found = weights.chains_at(table.columns[1], table.places, uniforms[:size])
+            np.testing.assert_array_equal(found, by_definition[:size])
         np.testing.assert_array_equal(weights.picked(expected, uniforms.T).T, by_definition)
 
 
@@ -57,9 +61,9 @@ def test_a_change_copies_no_other_entry_and_memory_stays_in_proportion():
     for number in range(1000):
         after = table.put([number % 100], (np.full((1, 3), number),))
         copies += after.columns[0] is not table.columns[0]
-        assert len(after.columns[0]) <= 152
+        assert len(after.columns[0]) <= 303
         table = after
-    assert copies <= 1000 / 50
+    assert copies <= 1000 / 200
     assert table.take(np.arange(100))[0][:, 0].tolist() == list(range(900, 1000))
 
 

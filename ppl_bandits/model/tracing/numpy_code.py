@@ -7,7 +7,7 @@ axes, called lanes, and broadcasts them. Floats keep the precision that they arr
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from string import ascii_letters
 from typing import Any, NamedTuple
 
@@ -28,9 +28,9 @@ _ELEMENTWISE = {
     "neg": "(-{})",
     "not": "(~{})",
     "abs": "abs({})",
-    "is_finite": "(abs({}) < np.inf)",
-    "max": "_maximum({}, {})",
-    "min": "_minimum({}, {})",
+    "is_finite": "np.isfinite({})",
+    "max": "np.maximum({}, {})",
+    "min": "np.minimum({}, {})",
     "rem": "np.fmod({}, {})",
     "rsqrt": "(1 / np.sqrt({}))",
     "one_minus_square": "((1 - {0}) * (1 + {0}))",
@@ -39,10 +39,22 @@ _ELEMENTWISE = {
 }
 # On integers, these differ between NumPy and JAX.
 _ON_FLOATS = {"div": "({} / {})", "pow": "np.power({}, {})"}
-_REDUCTIONS = {"reduce_sum": "sum", "reduce_max": "max", "reduce_and": "all", "reduce_or": "any"}
+# On single numbers, Python's own operations take a tenth of the time of NumPy's functions.
+_ON_NUMBERS = {
+    "is_finite": "(abs({}) < np.inf)",
+    "max": "({0} if {0} > {1} or {0} != {0} else {1})",
+    "min": "({0} if {0} < {1} or {0} != {0} else {1})",
+}
+_REDUCTIONS = {
+    "reduce_sum": "add",
+    "reduce_max": "maximum",
+    "reduce_and": "logical_and",
+    "reduce_or": "logical_or",
+}
+_IF = "({2} if {0} else {1})"
 _WHERE = "np.where({0}, {2}, {1})"
 # Most choices guard against what never happens, so the other branch is computed only if it does.
-_LAZY_WHERE = "({2} if _always({0}) else _choose({0}, {2}, {1}))"
+_LAZY_WHERE = "({2} if 0 not in {0}.tobytes() else np.where({0}, {2}, {1}))"
 _LONGEST_INLINED = 300
 _NAME = re.compile(r"\bv\d+\b")
 
@@ -66,28 +78,17 @@ def _long(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(axis for axis, size in enumerate(shape) if size != 1)
 
 
+def _with_axes(value: _Value, axes: tuple[int, ...]) -> str:
+    """Code for the value with an axis, perhaps of length 1, for each of `axes`."""
+    return f"{value.name}[..., {', '.join(':' if a in value.axes else 'None' for a in axes)}]"
+
+
 def _recast(x: Any, rank: int, shape: tuple[int, ...]) -> Any:
     return x.reshape(x.shape[: x.ndim - rank] + shape)
 
 
 def _stretch(x: Any, shape: tuple[int, ...]) -> Any:
     return np.broadcast_to(x, x.shape[: x.ndim - len(shape)] + shape)
-
-
-def _maximum(x: Any, y: Any) -> Any:
-    return np.maximum(x, y) if x.ndim or y.ndim else x if x > y or x != x else y
-
-
-def _minimum(x: Any, y: Any) -> Any:
-    return np.minimum(x, y) if x.ndim or y.ndim else x if x < y or x != x else y
-
-
-def _always(condition: Any) -> bool:
-    return condition is np.True_ or (condition is not np.False_ and 0 not in condition.tobytes())
-
-
-def _choose(condition: Any, if_true: Any, if_false: Any) -> Any:
-    return np.where(condition, if_true, if_false) if condition.ndim else if_false
 
 
 def _join(parts: list[Any], rank: int, axis: int) -> Any:
@@ -125,27 +126,30 @@ def _place(codes: Any, sizes: tuple[int, ...]) -> Any:
 
 class _Writer:
     def __init__(self) -> None:
-        helpers = (_recast, _stretch, _maximum, _minimum, _always, _choose, _join, _inner, _take)
+        helpers = _recast, _stretch, _join, _inner, _take, _place
         self.known: dict[str, Any] = {"np": np, "special": special}
-        self.known |= {helper.__name__: helper for helper in (*helpers, _place)}
+        self.known |= {helper.__name__: helper for helper in helpers}
         self.lines: dict[str, str] = {}
+        self.with_lanes: set[str] = set()
         self.count = 0
 
     def variable(self, shape: Sequence[int]) -> _Value:
         self.count += 1
         return _Value(f"v{self.count}", tuple(shape), _long(shape))
 
-    def argument(self, path: Any, shape: tuple[int, ...]) -> _Value:
-        keys = "".join(f"[{self.key(entry.key)}]" for entry in path[1:])
+    def argument(self, path: Any, shape: tuple[int, ...], has_lanes: bool) -> _Value:
+        keys = "".join(f"[{self.named(entry.key)}]" for entry in path[1:])
         kept = ", ".join("0" if size == 1 else ":" for size in shape)
         value = self.variable(shape)
         code = f"a{path[0].idx}{keys}"
         self.lines[value.name] = f"{code}[..., {kept}][()]" if 1 in shape else code
+        if has_lanes:
+            self.with_lanes.add(value.name)
         return value
 
-    def key(self, key: Any) -> str:
+    def named(self, thing: Any) -> str:
         self.count += 1
-        self.known[f"k{self.count}"] = key
+        self.known[f"k{self.count}"] = thing
         return f"k{self.count}"
 
     def constant(self, array: Any, dtype: Any) -> _Value:
@@ -160,21 +164,28 @@ class _Writer:
             self.known[value.name] = eval(code, self.known)
         else:
             self.lines[value.name] = code
+        if self.with_lanes.intersection(_names(code)):
+            self.with_lanes.add(value.name)
         return value if axes is None else value._replace(axes=axes)
 
-    def aligned(self, value: _Value, axes: tuple[int, ...]) -> str:
-        """Code for the value with an axis, perhaps of length 1, for each of `axes`."""
-        if value.axes == axes or (value.name in self.known and not value.axes):
+    def is_number(self, value: _Value) -> bool:
+        return not value.axes and value.name not in self.with_lanes
+
+    def operand(self, value: _Value, axes: tuple[int, ...]) -> str:
+        """Code for the value in an operation on arrays that vary along `axes`."""
+        if value.name in self.known and not value.axes:
+            # NumPy would make an array of it in every call.
+            return self.named(np.asarray(self.known[value.name]))
+        if value.axes == axes or self.is_number(value):
             return value.name
-        return f"{value.name}[..., {', '.join(':' if a in value.axes else 'None' for a in axes)}]"
+        return _with_axes(value, axes)
 
     def spread(self, value: _Value, axes: tuple[int, ...] | None = None) -> str:
         """Code for the value with `axes` at their full length: by default, all the long ones."""
         axes = _long(value.shape) if axes is None else axes
         if value.axes == axes:
             return value.name
-        code = f"{value.name}[..., {', '.join(':' if a in value.axes else 'None' for a in axes)}]"
-        is_broadcast = value.axes != _long(value.shape)
+        code, is_broadcast = _with_axes(value, axes), value.axes != _long(value.shape)
         return f"_stretch({code}, {tuple(value.shape[a] for a in axes)})" if is_broadcast else code
 
     def whole(self, value: _Value) -> str:
@@ -206,6 +217,8 @@ class _Writer:
         x, rank, kind = given[0], len(given[0].shape), node.inputs[0].aval.dtype
         if name == "convert_element_type" and not isinstance(kind, np.dtype):
             raise _Unsupported
+        if name in _ON_NUMBERS and all(map(self.is_number, given)):
+            return self.elementwise(_ON_NUMBERS[name], given, shape)
         if template := _ELEMENTWISE.get(name) or (dtype.kind == "f" and _ON_FLOATS.get(name)):
             return self.elementwise(template, given, shape)
         match name:
@@ -218,8 +231,7 @@ class _Writer:
             case "integer_pow":
                 return self.elementwise(f"({{}} ** {options['y']})", given, shape)
             case "select_n" if len(given) == 3 and kind.kind == "b":
-                varies = any(value.axes for value in given)
-                return self.elementwise(_WHERE if varies else _LAZY_WHERE, given, shape)
+                return self.choice(given, shape)
             case "broadcast_in_dim":
                 places = options["broadcast_dimensions"]
                 return _Value(x.name, shape, tuple(int(places[axis]) for axis in x.axes))
@@ -246,11 +258,18 @@ class _Writer:
         over = tuple(i - len(axes) for i, axis in enumerate(axes) if axis in options["axes"])
         if not over and not axes:
             return x._replace(shape=shape)
-        return self.assign(f"{self.spread(x)}.{_REDUCTIONS[name]}({over})", shape)
+        return self.assign(f"np.{_REDUCTIONS[name]}.reduce({self.spread(x)}, {over})", shape)
 
     def elementwise(self, template: str, given: list[_Value], shape: Any) -> _Value:
         axes = tuple(sorted({axis for value in given for axis in value.axes}))
-        return self.assign(template.format(*(self.aligned(v, axes) for v in given)), shape, axes)
+        if all(map(self.is_number, given)):
+            return self.assign(template.format(*(value.name for value in given)), shape, axes)
+        return self.assign(template.format(*(self.operand(v, axes) for v in given)), shape, axes)
+
+    def choice(self, given: list[_Value], shape: Any) -> _Value:
+        if any(value.axes for value in given):
+            return self.elementwise(_WHERE, given, shape)
+        return self.elementwise(_IF if self.is_number(given[0]) else _LAZY_WHERE, given, shape)
 
     def product(self, left: _Value, right: _Value, axes: Any, shape: Any) -> _Value:
         summed, paired = axes
@@ -298,15 +317,20 @@ def _names(code: str) -> list[str]:
     return _NAME.findall(code)
 
 
-def translate(jaxpr: Any, shapes: tuple[Tree, ...]) -> Callable[..., tuple[Any, ...]] | None:
+def translate(
+    jaxpr: Any, shapes: tuple[Tree, ...], varying: Collection[int]
+) -> Callable[..., tuple[Any, ...]] | None:
     """A function that returns the jaxpr's flat results, or None if it needs an uncommon operation.
 
-    It takes arguments like `shapes`, which are arrays or nested dicts of them. A result has only
-    the lanes of the arguments that it depends on. No text of the user's enters the code, which is
-    made of this module's templates and of numbers.
+    It takes arguments like `shapes`, which are arrays or nested dicts of them. Only those at the
+    positions `varying` may have lanes, and a result has only the lanes of those that it depends on.
+    No text of the user's enters the code, which is made of this module's templates and of numbers.
     """
     writer = _Writer()
-    arguments = [writer.argument(path, x.shape) for path, x in leaves_with_path(shapes)]
+    arguments = [
+        writer.argument(path, x.shape, path[0].idx in varying)
+        for path, x in leaves_with_path(shapes)
+    ]
     try:
         with np.errstate(all="ignore"):
             values = writer.run(Flow.of(jaxpr, inlined=CALLS), arguments)

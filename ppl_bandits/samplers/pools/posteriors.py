@@ -22,7 +22,7 @@ from ppl_bandits.samplers.protocol import chain_target
 from ppl_bandits.smc import tempering
 from ppl_bandits.smc.pool import Recipe
 from ppl_bandits.smc.stack import Discounts, Stack
-from ppl_bandits.smc.weights import effective_share, resampled
+from ppl_bandits.smc.weights import MOVE_BELOW, resampled
 
 if TYPE_CHECKING:
     from ppl_bandits.samplers.langevin import ULA
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 _ARMS_AT_FULL_AGE = 32
 # Pools that would be due within so many decisions come along, so that moves are few and wide.
 _NEARLY_DUE = 32
-# So do a few pools with under this effective share, when one row has made another due.
-_NEARLY_UNEVEN, _MOST_IN_COMPANY = 0.4, 8
+# So do those whose effective share is under this many times the one that makes a pool due.
+_NEARLY_UNEVEN = 1.6
 # A move in a decision keeps its reference points for longer, since new ones read all rows.
 _PATIENCE = 2.0
 _AT_ONCE = 2**22
@@ -170,7 +170,7 @@ class Pools(NamedTuple):
         stack, due = weighing.with_rows(
             design.model, design.recipe.regime, self.stack, history, before
         )
-        return Pools(design, stack)._moved(history, due)
+        return Pools(design, stack)._moved_in_company(history, due)
 
     def observe_one(
         self, history: History, before: History, posterior: int, row: Tree, weight: float
@@ -180,14 +180,20 @@ class Pools(NamedTuple):
             design.model, design.recipe.regime, stack, history, before, posterior, row, weight
         )
         now = Pools(design, stack)
-        return now._moved(history, now._with_company(posterior)) if is_due else now
+        return now._moved_in_company(history, np.array([posterior])) if is_due else now
 
-    def _with_company(self, pool: int) -> np.ndarray:
-        """This pool, and a few of those whose weights are the most uneven."""
-        shares = effective_share(self.stack.weights_of(_EVERY_POOL))
-        shares[pool] = 0
-        worst = shares.argsort()[:_MOST_IN_COMPANY]
-        return worst[shares[worst] < _NEARLY_UNEVEN]
+    def _moved_in_company(
+        self, history: History, due: np.ndarray, lost: np.ndarray | None = None
+    ) -> "Pools":
+        """As `_moved`, with the free lanes given to the pools whose weights are the most uneven."""
+        pools = due if lost is None else np.concatenate([due, lost])
+        if not (free := -len(pools) % self.design.model.lanes):
+            return self._moved(history, due, lost)
+        shares = self.stack.shares()
+        shares[pools] = 1
+        worst = shares.argsort()[:free]
+        company = worst[shares[worst] < _NEARLY_UNEVEN * MOVE_BELOW]
+        return self._moved(history, np.concatenate([due, company]), lost)
 
     def reweigh(self, history: History, before: History, change: Fade | Dropped) -> "Pools":
         design = self.design
@@ -196,7 +202,7 @@ class Pools(NamedTuple):
         found = discounting.discounted(
             design.model, design.recipe, self.stack, history, before, change
         )
-        return Pools(design, found.stack)._moved(history, found.due, found.lost)
+        return Pools(design, found.stack)._moved_in_company(history, found.due, found.lost)
 
     def _without_dropped(self, history: History, before: History, dropped: Dropped) -> "Pools":
         stack, used = self.stack, before.sizes.nonzero()[0]

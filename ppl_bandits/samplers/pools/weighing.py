@@ -11,7 +11,7 @@ from ppl_bandits.langevin.compiled_model import CompiledModel, Terms
 from ppl_bandits.langevin.energy import ENERGY
 from ppl_bandits.smc.regimes import Regime
 from ppl_bandits.smc.stack import Stack
-from ppl_bandits.smc.weights import effective_share, reweighted
+from ppl_bandits.smc.weights import effective_share, reweigh_one, reweighted
 
 # More new rows than this would seldom leave a pool any weight, so they go straight to tempering.
 _MOST_WEIGHED = 1024
@@ -19,6 +19,8 @@ _MOST_WEIGHED = 1024
 _FEW_ROWS, _FEW_NUMBERS = 4, 2**22
 # A large joint model moves at once if so many waiting rows have doubled those of one arm.
 _FEW_OF_AN_ARM = 32
+# Of a program's arguments (params, z, row), the positions that vary over one pool's chains.
+_ONLY_Z = (1,)
 
 
 class Weighed(NamedTuple):
@@ -97,17 +99,17 @@ def with_row(
     limit = moved.row_limits.item(pool)
     if stack.rows.item(pool) == size - 1 and limit >= 0:
         z = moved.chains.columns[0][moved.chains.places.item(pool)]
-        (gains,) = model.programs.log_likelihood.unguarded((len(z),), model.params_of(pool), z, row)
-        gains = gains - gains[gains.argmax()]
+        given = model.params_of(pool), z, row
+        (gains,) = model.programs.log_likelihood.unguarded((len(z),), *given, varying=_ONLY_Z)
         if (power := weight * model.gamma(pool)) != 1:
             gains = power * gains.astype(float)
-        weights = table.columns[0][table.places.item(pool)] * np.exp(gains)
-        weights /= np.add.reduce(weights)
-        share = 1 / (weights.dot(weights) * len(z))
+        old = table.columns[0][table.places.item(pool)]
+        table, slot = table.with_blank(pool)
+        weights, sums, shares = table.columns
+        share = shares[slot] = reweigh_one(old, gains, weights[slot], sums[slot])
         if share >= regime.refuse_below:
             rows = stack.rows.copy()
             rows[pool] = size
-            table = table.put_one(pool, weights)
             stack = Stack(moved, table, rows, stack.draws_left, stack.discounts)
             return stack, share < regime.move_below or size > limit
     return stack, _cannot_wait(regime, stack, history, before, pool)

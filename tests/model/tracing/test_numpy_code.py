@@ -43,7 +43,10 @@ def test_lanes_broadcast_and_single_numbers_agree(name, z, x, k):
     for found, wanted in [
         (program((2, 4), z[:, None], {"x": x, "k": k}), expected),
         (program((2,), z, {"x": x[1], "k": k[1]}), expected[:, 1]),
+        (program((2,), z, {"x": x[1], "k": k[1]}, varying=(0,)), expected[:, 1]),
+        (program((4,), z[0], {"x": x, "k": k}, varying=(1,)), expected[0]),
         (program((), z[0], {"x": x[1], "k": k[1]}), expected[0, 1]),
+        (program((), z[0], {"x": x[1], "k": k[1]}, varying=()), expected[0, 1]),
     ]:
         assert found[0].shape == wanted.shape
         np.testing.assert_allclose(found[0], wanted, rtol=1e-4, atol=1e-5)
