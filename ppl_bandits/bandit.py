@@ -55,7 +55,10 @@ class Bandit(NamedTuple):
         """Draws (size, posterior, parameter) such as its next decisions would use."""
         return self.posteriors.draw(rng, self.history, np.arange(len(self.history.sizes)), size)[1]
 
-    def fresh_draws(self, rng: np.random.Generator, chains: int, size: int) -> Iterator[Draws]:
-        """Draws of every posterior that do not repeat, in blocks."""
+    def fresh_draws(
+        self, rng: np.random.Generator, chains: int, size: int, arms: np.ndarray | None = None
+    ) -> Iterator[Draws]:
+        """Draws that do not repeat, in blocks, of the posteriors of some `arms` or of all."""
         everyone = np.arange(len(self.history.sizes))
-        return self.posteriors.sample(rng, self.history, everyone, chains, size)
+        among = everyone if arms is None else self.model.posteriors_of(arms)
+        return self.posteriors.sample(rng, self.history, among, chains, size)

@@ -53,6 +53,8 @@ def add(now: Experiment, label: Label, params: Mapping[str, Any]) -> Experiment:
 
     # The model is another if it is told the number of arms, or is given all their constants.
     reshaped = bool(setup.model.n_arms or (setup.model.joint and setup.params))
+    if reshaped:
+        before.model.density.refuse_if_changed()
     history = before.history.regrouped(partial(padded, size=len(setup.arms)))
     if reshaped and (found := _carried(now, before, history, room)):
         return found
@@ -104,6 +106,7 @@ def without_room(now: Experiment) -> tuple[Setup, Bandit]:
     if not now.setup.room:
         return now.setup, now.running
     setup, bandit = now.setup.with_room(0), now.running
+    bandit.model.density.refuse_if_changed()
     evaluator = setup.describe(now.shown)
     if (carry := setup.capabilities.with_arms_added) is None:
         return setup, setup.restart(now.streams.entropy, bandit._replace(evaluator=evaluator))

@@ -33,6 +33,7 @@ class Averages(NamedTuple):
 
     `qualifying`, with the same axes, is the share of requests for which the arm meets the agent's
     requirement. `wins`, by group and arm, is the share of requests and draws in which it is best.
+    All of them leave out the arms that have been removed.
     """
 
     z: np.ndarray
@@ -58,7 +59,7 @@ def _sampled(rng: np.random.Generator, group: Group) -> tuple[Group, bool]:
 
 def _sums(now: Experiment, z: np.ndarray, shared: Tree, group: Group) -> np.ndarray:
     """The weighted sums of values, wins and qualifying, with the axes (3, draw, arm)."""
-    evaluator, present, size = now.running.evaluator, now.setup.arms.is_present, len(group.counts)
+    evaluator, present, size = now.running.evaluator, now.setup.arms.present, len(group.counts)
     width = len(present) * max(z.shape[-1] // 4, 1)
     requests, totals = Requests(shared, group.requests, size), np.zeros((3, len(z), len(present)))
     length = min(max(_AT_ONCE // width, 1), size)
@@ -66,11 +67,11 @@ def _sums(now: Experiment, z: np.ndarray, shared: Tree, group: Group) -> np.ndar
     for first in range(0, size, length):
         part, weights = requests.part(first, first + length), group.counts[first : first + length]
         for start in range(0, len(z), step):
-            given = z[start : start + step], part.over_draws(), (part.size,)
+            given = z[start : start + step], part.over_draws(), (part.size,), present
             # By arm, since NumPy is slow along a short last axis.
-            values, allowed = evaluator.values(*given).T.copy(), present[:, None, None]
+            values, allowed = evaluator.values(*given).T.copy(), np.True_
             if now.setup.require is not None:
-                allowed = allowed & evaluator.qualifies(now.setup.require, *given).T
+                allowed = evaluator.qualifies(now.setup.require, *given).T
                 totals[2, start : start + step] += (allowed @ weights).T
             scores = values if allowed.all() else np.where(allowed, values, -np.inf)
             wins = (scores == scores.max(axis=0)) & allowed
@@ -87,12 +88,13 @@ def averaged_draws(
     Many requests are stood in for by a sample. Its error could outweigh a narrow posterior, so it
     only measures how draws differ from the last, whose average is over all the requests.
     """
-    limits.check_draws(size, len(groups) * len(now.setup.arms))
+    arms = now.setup.arms
+    limits.check_draws(size, len(groups) * len(arms.present))
     bandit, samples, shared = now.running, [_sampled(rng, x) for x in groups], shared or {}
     kept: list[np.ndarray] = []
-    blocks, qualifying, wins = [], [], np.zeros((len(groups), len(now.setup.arms)))
-    faults = np.zeros(len(now.setup.arms), np.int32)
-    for (z,), _, known in bandit.fresh_draws(rng, 1, size):
+    blocks, qualifying, wins = [], [], np.zeros((len(groups), len(arms.present)))
+    faults = np.zeros(len(arms.present), np.int32)
+    for (z,), _, known in bandit.fresh_draws(rng, 1, size, arms.present):
         kept += list(z[: draws_for(z.shape[-1]) - len(kept)].copy())
         sums = np.array([_sums(now, z, shared, x) for x, _ in _progress.each_of(samples)])
         blocks.append(sums[:, 0].copy())
@@ -104,6 +106,6 @@ def averaged_draws(
         if is_sample:
             whole = group._replace(counts=group.counts / group.counts.sum())
             own += _sums(now, z[-1:], shared, whole)[0, 0] - own[-1]
-    faults = (faults | health.faults_of(z, values)) * now.setup.arms.is_present
-    health.report(faults, now.setup.arms, advice=bandit.posteriors.advice)
+    faults = arms.spread(faults | health.faults_of(z, values))
+    health.report(faults, arms, advice=bandit.posteriors.advice)
     return Averages(np.array(kept), values, wins, np.concatenate(qualifying, axis=1))

@@ -69,19 +69,17 @@ def qualified_draws(
     """The same, and whether each arm meets any requirement in each draw."""
     limits.check_draws(size, len(arms))
     evaluator, present = bandit.evaluator, arms.present
-    among = evaluator.model.posteriors_of(present)
     values, qualified, faults = [], [], np.zeros(len(present), np.int32)
     # A block at a time, so that the parameters behind the values are not all held at once.
     with _progress.showing("Drawing from the posterior"):
-        for (z,), _, known in bandit.posteriors.sample(rng, bandit.history, among, 1, size):
+        for (z,), _, known in bandit.fresh_draws(rng, 1, size, present):
             values.append(evaluator.values_of_many(z, request, present))
             if require:
                 qualified.append(evaluator.qualifies(require, z, request, (), present))
             faults |= health.faults_of(z, values[-1], known)
     health.report(arms.spread(faults) * arms.mask(watched), arms, advice=bandit.posteriors.advice)
-    return arms.spread(np.concatenate(values)), arms.spread(
-        np.concatenate(qualified)
-    ) if require else None
+    holds = arms.spread(np.concatenate(qualified)) if require else None
+    return arms.spread(np.concatenate(values)), holds
 
 
 def paired_draws(

@@ -79,10 +79,8 @@ def table(
     found = population.averaged_draws(now, rng, groups, draws, requests.shared)
     labels, pulls = now.setup.arms.at(present), now.running.history.pulls[present]
     # An arm qualifies in a segment if it does so for most of its contexts.
-    qualified = (
-        [None] * len(groups) if now.setup.require is None else found.qualifying[..., present] > 0.5
-    )
-    pairs = zip(found.values[..., present], qualified, strict=True)
+    qualified = [None] * len(groups) if now.setup.require is None else found.qualifying > 0.5
+    pairs = zip(found.values, qualified, strict=True)
     tables = [summary.table(labels, pulls, values, level, own) for values, own in pairs]
     return joined(names, tables)
 

@@ -138,7 +138,7 @@ class Setup:
         seen = {k: v for k, v in (assumed | seen).items() if k in self.model.data_arguments}
         usual = jax.dtypes.canonicalize_dtype(float)
         params = arrays.in_precision(jax.tree.map(itemgetter(0), self.padded_params), usual)
-        density = contract.bind(self.model, params, seen, known)
+        density = contract.bind(self.model, params, seen, known, self.family is not None)
         if self.family is None:
             density = contract.check_rows(density, params, seen, len(self.arms))
         return self.checked_evaluator(density, seen)

@@ -42,7 +42,6 @@ class Arms:
             if self._indices.setdefault(label, index) != index:
                 raise InputError(f"The label {label!r} is given to two arms.")
         self.present = np.setdiff1d(np.arange(len(self.labels)), list(self.removed))
-        self.is_present = self.mask(self.present)
 
     def __len__(self) -> int:
         return len(self.labels)

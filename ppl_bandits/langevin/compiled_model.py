@@ -1,7 +1,7 @@
 """A NumPyro model as pools use it. It is compiled once, for any number of rows and of pools."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from ppl_bandits.langevin.energy import Chains, Energy
 from ppl_bandits.langevin.lanes import for_each_pool, in_lanes, lanes_for
 from ppl_bandits.model.hierarchy import Hierarchy, hierarchy_of
 from ppl_bandits.model.programs import Programs
-from ppl_bandits.model.target import Target
+from ppl_bandits.model.target import Target, params_of
 
 # A lane sums so many rows in the model's precision, and lanes are added up in float64.
 _ROWS_IN_A_LANE, _FEWEST_TILES_IN_A_LANE = 1024, 4
@@ -46,6 +46,7 @@ class CompiledModel:
     def __init__(self, programs: Programs, targets: Target, chains: int) -> None:
         self.programs, self.targets, self.density = programs, targets, targets.density
         self.chains, self.dtype = chains, targets.gamma.dtype
+        self.params_of = partial(params_of, targets)
         self.lanes = lanes_for(self.density.dim, chains)
 
     def gamma(self, posterior: int) -> float:
@@ -53,12 +54,6 @@ class CompiledModel:
 
     def gammas(self, posteriors: np.ndarray) -> np.ndarray:
         return np.take(self.targets.gamma, posteriors % len(self.targets.gamma))
-
-    def params_of(self, posteriors: Any) -> Tree:
-        if not (params := self.targets.params):
-            return params
-        own = posteriors % len(self.targets.gamma)
-        return {name: x[own] for name, x in params.items()}
 
     def targets_of(self, posteriors: Any) -> Target:
         own = itemgetter(np.asarray(posteriors) % len(self.targets.gamma))
@@ -190,12 +185,9 @@ class _TiledEnergy:
 
         table = np.zeros((5, model.lanes), model.dtype)
         table.T[: len(plan)] = plan
-        params = model.targets.params
-        if params:
-            own = np.array([self._terms[x.pool].posterior for x in lanes]) % len(
-                model.targets.gamma
-            )
-            params = each(lambda x: in_lanes(x[own], model.lanes), params)
+        if params := model.targets.params:
+            own = model.targets_of([self._terms[x.pool].posterior for x in lanes])
+            params = each(partial(in_lanes, lanes=model.lanes), own.params)
         return params, each(tiled, self._data), weights.reshape(-1, tile), table
 
     def __call__(self, z: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -12,7 +12,8 @@ import numpy as np
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.errors import ModelError
 from ppl_bandits.model import discrete, sites
-from ppl_bandits.model.analysis import PROBE_ROWS, analyse, as_rows
+from ppl_bandits.model.analysis import PROBE_ROWS, analyse, as_rows, shapes_of
+from ppl_bandits.model.digest import Digest
 from ppl_bandits.model.probe import probe
 from ppl_bandits.model.target import Call, Density
 from ppl_bandits.model.tracing.flow import outputs_reading
@@ -89,20 +90,47 @@ def read_signature(
     )
 
 
-def bind(model: BanditModel, params: Tree, seen: Tree, known: Density | None = None) -> Density:
+def bind(
+    model: BanditModel,
+    params: Tree,
+    seen: Tree,
+    known: Density | None = None,
+    trusted: bool = False,
+) -> Density:
     """A model's density, given one posterior's `params` and some rows. `check_rows` comes next.
 
-    `known` is the density on earlier rows, which stands if these are as it stores them.
+    `known` is the density on earlier rows, which stands if these are as it stores them. A `trusted`
+    model is one of the package's own, which read no outside variable.
     """
-    if known is not None and _has_shapes(seen, known.row):
-        return known
+    if known is not None:
+        known.refuse_if_changed()
+        if _has_shapes(seen, known.row):
+            return known
+    shapes = tuple(shapes_of(params).items())
+    latest = _latest_densities(model, shapes, trusted, jnp.result_type(float))
+    for density in latest:
+        if _has_shapes(seen, density.row) and not density.has_changed():
+            return density
     try:
         density = analyse(model, params, _storage_types(model, params, seen))
     except sites.Enumerated:
         summed = discrete.SummedOut(model)
         density = analyse(summed, params, _storage_types(summed, params, seen))
     _check_dependencies(density, params)
+    if not trusted:
+        latents = {
+            k: jax.ShapeDtypeStruct(x, jnp.result_type(float)) for k, x in density.latent_shapes
+        }
+        digest = Digest.of(model, dict(shapes), as_rows(density.row, 1), latents)
+        density = replace(density, digest=digest)
+    latest[:] = [density]
     return density
+
+
+@lru_cache(256)
+def _latest_densities(*key: Any) -> list[Density]:
+    """A place for the one that was last made, which saves further agents most of their tracing."""
+    return []
 
 
 def _has_shapes(seen: Tree, row: Tree) -> bool:
@@ -126,7 +154,7 @@ def value(density: Density, params: Tree, z: jax.Array, row: Tree) -> jax.Array:
     _, trace = density.trace(params, z, row)
     types = {name: site["type"] for name, site in trace.items()}
     if isinstance(density.call, discrete.SummedOut):
-        run = replace(density, call=density.call.model).on_row(params, row)
+        run = replace(density, call=density.call.model, digest=None).on_row(params, row)
         latents = {name: trace[name]["value"] for name, _ in density.latent_shapes}
         types = discrete.site_types(run, latents)
     if types.get("value") == "deterministic":

@@ -1,6 +1,6 @@
 """A bound model on the host: the arms' values under draws, and the checks of rows."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any
 
@@ -12,7 +12,7 @@ from ppl_bandits.model import support
 from ppl_bandits.model.bound import BoundModel
 from ppl_bandits.model.program import Program
 from ppl_bandits.model.programs import programs_of
-from ppl_bandits.model.target import Target
+from ppl_bandits.model.target import Target, params_of
 
 # Lanes times parameters in one call, which bounds NumPy's temporary arrays.
 _BLOCK_NUMBERS = 2**17
@@ -27,6 +27,7 @@ class Evaluator:
     def __init__(self, model: BoundModel, targets: Target, trusted: bool) -> None:
         self.model, self.targets, density = model, targets, model.density
         self.programs = programs_of(density, each(itemgetter(0), targets.params), trusted)
+        self.params_of = partial(params_of, targets)
         self.row = jax.tree.map(self._stored, density.row)
         arms = np.arange(model.n_arms) if model.indices is None else np.array(model.indices)
         self._arms = {"arm": arms.astype(self.row["arm"].dtype)} if "arm" in self.row else {}
@@ -38,13 +39,6 @@ class Evaluator:
     def _stored(self, leaf: Any) -> Any:
         dtype = self.targets.gamma.dtype if leaf.dtype.kind == "f" else leaf.dtype
         return jax.ShapeDtypeStruct(leaf.shape, dtype)
-
-    def params_of(self, posteriors: Any) -> Tree:
-        """The posteriors of further runs repeat those of the first."""
-        if not (params := self.targets.params):
-            return params
-        chosen = 0 if self.model.joint else posteriors % self.model.n_arms
-        return {name: x[chosen] for name, x in params.items()}
 
     @cached_property
     def centres(self) -> np.ndarray:

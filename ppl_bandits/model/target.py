@@ -11,7 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl_bandits._utils._numerics import Tree
+from ppl_bandits.errors import ModelError
 from ppl_bandits.model import sites
+from ppl_bandits.model.digest import Digest
 
 type Call = Callable[[Tree, Tree], Any]
 
@@ -22,7 +24,8 @@ class Density:
 
     `call(params, data)` runs the model on constants `params` and on `data`, whose arrays have a
     leading axis of rows. `term_sites` are all that add to the log density, and `flat_sites` the
-    latents whose priors cannot be drawn from.
+    latents whose priors cannot be drawn from. A `digest` tells apart the densities of one function
+    whose outside variables have changed.
     """
 
     call: Call
@@ -32,6 +35,7 @@ class Density:
     likelihood_sites: frozenset[str]
     term_sites: frozenset[str]
     flat_sites: frozenset[str]
+    digest: Digest | None = None
 
     @cached_property
     def drawn_terms(self) -> frozenset[str]:
@@ -86,7 +90,21 @@ class Density:
     def flatten(self, latents: sites.Latents) -> jax.Array:
         return jnp.concatenate([jnp.ravel(latents[name]) for name, _ in self.latent_shapes])
 
+    def has_changed(self) -> bool:
+        return self.digest is not None and not self.digest.is_current()
+
+    def refuse_if_changed(self) -> None:
+        """Parts of a model are traced when first needed, and they must all be of the same model."""
+        if self.has_changed():
+            raise ModelError(
+                "The model no longer computes what it did when this agent or environment was made, "
+                "as happens when a variable that it reads from outside itself is changed. Restore "
+                "that variable, or make a new one. To give several agents different constants, "
+                "pass them with functools.partial or arm_params."
+            )
+
     def on_row(self, params: Tree, row: Tree) -> sites.Run:
+        self.refuse_if_changed()
         return lambda: self.call(params, jax.tree.map(lambda leaf: leaf[None], row))
 
     def without_data(self, params: Tree) -> sites.Run:
@@ -207,6 +225,14 @@ class Target:
         return self.density.flatten(
             sites.sampled_latents(self.density.without_data(self.params), key)
         )
+
+
+def params_of(targets: Target, posteriors: Any) -> Tree:
+    """The constants of some of a stack of targets. Further runs' posteriors repeat the first's."""
+    if not (params := targets.params):
+        return params
+    chosen = 0 if (count := len(targets.gamma)) == 1 else posteriors % count
+    return {name: x[chosen] for name, x in params.items()}
 
 
 @jax.jit

@@ -88,7 +88,15 @@ def _state_from_1(saved: Document) -> Document:
 
 
 def _from_2(saved: Document) -> Document:
-    """Format 2 has the default sampler's pools under other names, and only those that have rows."""
+    """Format 2 has each sum of rewards in two parts, and the default sampler in another layout."""
+    upgraded = {key: value for key, value in saved.items() if key != "spare"}
+    if (data := saved["data"]) is not None and data["reward_sums"] is not None:
+        upgraded["data"] = data | {"reward_sums": np.sum(data["reward_sums"], axis=0, dtype=float)}
+    return _with_pools_from_2(upgraded)
+
+
+def _with_pools_from_2(saved: Document) -> Document:
+    """They have other names, and only those that have rows are there."""
     entries = saved["state"] and saved["state"]["sampler"]
     old = {entry["name"]: entry["array"] for entry in entries or []}
     if "['pools'].chains.z" not in old:

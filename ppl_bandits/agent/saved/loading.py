@@ -162,7 +162,7 @@ def _with_rows(now: Experiment, data: Document) -> Experiment:
         history = history._replace(masses=masses, age=age, compacted=kept)
     # The sums as they were, to the last digit. Rows with no arm could not give them at all.
     if history.reward_sums is not None and data["reward_sums"] is not None:
-        history = history._replace(reward_sums=np.sum(data["reward_sums"], axis=0, dtype=float))
+        history = history._replace(reward_sums=data["reward_sums"].astype(float))
     return now.with_bandit(bandit._replace(history=history))
 
 

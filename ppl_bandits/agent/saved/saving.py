@@ -13,6 +13,7 @@ from ppl_bandits.agent.decision_log import Entry
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.saved import fingerprint, service
 from ppl_bandits.agent.setup import Setup, has_gamma_by_arm
+from ppl_bandits.data.history import History
 from ppl_bandits.storage import archive, parts, state
 
 
@@ -44,7 +45,6 @@ def save(now: Experiment, waiting: list[Entry], settled: list[Entry], path: Path
             "looking": now.streams.read_only.position,
             "generator": now.streams.acting.bit_generator.state,
         },
-        "spare": 0,
         "room": setup.room,
         "data": None,
         "state": None,
@@ -72,20 +72,27 @@ def _data(now: Experiment) -> dict[str, Any]:
     history = now.running.history
     own = history.buffers[:2], history.buffers.arms, history.buffers.clocks
     (rows, weights), arms, clocks = jax.tree.map(itemgetter(slice(now.size)), own)
-    sums, ageing = history.reward_sums, None
+    ageing = None
     if history.is_weighted:
         ageing = {"age": history.age._asdict(), "masses": history.masses, "clocks": clocks}
         ageing["compacted"] = history.compacted
-    # Rows that came from a file with no arms all have the first, which belies the pulls.
-    is_known = np.array_equal(np.bincount(arms, weights, len(history.pulls)), history.pulls)
     return {
         "shown": archive.listed(now.shown),
         "rows": archive.listed({name: x for name, x in rows.items() if name != "arm"}),
-        "arms": arms if ageing or not history.joint or "arm" in rows or is_known else None,
+        "arms": arms if _knows_arms(history) else None,
         "weights": weights,
         "ageing": ageing,
         "total": history.total,
         "pulls": history.pulls,
-        "reward_sums": None if sums is None else (sums, np.zeros_like(sums)),
+        "reward_sums": history.reward_sums,
         "fingerprint": fingerprint.take(now, rows, arms),
     }
+
+
+def _knows_arms(history: History) -> bool:
+    """Rows that came from a file with no arms all have the first, which belies the pulls."""
+    buffers, size = history.buffers, history.size
+    if history.is_weighted or not history.joint or "arm" in buffers.data:
+        return True
+    counted = np.bincount(buffers.arms[:size], buffers.weights[:size], len(history.pulls))
+    return np.array_equal(counted, history.pulls)

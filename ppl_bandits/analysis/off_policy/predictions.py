@@ -60,21 +60,16 @@ def _requests(
 
 
 def _frozen_draws(now: Experiment, rng: np.random.Generator) -> np.ndarray:
-    bandit = now.running
-    numbers = bandit.model.n_posteriors * bandit.model.density.dim
+    """Those of the present arms' posteriors."""
+    bandit, arms = now.running, now.setup.arms
+    numbers = len(bandit.model.posteriors_of(arms.present)) * bandit.model.density.dim
     size = int(np.clip(_MOST_NUMBERS // numbers, _FEWEST_DRAWS, _DRAWS))
-    blocks = list(bandit.fresh_draws(rng, 1, size))
+    blocks = list(bandit.fresh_draws(rng, 1, size, arms.present))
     z = np.concatenate([x.z[0] for x in blocks])
     known = np.bitwise_or.reduce([x.faults for x in blocks])
-    faults = health.faults_of(z, np.zeros(bandit.model.n_arms), known) * now.setup.arms.is_present
-    health.report(faults, now.setup.arms, advice=bandit.posteriors.advice)
+    faults = health.faults_of(z, np.zeros(len(arms.present)), known)
+    health.report(arms.spread(faults), arms, advice=bandit.posteriors.advice)
     return z
-
-
-def _values(now: Experiment, z: np.ndarray, requests: Requests) -> np.ndarray:
-    """With the axes (request, draw, arm), given draws for each request or for all."""
-    more = (requests.size,) if z.ndim == 3 else ()
-    return now.running.evaluator.values(z, requests.over_draws(), more)
 
 
 def _chances(
@@ -91,13 +86,13 @@ def _chances(
     if bandit.chooser.is_uniform and require is None:
         return np.tile(offered / len(candidates), (requests.size, 1))
     z = z[(rng.integers(len(z)) + np.arange(trials * each)) % len(z)]
-    values = _values(now, z, requests).reshape(-1, each, n_arms)
-    health.report(health.faults_of(z, values) * offered, now.setup.arms)
+    given = requests.over_draws(), (requests.size,), now.setup.arms.present
+    spread, values = now.setup.arms.spread, bandit.evaluator.values(z, *given)
+    health.report(spread(health.faults_of(z, values)) * offered, now.setup.arms)
+    values = spread(values).reshape(-1, each, n_arms)
     drawn, counted = Drawn(values[:, : bandit.chooser.n_draws], None), None
     if require is not None:
-        holds = bandit.evaluator.qualifies(
-            require, z[::each], requests.over_draws(), (requests.size,)
-        )
+        holds = spread(bandit.evaluator.qualifies(require, z[::each], *given))
         drawn = drawn._replace(qualified=(holds := holds & offered).reshape(-1, n_arms))
         # A draw in which no arm qualifies is drawn again, so it counts only if all are like it.
         counted = (holds.any(axis=2) + 1e-9).ravel()
@@ -162,9 +157,8 @@ def of_agent(
                 part = part if requests.varying else part._replace(size=1)
                 trials = _DRAWS_FOR_A_ROW if requests.varying else len(z)
                 shares = _chances(now, rng, z, part, candidates, trials)
-                worth = np.nan_to_num(
-                    _values(model, own_z, part).mean(axis=1, dtype=float), posinf=0, neginf=0
-                )
+                drawn = bandit.evaluator.values(own_z, part.over_draws(), (part.size,))
+                worth = np.nan_to_num(drawn.mean(axis=1, dtype=float), posinf=0, neginf=0)
                 place = np.arange(len(at)) % part.size, own.arms[at]
                 chances[at], values[at] = shares[place] * (own.arms[at] >= 0), worth[place]
                 means[at] = mean = np.vecdot(shares, worth)

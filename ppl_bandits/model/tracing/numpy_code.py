@@ -153,7 +153,7 @@ class _Writer:
         return f"k{self.count}"
 
     def constant(self, array: Any, dtype: Any) -> _Value:
-        array = np.asarray(array, dtype)
+        array = np.array(array, dtype)
         value = self.variable(array.shape)
         self.known[value.name] = array.squeeze()[()]
         return value
