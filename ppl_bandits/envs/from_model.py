@@ -203,7 +203,8 @@ def _one_value(source: Source) -> Tree:
     """A value that the source can give, on which to check the model."""
     if isinstance(source, _RandomRow):
         return jax.tree.map(itemgetter(0), source.rows)
-    return _drawn(Static(source), np.zeros(2, np.uint32))
+    # A new key for compiled code each time, since the function may read variables that change.
+    return _drawn(Static(partial(source)), np.zeros(2, np.uint32))
 
 
 @compiled(runs_once=True)

@@ -120,7 +120,8 @@ def fit(z: np.ndarray, gradients: np.ndarray, weights: np.ndarray, resolution: f
 
     # A Newton step from the mean, which lands on a Gaussian's own.
     shift = found.gradient(slope)
-    shift /= np.maximum(abs(shift).max(axis=1, keepdims=True) / _MOST_SHIFT, 1)
+    if (length := abs(shift).max(axis=1, keepdims=True)).max() > _MOST_SHIFT:
+        shift /= np.maximum(length / _reach(found, x, g), 1)
     spread, compared = found.spread, float(dim)
     if found.basis is not None:
         # The basis was chosen where this sample is wide, so single coordinates must tell.
@@ -130,6 +131,16 @@ def fit(z: np.ndarray, gradients: np.ndarray, weights: np.ndarray, resolution: f
     # By chance alone, a sample's largest sd is about so many times the true one.
     by_chance = 1 + np.sqrt(compared * np.vecdot(weights, weights))
     return found._replace(centre=found.position(-shift), spread=spread / by_chance)
+
+
+def _reach(mass: MassMatrix, x: np.ndarray, g: np.ndarray) -> np.ndarray:
+    """How far a Newton step may go, in sd: the further, the more nearly linear the gradients are.
+
+    `x` and `g` are the weighted deviations of the positions and the gradients.
+    """
+    u = mass._replace(centre=0).whitened(x)
+    misfit = _lengths(u - mass.gradient(g)).sum(axis=1) / _lengths(u).sum(axis=1)
+    return np.fmax(1 / np.sqrt(misfit + 1e-30), _MOST_SHIFT)[..., None]
 
 
 def _without_outliers(

@@ -118,11 +118,14 @@ def _trajectory(
 
 
 def _relative_sizes(uniforms: Array, steps: Any) -> Array:
-    """They vary so that no period resonates. On hard posteriors some are small, for the necks."""
+    """They vary so that no period resonates. On hard posteriors some are small, for the necks.
+
+    A single step is left whole, since a quarter turn forgets any start under a Gaussian.
+    """
     xp = namespace(uniforms)
     is_small = uniforms < 0.125
     if_hard = xp.where(is_small, (0.5 + 5.6 * uniforms) / 4, 0.4 + 0.8 * uniforms)
-    return xp.where(steps > 2, if_hard, 0.8 + 0.4 * uniforms)
+    return xp.where(steps > 2, if_hard, xp.where(steps > 1, 0.8 + 0.4 * uniforms, 1.0))
 
 
 def langevin_step(position: Array, gradient: Array, step_size: Any, noise: Array) -> Array:

@@ -10,6 +10,8 @@ from ppl_bandits.langevin.energy import Chains
 
 # A mean that moves by more sd than this was not the posterior's, unless chance explains it.
 _MOST_DRIFT = 0.6
+# The share of a gradient's mean square that its mean may have: at this, the mean is 3 sd.
+_MOST_IN_THE_MEAN = 0.9
 _FEWEST_COMPARED, _MOST_STRICT = 32, 8
 
 
@@ -56,6 +58,17 @@ class _Points(NamedTuple):
         return cls(mean, coordinates, np.vecdot(coordinates, coordinates))
 
 
+def are_on_a_slope(chains: Chains) -> np.ndarray:
+    """For each pool, whether its chains are all pushed one way.
+
+    A posterior's mean gradient is 0, unless it ends at a wall. This shows a pool that has shrunk
+    to a point far from its posterior, whose chains can forget their start and yet go nowhere.
+    """
+    gradients = chains.gradient
+    totals, squares = gradients.sum(axis=2), np.vecdot(gradients, gradients)
+    return (totals**2 > _MOST_IN_THE_MEAN * gradients.shape[2] * squares).any(axis=1)
+
+
 class Memory:
     """Where each pool's chains were when they last had everything to forget."""
 
@@ -75,8 +88,10 @@ class Memory:
         before, now = _Points(*(x[pools] for x in self._origin)), _Points.of(chains)
         # What does not vary at all, as the energy of a flat posterior, has nothing to forget.
         squares = np.maximum(before.squares, now.squares) + 1e-30
-        shifts = abs(now.mean - before.mean) * np.sqrt(chains.z.shape[2] / squares)
         correlations = np.vecdot(before.deviations, now.deviations) / squares
+        # Chains that are still falling in from far off had a wide energy, which would hide that.
+        squares[:, -1] = now.squares[:, -1] + 1e-30
+        shifts = abs(now.mean - before.mean) * np.sqrt(chains.z.shape[2] / squares)
 
         # Fisher's transformation, since a high correlation is measured more exactly.
         excused = self._chance.correlation

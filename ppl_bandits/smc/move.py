@@ -17,7 +17,7 @@ from ppl_bandits.langevin.modes import Modes
 from ppl_bandits.langevin.settings import Settings
 from ppl_bandits.langevin.trajectory import QUARTER_TURN, Leapfrog
 from ppl_bandits.smc.adaptation import Adaptation, Goal
-from ppl_bandits.smc.mixing import Chance, Memory
+from ppl_bandits.smc.mixing import Chance, Memory, are_on_a_slope
 from ppl_bandits.smc.weights import resampled
 
 # The chains that make a mode: at first, and once the pool has proved slow to mix.
@@ -151,9 +151,13 @@ class _Batch:
         for (steps, _), sizes in groups.items():
             outcomes |= self._transition(rng, steps, sizes)
         index = self._index(pools)
-        found = zip(*self._memory.correlations(index, self.chains.only(index)), strict=True)
-        for pool, (correlation, of_energy) in zip(pools, found, strict=True):
-            self.adaptations[pool].record(*outcomes[pool], correlation, of_energy)
+        chains = self.chains.only(index)
+        correlations, of_energy = self._memory.correlations(index, chains)
+        # Chains that diverge may be at a wall, and they warn in any case.
+        is_astray = are_on_a_slope(chains) & ~self._diverged[index].any(axis=1)
+        correlations[is_astray] = of_energy[is_astray] = 1
+        for pool, *found in zip(pools, correlations.tolist(), of_energy.tolist(), strict=True):
+            self.adaptations[pool].record(*outcomes[pool], *found)
 
     def _transition(
         self, rng: np.random.Generator, steps: int, sizes: dict[int, float]

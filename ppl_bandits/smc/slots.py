@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-# A copy gets so many free slots for each one in use, and at least so many bytes of them.
-_SPARE, _LEAST_SPARE_BYTES = 2.0, 2**19
+# A copy gets so many free slots for each one in use. Small entries change often, and get more.
+_SPARE, _SPARE_IF_SMALL, _SMALL_BYTES = 0.5, 2.0, 2**13
+_LEAST_SPARE_BYTES = 2**19
 
 type Entries = tuple[np.ndarray, ...]
 
@@ -24,7 +25,8 @@ class _Slots:
         entry_bytes = sum(x.itemsize * math.prod(x.shape[1:]) for x in entries)
         self._used, self._lock = len(entries[0]), threading.Lock()
         needed = self._used + room
-        self._capacity = needed + max(int(_SPARE * needed), _LEAST_SPARE_BYTES // entry_bytes)
+        spare = _SPARE_IF_SMALL if entry_bytes < _SMALL_BYTES else _SPARE
+        self._capacity = needed + max(int(spare * needed), _LEAST_SPARE_BYTES // entry_bytes)
         self.columns = tuple(np.empty((self._capacity, *x.shape[1:]), x.dtype) for x in entries)
         for column, first in zip(self.columns, entries, strict=True):
             column[: self._used] = first

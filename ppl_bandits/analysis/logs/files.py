@@ -4,13 +4,15 @@ import csv
 import gzip
 import io
 import json
+import shutil
 import sys
+import weakref
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import batched, chain, compress, islice
 from pathlib import Path
 from statistics import mode
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from typing import Any
 
 import duckdb
@@ -66,16 +68,16 @@ def _check_size(rows: int) -> None:
 
 
 def _parquet(data: bytes) -> Table:
-    folder = TemporaryDirectory()
-    (copy := Path(folder.name, "log")).write_bytes(data)
-    db = duckdb.connect(config={"autoinstall_known_extensions": False})
-    rows = db.read_parquet(str(copy), binary_as_string=True)
-    _check_size(size := len(rows))
-
-    def column(place: int, _: Any = folder) -> np.ndarray:
+    def column(place: int) -> np.ndarray:
         # By position, so that no column's name is ever part of a query.
         return rows.project(f"#{place + 1}").df().iloc[:, 0].to_numpy()
 
+    # Columns are read when they are asked for, so the copy lasts as long as that function.
+    weakref.finalize(column, shutil.rmtree, folder := mkdtemp(), ignore_errors=True)
+    (copy := Path(folder, "log")).write_bytes(data)
+    db = duckdb.connect(config={"autoinstall_known_extensions": False})
+    rows = db.read_parquet(str(copy), binary_as_string=True)
+    _check_size(size := len(rows))
     return Table(rows.columns, size, column, lambda row: f"data row {row + 1}")
 
 

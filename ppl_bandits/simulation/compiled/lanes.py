@@ -52,7 +52,7 @@ def _fresh(env: Tree, plan: Plan, start: Start, index: Array) -> Lane:
     return Lane(run, zero, outcome, truth)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(static_argnums=(0, 1), runs_once=True)
 def begin(width: int, capacity: int, first: int, env: Tree, plan: Plan, start: Start) -> Lane:
     history = start.history._replace(store=start.history.store.resized(capacity))
     fresh = partial(_fresh, env, plan, start._replace(history=history))

@@ -33,7 +33,7 @@ class Run(NamedTuple):
     row_fault: jax.Array
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@compiled(static_argnums=(0, 1, 2), runs_once=True)
 def begin(
     runs: int,
     records: int,

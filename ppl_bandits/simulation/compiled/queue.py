@@ -52,7 +52,7 @@ class Queues:
         self.capacity = int(bandit.history.store.rows_used) + room
         self.pace = _CHAINS if keeps_rows else _EXACT
 
-        one = jax.eval_shape(partial(lanes.begin, 1, self.capacity, 0), *self.inputs)
+        one = jax.eval_shape(partial(lanes.begin.__wrapped__, 1, self.capacity, 0), *self.inputs)
         self.shapes = Results(one.outcome, one.truth, one.run.faults)
         memory.check(bytes_of(one), bytes_of(self.shapes), runs, "max_rounds or budget")
         self.width = min(runs, memory.side_by_side(bytes_of(one), self.pace.width))
