@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import pytest
 from hypothesis import settings
+from jax._src import lru_cache
 
 from ppl_bandits.cli import main
 
@@ -21,6 +22,8 @@ gc.set_threshold(100_000, 50, 100)
 if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, {cores[int(worker.removeprefix("gw")) % len(cores)]})
+# JAX reads every entry of its cache before it writes one, to see if it must evict any.
+lru_cache.LRUCache._evict_if_needed = lambda *_, **__: None
 
 
 def pytest_configure(config):

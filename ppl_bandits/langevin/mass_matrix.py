@@ -106,7 +106,7 @@ def fit(z: np.ndarray, gradients: np.ndarray, weights: np.ndarray, resolution: f
     mean, slope = z @ column, gradients @ column
     x, g = (z - mean) * roots, (gradients - slope) * roots
     x_sd = np.sqrt(_lengths(x) + (resolution * mean) ** 2 + 1e-30)
-    g_sd = np.sqrt(_lengths(g)) + 1 / (_MOST_STRETCH**2 * x_sd)
+    g_sd = np.sqrt(_lengths(g) + (_MOST_STRETCH**2 * x_sd) ** -2)
     scale = np.sqrt(x_sd / g_sd)
     if dim == 1:
         spread = np.sqrt(x_sd * g_sd).ravel()

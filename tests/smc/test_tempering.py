@@ -26,6 +26,31 @@ def test_pools_of_every_scale_size_and_surprise_in_several_batches():
     assert [pool.rows for pool in run.pools.values()] == sizes.tolist()
 
 
+def test_a_posterior_that_is_thousands_of_sd_from_the_prior():
+    distances = [2e3, 1e4, 2e4] * 2
+    run = Run(NumpyModel(normal_mean, [1.0] * 6), [[[x, 1e-3]] for x in distances])
+    for pool, distance in zip(run.pools.values(), distances, strict=True):
+        assert not pool.stats.problems
+        assert_follows((pool.z[0] - distance / (1 + 1e-6)) * 1e3, stats.norm())
+
+
+def student(z, rows):
+    """Rows whose gradient is far from linear, so that no Newton step can be trusted."""
+    gaps = rows - z
+    return -3 * np.log1p(gaps**2), (6 * gaps / (1 + gaps**2))[:, None]
+
+
+def test_a_pool_that_has_shrunk_to_a_point_on_a_slope_is_never_left_there():
+    run = Run(NumpyModel(student, [10.0] * 8), [np.zeros(30)] * 8)
+    for place, pool in run.pools.items():
+        run.pools[place] = pool._replace(z=5 + 1e-9 * pool.z)
+    truth = law_on(grid := np.linspace(-1, 1, 4000), -90 * np.log1p(grid**2) - grid**2 / 200)
+    run.move()
+    silent = [x.z[0] for x in run.pools.values() if not x.stats.problems]
+    assert stats.kstest(np.concatenate(silent), truth.cdf).pvalue > 1e-5
+    assert all(abs(np.median(x.z)) < truth.std() for x in run.pools.values())
+
+
 def shaped(z, rows):
     """A row (y, 0) is normal about z, (y, 1) about its square, and (y, 2) Poisson in exp(z)."""
     y, kind = rows[:, :1], rows[:, 1:]

@@ -42,14 +42,16 @@ class Lockstep(NamedTuple):
     keep: int
     width: int = 1
 
-    def _begin(self, first: int, world: Tree, state: Tree, history: Tree) -> loop.Run:
+    @property
+    def _lengths(self) -> tuple[int, int]:
+        """Of a run's record of regret, and of its rows."""
         capacity = int(self.bandit.history.store.rows_used) + self.horizon
-        sizes = self.width, math.ceil(self.horizon / self.stride), capacity
-        return loop.begin(*sizes, first, world, self.key, state, history)
+        return math.ceil(self.horizon / self.stride), capacity
 
     def chunks(self, runs: int) -> list[range]:
         core, _, state, history = self.bandit
-        one = jax.eval_shape(partial(self._replace(width=1)._begin, 0), self.world, state, history)
+        begin = partial(loop.begin.__wrapped__, 1, *self._lengths, 0)
+        one = jax.eval_shape(begin, self.world, self.key, state, history)
         # The regret ends up in float64, beside the chunks that it is joined from.
         result = 4 * bytes_of(one.recorded_regret) + 2 * bytes_of((history.pulls, one.faults))
         memory.check(bytes_of(one), result + bytes_of(one) * self.keep // runs, runs, "horizon")
@@ -68,7 +70,8 @@ class Lockstep(NamedTuple):
             stop_on_fault(of_rows, faults, self.bandit, self.arms, lambda i: (chunk[i], stop))
             return runs, time.perf_counter() - began
 
-        runs, compiling = advance(self._begin(chunk.start, world, *start), 0, 0)
+        runs = loop.begin(self.width, *self._lengths, chunk.start, world, self.key, *start)
+        runs, compiling = advance(runs, 0, 0)
         played, stretch, playing = 0, 1, 0.0
         while played < self.horizon:
             length = min(stretch, self.horizon - played)
