@@ -40,19 +40,21 @@ def close_arms() -> None:
 
 
 def many_arms() -> None:
-    """Each run draws its own rates from the prior."""
-    family, rows = pb.families.Bernoulli(2, 8), []
-    for arms, horizon, runs in (100, 20_000, 40), (1000, 30_000, 8):
-        env = pb.envs.FromModel(family, arms)
+    """Each run draws its own rates from Beta(2, 8), which the agent's prior may or may not be."""
+    header = ["Arms and prior", "Rounds", "Runs", "`exact`", "Default", "Difference"]
+    cases = [(100, 20_000, (2, 8), 40), (100, 20_000, (1, 1), 16)]
+    cases += [(1000, 30_000, (1, 1), 4), (1000, 30_000, (2, 8), 24)]
+    for arms, horizon, prior, runs in cases:
+        env, family = pb.envs.FromModel(pb.families.Bernoulli(2, 8), arms), pb.families.Bernoulli
+        agents = (pb.Agent(family(*prior), arms, sampler=x, seed=0) for x in ("exact", "sgld"))
         exact, ours = (
-            pb.simulate(
-                pb.Agent(family, arms, sampler=sampler), env, horizon=horizon, runs=runs
-            ).regret.values[:, -1]
-            for sampler in ("exact", "sgld")
+            pb.simulate(agent, env, horizon=horizon, runs=runs).regret.values[:, -1]
+            for agent in agents
         )
-        rows.append([arms, horizon, runs, *map(mean_and_error, (exact, ours, ours - exact))])
-    header = ["Arms", "Rounds", "Runs", "`exact`", "Default", "Difference"]
-    publish("benchmarks", "many", header, rows)
+        found = map(mean_and_error, (exact, ours, ours - exact))
+        publish_rows(
+            "benchmarks", "many", header, [[f"{arms}, Beta{prior}", horizon, runs, *found]]
+        )
 
 
 def paper() -> None:
