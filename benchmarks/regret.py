@@ -43,7 +43,7 @@ def many_arms() -> None:
     """Each run draws its own rates from Beta(2, 8), which the agent's prior may or may not be."""
     header = ["Arms and prior", "Rounds", "Runs", "`exact`", "Default", "Difference"]
     cases = [(100, 20_000, (2, 8), 40), (100, 20_000, (1, 1), 16)]
-    cases += [(1000, 30_000, (1, 1), 4), (1000, 30_000, (2, 8), 24)]
+    cases += [(1000, 30_000, (1, 1), 4), (1000, 30_000, (2, 8), 8)]
     for arms, horizon, prior, runs in cases:
         env, family = pb.envs.FromModel(pb.families.Bernoulli(2, 8), arms), pb.families.Bernoulli
         agents = (pb.Agent(family(*prior), arms, sampler=x, seed=0) for x in ("exact", "sgld"))

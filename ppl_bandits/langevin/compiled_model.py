@@ -18,7 +18,7 @@ from ppl_bandits.langevin.energy import Chains, Energy
 from ppl_bandits.langevin.lanes import for_each_pool, in_lanes, lanes_for
 from ppl_bandits.model.hierarchy import Hierarchy, hierarchy_of
 from ppl_bandits.model.programs import Programs
-from ppl_bandits.model.target import Target, params_of
+from ppl_bandits.model.target import Target, log_density, params_of
 
 # A lane sums so many rows in the model's precision, and lanes are added up in float64.
 _ROWS_IN_A_LANE, _FEWEST_TILES_IN_A_LANE = 1024, 4
@@ -76,6 +76,18 @@ class CompiledModel:
         lanes = z.shape[1], len(jax.tree.leaves(rows)[0])
         return self.programs.log_likelihood(lanes, *given)[0].astype(float)
 
+    def of_each_row(self, posteriors: np.ndarray, z: np.ndarray, rows: Tree) -> np.ndarray:
+        """The log likelihoods (row, chain), where each row has its own posterior and positions.
+
+        `z` has the axes (row, chain, parameter). The caller keeps NumPy from warning.
+        """
+        program = self.programs.log_likelihood
+        if not program.is_translated:
+            given = self.targets_of(posteriors).params, z, rows
+            return for_each_pool(_of_one_row, self.programs, given, self.lanes)
+        given = self.params_of(posteriors[:, None]), z, each(itemgetter(np.s_[:, None]), rows)
+        return program.unguarded(z.shape[:2], *given)[0]
+
     def energy(self, data: Tree, terms: Sequence[Terms]) -> Energy:
         return _TiledEnergy(self, data, terms)
 
@@ -95,6 +107,11 @@ class CompiledModel:
 def _starting_draws(programs: Programs, params: Tree, key: jax.Array, kept: jax.Array) -> jax.Array:
     target = Target(programs.density, params, jnp.ones(()))
     return energy.starting_draws(target, as_key(key), kept.shape[1], kept.T).T
+
+
+def _of_one_row(programs: Programs, params: Tree, z: jax.Array, row: Tree) -> jax.Array:
+    density = programs.density
+    return jax.vmap(lambda z: log_density(density, density.likelihood_sites, params, z, row))(z)
 
 
 @compiled

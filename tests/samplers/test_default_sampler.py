@@ -1,6 +1,7 @@
 """The default sampler against closed forms and NUTS, with nothing tuned."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -12,7 +13,7 @@ import ppl_bandits as pb
 from benchmarks import truth
 from models import hierarchical_clicks, hierarchical_scores
 from tests.checks import assert_follows, assert_same_law, law_on
-from tests.pools import pool_of
+from tests.pools import pool_of, stack_of
 
 
 @pytest.mark.parametrize("name", truth.CONJUGATE)
@@ -204,3 +205,21 @@ def test_linear_model_has_the_right_width():
     agent = pb.Agent(model, 1, seed=0)
     agent.update_batch([0] * 400, y, np.ones(400))
     assert_follows(agent.draw(1.0, size=5000)[:, 0], stats.norm(y.sum() / 401, 401**-0.5))
+
+
+def test_few_rows_weigh_the_pools_of_a_model_that_has_no_translation():
+    def model(reward, noise):
+        mean = numpyro.sample("mean", dist.Normal(0, 1))
+        # Sorting one number changes nothing, but NumPy's translation does not know it.
+        numpyro.sample("reward", dist.Normal(jnp.sort(mean * jnp.ones(2))[0], noise), obs=reward)
+
+    noises, rewards = np.array([3.0, 4.0, 5.0]), np.array([2.0, -3.0, 4.0, 1.0])
+    agent = pb.Agent(model, 3, arm_params={"noise": noises}, seed=0)
+    before = stack_of(agent)
+    agent.update_batch(arms := np.array([2, 0, 2, 1]), rewards)
+    assert not agent._now.running.evaluator.programs.log_likelihood.is_translated
+    for arm, noise in enumerate(noises):
+        z = before.positions(arm)
+        likelihoods = stats.norm.pdf(rewards[arms == arm], z, noise).prod(axis=1)
+        expected = likelihoods / likelihoods.sum()
+        np.testing.assert_allclose(stack_of(agent).weights_of(arm), expected, rtol=1e-4)

@@ -22,7 +22,7 @@ from ppl_bandits.samplers.protocol import chain_target
 from ppl_bandits.smc import tempering
 from ppl_bandits.smc.pool import Recipe
 from ppl_bandits.smc.stack import Discounts, Stack
-from ppl_bandits.smc.weights import MOVE_BELOW, resampled
+from ppl_bandits.smc.weights import resampled
 
 if TYPE_CHECKING:
     from ppl_bandits.samplers.langevin import ULA
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 _ARMS_AT_FULL_AGE = 32
 # Pools that would be due within so many decisions come along, so that moves are few and wide.
 _NEARLY_DUE = 32
-# So do those whose effective share is under this many times the one that makes a pool due.
-_NEARLY_UNEVEN = 1.6
+# So do those with under this effective share, when rows have made another due.
+_NEARLY_UNEVEN = 0.4
 # A move in a decision keeps its reference points for longer, since new ones read all rows.
 _PATIENCE = 2.0
 _AT_ONCE = 2**22
@@ -192,7 +192,7 @@ class Pools(NamedTuple):
         shares = self.stack.shares()
         shares[pools] = 1
         worst = shares.argsort()[:free]
-        company = worst[shares[worst] < _NEARLY_UNEVEN * MOVE_BELOW]
+        company = worst[shares[worst] < _NEARLY_UNEVEN]
         return self._moved(history, np.concatenate([due, company]), lost)
 
     def reweigh(self, history: History, before: History, change: Fade | Dropped) -> "Pools":
@@ -301,3 +301,6 @@ class Pools(NamedTuple):
             centred[0].placed(centred[1].z)
         given = model.params_of(0), self.stack.positions(0), history.first(0)
         model.programs.log_likelihood((model.chains,), *given)
+        with np.errstate(all="ignore"):
+            first = np.zeros(1, int)
+            model.of_each_row(first, self.stack.positions(first), history.take(first)[0])

@@ -15,7 +15,7 @@ from ppl_bandits.smc.weights import effective_share, reweigh_one, reweighted
 
 # More new rows than this would seldom leave a pool any weight, so they go straight to tempering.
 _MOST_WEIGHED = 1024
-# NumPy is quicker than a compiled call for so many rows a pool, and so many numbers in all.
+# Row by row is quicker than the energy's tiles for so many rows a pool, and so many numbers in all.
 _FEW_ROWS, _FEW_NUMBERS = 4, 2**22
 # A large joint model moves at once if so many waiting rows have doubled those of one arm.
 _FEW_OF_AN_ARM = 32
@@ -40,12 +40,11 @@ def log_likelihoods(
     is_first = np.ones(len(owners), bool)
     is_first[1:] = owners[1:] != owners[:-1]
     pools, starts, data = owners[is_first], is_first.nonzero()[0], history.buffers.data
-    powers, program = rows.weights * model.gammas(owners), model.programs.log_likelihood
-    are_few = len(owners) <= _FEW_ROWS * len(pools) if program.is_translated else len(owners) == 1
+    powers = rows.weights * model.gammas(owners)
+    are_few = len(owners) <= _FEW_ROWS * len(pools)
     if are_few and len(owners) * model.chains * model.density.dim <= _FEW_NUMBERS:
-        params = model.params_of(owners[:, None])
-        given = params, stack.positions(owners), each(itemgetter(rows.places[:, None]), data)
-        (terms,) = program.unguarded((len(owners), model.chains), *given)
+        given = stack.positions(owners), each(itemgetter(rows.places), data)
+        terms = model.of_each_row(owners, *given)
         if not (powers == 1).all():
             terms = terms * powers[:, None]
         return terms if len(pools) == len(owners) else np.add.reduceat(terms, starts, dtype=float)
