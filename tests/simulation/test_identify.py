@@ -44,7 +44,7 @@ def test_reproduce_linear_shows_the_greedy_rule_pulling_the_arm_that_informs(
 ):
     monkeypatch.setitem(best_arm_figure.POLICIES, "linear", {"l-t3c-greedy": "Greedy"})
     assert run("reproduce", "linear", "--out", tmp_path, "--runs", 200)[0] == 0
-    runs = xarray.load_datatree(tmp_path / "linear.nc")["angle_pi_6"].sel(policy="Greedy")
+    runs = xarray.open_datatree(tmp_path / "linear.nc")["angle_pi_6"].sel(policy="Greedy")
     assert_near_reference(
         runs["stopping_time"].values, "hard_d2_pi6_c1", "linear", 0.01, "l-t3c-greedy"
     )
