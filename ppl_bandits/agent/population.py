@@ -69,7 +69,7 @@ def _sums(now: Experiment, z: np.ndarray, shared: Tree, group: Group) -> np.ndar
         for start in range(0, len(z), step):
             given = z[start : start + step], part.over_draws(), (part.size,), present
             # By arm, since NumPy is slow along a short last axis.
-            values, allowed = evaluator.values(*given).T.copy(), np.True_
+            values, allowed = evaluator.values(*given).T.copy(), np.array(True)
             if now.setup.require is not None:
                 allowed = evaluator.qualifies(now.setup.require, *given).T
                 totals[2, start : start + step] += (allowed @ weights).T
