@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ppl_bandits.diagnostics.comparison import compare
     from ppl_bandits.diagnostics.diagnosis import diagnose
     from ppl_bandits.envs.protocol import Environment
-    from ppl_bandits.errors import ModelError, SamplerError, SamplerWarning
+    from ppl_bandits.errors import ModelError, SamplerError, SamplerWarning, StorageError
     from ppl_bandits.kernels.mcmc import SGLD, ULA
     from ppl_bandits.policies.protocol import Policy
     from ppl_bandits.samplers.protocol import Sampler
@@ -39,6 +39,7 @@ __all__ = [
     "Sampler",
     "SamplerError",
     "SamplerWarning",
+    "StorageError",
     "compare",
     "diagnose",
     "diagnostics",
@@ -68,6 +69,7 @@ _HOMES = {
     "Sampler": "samplers.protocol",
     "SamplerError": "errors",
     "SamplerWarning": "errors",
+    "StorageError": "errors",
     "compare": "diagnostics.comparison",
     "diagnose": "diagnostics.diagnosis",
     "evaluate": "analysis.off_policy.evaluate",

@@ -24,3 +24,7 @@ class SamplerError(RuntimeError):
 
 class SamplerWarning(UserWarning):
     """Draws may not follow the posterior."""
+
+
+class StorageError(OSError):
+    """A stored agent's database is locked, full, damaged, too new or out of reach."""

@@ -1,5 +1,6 @@
 """The package's own access to an agent, which is not part of the public interface."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
@@ -7,12 +8,15 @@ from typing import Any
 
 from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits._utils._streams import Stream
-from ppl_bandits.agent import arm_changes, reading
+from ppl_bandits.agent import arm_changes, maturing, reading
 from ppl_bandits.agent.agent import Agent
+from ppl_bandits.agent.decision_log import Decision
 from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.agent.methods.state import View
 from ppl_bandits.agent.setup import Setup
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.errors import InputTypeError
+from ppl_bandits.storage.ledger import Contents
 
 
 def experiment_of(agent: Agent) -> Experiment:
@@ -29,13 +33,36 @@ def read_only_stream(agent: Agent, seed: int | None) -> Stream:
     return agent._now.streams.for_reading(seed)
 
 
-def snapshot(agent: Agent, seen: dict[str, Tree] | None = None) -> tuple[Setup, Bandit]:
+def agent_of(now: Experiment) -> Agent:
+    """One in memory that has made no decisions by id."""
+    agent = Agent.__new__(Agent)
+    agent.__setstate__((now, Contents()))
+    return agent
+
+
+def decided(agent: Agent, request: Tree, id: int, time: float) -> Decision:
+    """As `decide`, but with no propensity, which can cost far more than the decision."""
+    return agent._decide(request.get("context"), request.get("arm_context"), None, id, time, False)
+
+
+def frozen_policy(agent: Agent) -> Experiment:
+    """A copy that has caught up with its young decisions."""
+    return maturing.for_decisions(copy.copy(agent)._now)
+
+
+def settled_ids(agent: Agent) -> set[str]:
+    return {str(entry.id) for entry in agent._ledger.log().settled}
+
+
+def snapshot(
+    agent: Agent, seen: dict[str, Tree] | None = None, view: View = maturing.for_summaries
+) -> tuple[Setup, Bandit]:
     """The present arms' bandit, which later calls leave alone. `seen` may settle its shapes."""
 
     def read(now: Experiment) -> tuple[Experiment, None]:
         return (now if now.bandit is None and seen is None else now.ready(seen or {})), None
 
-    now, _ = agent._read(read)
+    now, _ = agent._read(read, view)
     return arm_changes.present_only(*arm_changes.without_room(now))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
+from os import PathLike
 from typing import Any
 
 from ppl_bandits.agent import by_id
@@ -12,9 +13,10 @@ from ppl_bandits.agent.methods.deciding import DecidingMethods
 from ppl_bandits.agent.methods.learning import LearningMethods
 from ppl_bandits.agent.methods.looking import LookingMethods
 from ppl_bandits.agent.methods.saving import SavingMethods
-from ppl_bandits.agent.setup import configure
+from ppl_bandits.agent.setup import Setup, configure
 from ppl_bandits.data.arms import Arms, Label
 from ppl_bandits.data.categories import read as read_categories
+from ppl_bandits.storage.ledger import Contents
 
 
 class Agent(
@@ -55,10 +57,15 @@ class Agent(
     timeout
         The seconds for which a decision from `decide` waits for its reward.
     default_reward
-        What is learnt from a decision that times out. If it is None, nothing is.
+        What is learnt from a decision that times out. If it is None, nothing is. Otherwise a
+        decision that still waits counts as this reward too, with a weight that grows with its age.
     max_waiting, max_log
         The most decisions that may wait for a reward, and that `log` keeps. Past either number,
-        the oldest goes first.
+        the oldest goes first. The log of a stored agent keeps all.
+    storage, name
+        The path of an SQLite file, or a PostgreSQL URL. The agent of this name is created there,
+        or resumed if it exists. Every call that changes it is committed before it returns, and any
+        number of processes may open it.
     seed
         Makes every decision repeatable.
 
@@ -91,14 +98,28 @@ class Agent(
         default_reward: Any = None,
         max_waiting: int = 1_000_000,
         max_log: int = 1_000_000,
+        storage: str | PathLike[str] | None = None,
+        name: str = "default",
         seed: int | None = None,
     ) -> None:
         levels = read_categories(categories)
         terms = by_id.read_terms(timeout, default_reward, max_waiting, max_log)
-        options = {"forget": forget, "categories": levels, "require": require}
+        options = {"forget": forget, "categories": levels, "require": require, "terms": terms}
         setup = configure(model, Arms(arms), arm_params, sampler, policy, floor, **options)
-        self.__setstate__(Experiment.start(setup, example or {}, seed, levels, terms))
+
+        def start(setup: Setup, seed: int | None) -> Experiment:
+            return Experiment.start(setup, example or {}, seed, levels)
+
+        if storage is None:
+            self.__setstate__((start(setup, seed), Contents()))
+        else:
+            # SQLAlchemy takes a while to import.
+            from ppl_bandits.agent.stored import opening
+
+            self._begin(*opening.opened(storage, name, model, setup, start, seed))
 
     def __repr__(self) -> str:
-        total = self._now.bandit.history.total if self._now.bandit else 0
+        now = self._now
+        total = (now.matured or now.bandit).history.total if now.bandit else 0  # type: ignore[union-attr]
+        total += now.young.count_settled() if now.young else 0
         return f"<Agent with {len(self.arms)} arms and {total} observations>"

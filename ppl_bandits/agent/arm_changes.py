@@ -44,7 +44,8 @@ def add(now: Experiment, label: Label, params: Mapping[str, Any]) -> Experiment:
     (label,) = Arms(as_list([label])).labels
     if label in now.setup.arms:
         return _bring_back(now, label, params)
-    setup, before, room = _grown(now.setup, label, params), now.bandit, now.setup.room
+    arms = Arms([*now.setup.arms.labels, label], now.setup.arms.removed)
+    setup, before, room = with_arms(now.setup, arms, {label: params}), now.bandit, now.setup.room
     now = now._replace(setup=setup, warned=padded(now.warned, len(setup.arms)))
     # A joint model's parameters may change their number.
     now = now._replace(watches={}) if setup.model.joint else now
@@ -133,26 +134,33 @@ def _is_same(given: Any, kept: np.ndarray) -> bool:
     return np.array_equal(np.array(given, kept.dtype).astype("f"), kept.astype("f"))
 
 
-def _grown(setup: Setup, label: Label, given: Mapping[str, Any]) -> Setup:
+def with_arms(setup: Setup, arms: Arms, constants: Mapping[Label, Mapping[str, Any]]) -> Setup:
+    """For these `arms`, which are its own in any order, and others that have these `constants`."""
     model = setup.model
-    if "arm" in model.data_arguments and model.n_arms is None and not setup.params:
+    if constants and "arm" in model.data_arguments and model.n_arms is None and not setup.params:
         raise ModelError(
             "The model takes `arm`, but nothing tells it how many arms there are. Give it an "
             "argument `n_arms`, and use that for the size of its plate."
         )
-    entries = _constants(setup, label, given)
+    entries = [_constants(setup, label, given) for label, given in constants.items()]
+    order = Arms([*setup.arms.labels, *constants]).indices(arms.labels)
 
-    def extended(column: np.ndarray, entry: np.ndarray) -> np.ndarray:
-        return np.concatenate([column, entry])
+    def arranged(column: np.ndarray, name: str) -> np.ndarray:
+        return np.concatenate([column, *(own.get(name, column[:1]) for own in entries)])[order]
 
-    params = {name: extended(x, entries[name]) for name, x in setup.arm_params.items()}
-    gamma = entries["gamma"] if has_gamma_by_arm(setup.sampler) else setup.gamma[:1]
+    params = {name: arranged(x, name) for name, x in setup.arm_params.items()}
     return replace(
         setup,
-        arms=Arms([*setup.arms.labels, label], setup.arms.removed),
+        arms=arms,
         params=arrays.one_row(params) if model.joint else params,
-        gamma=setup.gamma if model.joint else extended(setup.gamma, gamma),
+        gamma=setup.gamma if model.joint else arranged(setup.gamma, "gamma"),
     ).with_room(0)
+
+
+def used(setup: Setup, params: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of an arm's stored constants that this model and sampler take."""
+    names = {*setup.params, *["gamma"] * has_gamma_by_arm(setup.sampler)}
+    return {name: x for name, x in params.items() if name in names}
 
 
 def _constants(setup: Setup, label: Label, given: Mapping[str, Any]) -> dict[str, np.ndarray]:

@@ -1,7 +1,7 @@
 """Whether a live experiment may stop, and with which arm."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl_bandits._utils._compile import compiled
+from ppl_bandits.agent.experiment import Answers, Experiment
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data.arms import Arms, Label
 from ppl_bandits.errors import InputError
@@ -29,6 +30,14 @@ _BASIS = {
 _CONFLICT = (
     " The rows are at odds with the model's prior or its noise, so most of the posterior's "
     "evidence does not count. Check that the priors suit the scale of the rewards."
+)
+MOSTLY_MISSING = (
+    "Most rewards are missing, since most decisions time out with none. If silence means failure, "
+    "every arm looks too good: give the agent a default_reward."
+)
+_UNFAIR = (
+    "Some of the latest decisions were learnt out of turn, or not at all, so the rows are no fair "
+    "sample. Ask again once the decisions before those have expired."
 )
 
 
@@ -49,6 +58,10 @@ class Verdict:
     conflict
         Whether the posterior's evidence would do, but most of it was discounted because the rows
         are at odds with the model's prior or its noise.
+    young
+        The number of decisions by id that do not count yet, since they or earlier ones still wait.
+    objection
+        Why it gives no verdict, whatever the evidence. Otherwise it is None.
     """
 
     arm: Label
@@ -59,8 +72,16 @@ class Verdict:
     delta: float
     epsilon: float
     conflict: bool = False
+    young: int = 0
+    objection: str | None = None
 
     def __str__(self) -> str:
+        if self.objection is not None:
+            return f"No verdict: {self.objection}"
+        young = f" The latest {self.young:,} decisions have not matured, and do not count yet."
+        return self._sentence() + young * (self.young > 0)
+
+    def _sentence(self) -> str:
         claim = f"within {self.epsilon:g} of the best" if self.epsilon else "the best"
         basis = f"{_BASIS[self.guarantee]} for delta = {self.delta:g}"
         if self.stop and self.statistic == np.inf:
@@ -134,6 +155,19 @@ def judge(
         epsilon=stopping.epsilon,
         conflict=bool(not found.stop and 2 * found.statistic < hoped.statistic),
     )
+
+
+def with_decisions(verdict: Verdict, now: Experiment, overdue: int) -> Verdict:
+    """With what the decisions by id have to say. So many are `overdue`, and have yet to expire."""
+    if now.young is None:
+        reported, missing = now.answers
+        objection = (
+            MOSTLY_MISSING if Answers(reported, missing + overdue).are_mostly_missing else None
+        )
+    else:
+        objection = _UNFAIR if now.young.has_gaps else None
+        verdict = replace(verdict, young=now.young.stop - now.young.first)
+    return verdict if objection is None else replace(verdict, stop=False, objection=objection)
 
 
 def weighed_evidence(

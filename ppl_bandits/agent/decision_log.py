@@ -1,15 +1,30 @@
-"""The decisions that have an id: those that wait for their reward, and those that are settled."""
+"""Decisions as users see them: one at a time, and as a table."""
 
 import math
-from collections import OrderedDict
 from collections.abc import Iterable
-from itertools import islice
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
+from ppl_bandits.agent import by_id
 from ppl_bandits.data.arms import Label
+from ppl_bandits.storage.events import Entry
 
-# Each of the two parts holds at most so many characters of requests, whatever its length.
-MAX_TEXT = 2**30
+if TYPE_CHECKING:
+    import pandas
+
+COLUMNS = (
+    "id",
+    "time",
+    "arm",
+    "probability",
+    "reward",
+    "matured",
+    "status",
+    "among",
+    "arm_context",
+)
 
 
 class Decision(NamedTuple):
@@ -30,105 +45,48 @@ class Decision(NamedTuple):
     probability: float
 
 
-class Entry(NamedTuple):
-    """`request` is JSON text, which is compact and cannot change. `number` counts decisions."""
-
-    id: str | int
-    number: int
-    time: float
-    arm: Label
-    probability: float
-    request: str
-    reward: Any = None
-    status: str = "waiting"
-
-    @property
-    def length(self) -> int:
-        return len(self.request) + len(str(self.id))
+def context_column(key: Any) -> Any:
+    """The log's name for a named column of the context."""
+    return f"context.{key}" if key in COLUMNS or str(key).startswith("reward.") else key
 
 
-class Terms(NamedTuple):
-    """The agent's arguments of these names."""
+def table(entries: Iterable[Entry], default_reward: Any, matured: int) -> "pandas.DataFrame":
+    """`matured` is the number of decisions before the oldest that waits."""
+    import pandas
 
-    timeout: float | None = None
-    default_reward: Any = None
-    max_waiting: int = 1_000_000
-    max_log: int = 1_000_000
+    entries = sorted(entries, key=attrgetter("number"))
+    found: dict[Any, Any] = {name: list(map(attrgetter(name), entries)) for name in COLUMNS[:4]}
+    rewards = [default_reward if x.status == "expired" else x.reward for x in entries]
+    named = [x for x in (default_reward, *rewards) if isinstance(x, dict)]
+    for key in dict.fromkeys(key for reward in named for key in reward):
+        own = [x.get(key) if isinstance(x, dict) else None for x in rewards]
+        found[f"reward.{key}"] = _with_nan(own)
+    if not named or any(not isinstance(x, dict | None) for x in rewards):
+        found["reward"] = _with_nan([None if isinstance(x, dict) else x for x in rewards])
+    # With no default reward, a decision is learnt as soon as it is settled.
+    limit = math.inf if default_reward is None else matured
+    found["matured"] = np.array([x.status != "waiting" and x.number < limit for x in entries], bool)
+    found["status"] = [x.status for x in entries]
 
-
-class _Entries:
-    """By id, oldest first."""
-
-    def __init__(self, entries: Iterable[Entry]) -> None:
-        self.by_id = OrderedDict((entry.id, entry) for entry in entries)
-        self.length = sum(entry.length for entry in self.by_id.values())
-
-    def add(self, entry: Entry) -> None:
-        self.by_id[entry.id] = entry
-        self.length += entry.length
-
-    def remove(self, entry: Entry) -> None:
-        self.length -= self.by_id.pop(entry.id).length
-
-    def excess(self, most: int) -> list[Entry]:
-        """The oldest, as far as they must go for the rest to be within the limits."""
-        count = max(len(self.by_id) - most, self.length > MAX_TEXT)
-        found = list(islice(self.by_id.values(), count))
-        if (over := self.length - MAX_TEXT - sum(entry.length for entry in found)) > 0:
-            for entry in islice(self.by_id.values(), count, None):
-                found.append(entry)
-                if (over := over - entry.length) <= 0:
-                    break
-        return found
+    requests = list(map(by_id.request_of, entries))
+    contexts, arm_contexts, amongs = zip(*requests, strict=True) if requests else ((), (), ())
+    if any(x is not None for x in contexts):
+        cells = list(map(_cells, contexts))
+        names = dict.fromkeys(name for row in cells for name in row)
+        found |= {name: [row.get(name) for row in cells] for name in names}
+    for name, column in (("among", amongs), ("arm_context", arm_contexts)):
+        if any(x is not None for x in column):
+            found[name] = pandas.Series(column, dtype=object)
+    return pandas.DataFrame(found)
 
 
-class DecisionLog:
-    """It changes in place, so its agent uses it only under a lock."""
+def _with_nan(column: list[Any]) -> list[Any]:
+    return [np.nan if x is None else x for x in column]
 
-    def __init__(
-        self, terms: Terms, waiting: Iterable[Entry] = (), settled: Iterable[Entry] = ()
-    ) -> None:
-        self.terms, self._waiting, self._settled = terms, _Entries(()), _Entries(settled)
-        self.count = max((entry.number + 1 for entry in self.settled), default=0)
-        # Times may be given out of order. No entry's is further than `_slack` behind an earlier.
-        self._latest, self._slack = -math.inf, 0.0
-        for entry in waiting:
-            self.open(entry)
 
-    @property
-    def waiting(self) -> list[Entry]:
-        return list(self._waiting.by_id.values())
-
-    @property
-    def settled(self) -> list[Entry]:
-        return list(self._settled.by_id.values())
-
-    def find(self, id: str | int) -> Entry | None:
-        return self._waiting.by_id.get(id) or self._settled.by_id.get(id)
-
-    def open(self, entry: Entry) -> None:
-        self._waiting.add(entry)
-        self.count, self._latest = max(self.count, entry.number + 1), max(self._latest, entry.time)
-        self._slack = max(self._slack, self._latest - entry.time)
-
-    def settle(self, entries: Iterable[Entry]) -> None:
-        for entry in entries:
-            self._waiting.remove(entry)
-            self._settled.add(entry)
-        for entry in self._settled.excess(self.terms.max_log):
-            self._settled.remove(entry)
-
-    def is_late(self, entry: Entry, time: float) -> bool:
-        return self.terms.timeout is not None and time - entry.time > self.terms.timeout
-
-    def overdue(self, time: float) -> list[Entry]:
-        found = []
-        for entry in self._waiting.by_id.values():
-            if self.is_late(entry, time):
-                found.append(entry)
-            elif not self.is_late(entry, time + self._slack):
-                break
-        return found
-
-    def crowded_out(self) -> list[Entry]:
-        return self._waiting.excess(self.terms.max_waiting)
+def _cells(context: Any) -> dict[Any, Any]:
+    if isinstance(context, dict):
+        return {context_column(key): x for key, x in context.items()}
+    if isinstance(context, list) and not any(isinstance(x, list) for x in context):
+        return {f"context_{i}": x for i, x in enumerate(context)}
+    return {} if context is None else {"context": context}

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ppl_bandits._utils._numerics import Tree
+from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits._utils._streams import Stream
-from ppl_bandits.agent.decision_log import DecisionLog, Terms
 from ppl_bandits.agent.setup import Setup
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data import arrays, frames
 from ppl_bandits.data.categories import Categories, with_codes
+from ppl_bandits.delays.backlog import NO_BACKLOG, Backlog
+from ppl_bandits.delays.estimate import Delays
+from ppl_bandits.delays.young import Young
 from ppl_bandits.errors import InputError, ModelError
 from ppl_bandits.forgetting import fading
 from ppl_bandits.forgetting.detection import Watch
@@ -25,6 +27,7 @@ from ppl_bandits.model.contract import ShapeError
 from ppl_bandits.model.evaluator import Evaluator
 
 _PROBED_ROWS = 256
+_FEW_MISSING = 10
 
 
 class Streams(NamedTuple):
@@ -37,15 +40,27 @@ class Streams(NamedTuple):
     entropy: int
     acting: np.random.Generator
     read_only: Stream
+    is_seeded: bool
 
     @classmethod
     def of(cls, seed: int | None) -> "Streams":
         acting, read_only = Stream.spawn(seed, 2)
-        return cls(acting.position[0], acting.generator(), read_only)
+        return cls(acting.position[0], acting.generator(), read_only, seed is not None)
 
     def for_reading(self, seed: int | None) -> Stream:
         """The second of a seed's streams, so that an agent's own seed repeats no decision."""
         return self.read_only if seed is None else Stream.spawn(seed, 2)[1]
+
+
+class Answers(NamedTuple):
+    """With no default reward: the decisions that were reported, and those that expired."""
+
+    reported: int = 0
+    missing: int = 0
+
+    @property
+    def are_mostly_missing(self) -> bool:
+        return self.missing > max(self.reported, _FEW_MISSING)
 
 
 class Experiment(NamedTuple):
@@ -65,8 +80,13 @@ class Experiment(NamedTuple):
     warned
         For each arm, the problems that decisions have already warned of, or if it `is_quiet`, met.
         A simulation has a row of them for each run.
-    decisions
-        Those that have an id. Like `streams`, they change in place.
+    set_aside
+        What is wrong with each column of the first contexts that is left out for holding text.
+    learnt, unsuited
+        The number of the ledger's events that it has learnt, and of those that it had to pass over.
+    young, matured, backlog
+        With a default reward, the parts that `maturing.py` describes. `matured` is None while
+        `bandit` has no rows of young decisions.
     watches, changes, n_changes
         What `forget="auto"` keeps for each posterior, the latest changes, and a count that rises
         with each.
@@ -80,11 +100,17 @@ class Experiment(NamedTuple):
     warned: np.ndarray
     shown: Tree = None
     categories: Categories = {}  # noqa: RUF012
-    decisions: DecisionLog = DecisionLog(Terms())
     watches: dict[int, Watch] = {}  # noqa: RUF012
     changes: tuple[Change, ...] = ()
     n_changes: int = 0
     is_quiet: bool = False
+    set_aside: tuple[str, ...] = ()
+    learnt: int = 0
+    unsuited: int = 0
+    answers: Answers = Answers()
+    young: Young | None = None
+    matured: Bandit | None = None
+    backlog: Backlog = NO_BACKLOG
 
     @classmethod
     def start(
@@ -93,11 +119,10 @@ class Experiment(NamedTuple):
         example: Mapping[str, Any],
         seed: int | None,
         categories: Categories,
-        terms: Terms,
     ) -> "Experiment":
         example = {name: frames.of_one_row(name, value) for name, value in example.items()}
-        if isinstance(terms.default_reward, dict):
-            example.setdefault("reward", jax.tree.map(np.nan_to_num, terms.default_reward))
+        if (default := setup.terms.default_reward) is not None:
+            example.setdefault("reward", each(np.nan_to_num, default))
         columns = {k: tuple(value) for k, value in example.items() if isinstance(value, Mapping)}
         if categories and set(CONTEXTS) & set(example):
             example = with_codes(categories, example, setup.family is not None)[1]
@@ -106,7 +131,7 @@ class Experiment(NamedTuple):
             np.zeros(len(setup.arms), np.int32),
         )
         now = cls(None, setup, declared, columns, Streams.of(seed), unwarned)
-        now = now._replace(categories=categories, decisions=DecisionLog(terms))
+        now = now._replace(categories=categories).with_no_young()
         if set(CONTEXTS) & set(setup.model.data_arguments) <= set(declared):
             # With no example the reward's shape is a guess, and the first update may correct it.
             with contextlib.suppress(*(() if "reward" in declared else (ShapeError,))):
@@ -132,6 +157,18 @@ class Experiment(NamedTuple):
         """The shapes and types of a row."""
         return self.running.evaluator.row
 
+    @property
+    def knows_rewards(self) -> bool:
+        """Whether their shape is settled."""
+        return "reward" in self.example or bool(self.bandit and self.bandit.history.total)
+
+    def with_no_young(self) -> "Experiment":
+        """Ready for a first decision by id."""
+        timeout, default_reward, *_ = self.setup.terms
+        if timeout is None or default_reward is None:
+            return self
+        return self._replace(young=Young(timeout, Delays.none(len(self.setup.arms))))
+
     def blank_request(self) -> Tree:
         """One of the right shapes, from the row that the model was checked on."""
         return {k: jax.tree.map(itemgetter(0), self.shown[k]) for k in CONTEXTS if k in self.shown}
@@ -151,18 +188,33 @@ class Experiment(NamedTuple):
     def merged(self, before: "Experiment", latest: "Experiment") -> "Experiment":
         """This successor of `before`, with what decisions have meanwhile made of that."""
         ours, first, theirs = self.bandit, before.bandit, latest.bandit
+        if (
+            theirs
+            and ours is first
+            and self.setup is before.setup
+            and self.columns is before.columns
+        ):
+            shapes = {
+                "columns": latest.columns,
+                "shown": latest.shown,
+                "set_aside": latest.set_aside,
+            }
+            return self._replace(bandit=theirs, warned=latest.warned, **shapes)  # type: ignore[arg-type]
         if not (ours and first and theirs and first.posteriors and theirs.posteriors):
             return self
         if not ours.evaluator is first.evaluator is theirs.evaluator:
             return self
-        posteriors = ours.posteriors.merge(first.posteriors, theirs.posteriors)
+        if self.setup is not before.setup or not (posteriors := ours.posteriors):
+            return self
+        # A matured bandit that serves again has no past in common with the one that did.
+        if self.matured is not None or before.matured is None:
+            posteriors = posteriors.merge(first.posteriors, theirs.posteriors)
         bandit = ours._replace(posteriors=posteriors, chooser=theirs.chooser)
         return self._replace(bandit=bandit, warned=latest.warned)
 
     def ready(self, seen: dict[str, Tree]) -> "Experiment":
         """With a bandit that can draw, which takes its shapes from `seen` if they are unsettled."""
-        has_learnt = self.bandit is not None and self.bandit.history.total
-        settled = has_learnt or "reward" in self.example or "reward" not in seen
+        settled = self.knows_rewards or "reward" not in seen
         now = self if self.bandit is not None and settled else self._bound(seen)
         if now.running.posteriors is None:
             return now.with_bandit(now.setup.restart(now.streams.entropy, now.running))
@@ -189,6 +241,11 @@ class Experiment(NamedTuple):
     def _first_layout_that_runs(self, seen: dict[str, Tree]) -> tuple[Tree, Evaluator]:
         errors = []
         for rows in frames.layouts(seen, self.columns, self.categories):
+            # A vector would lack a column that was set aside, with nothing to show for it.
+            if self.set_aside and any(
+                type(rows[k]) is not type(seen[k]) for k in CONTEXTS if k in seen
+            ):
+                continue
             if "reward" not in self.example and "reward" not in self.columns:
                 self.setup.refuse_needless_array(rows)
             try:
@@ -196,4 +253,7 @@ class Experiment(NamedTuple):
             except ModelError as error:
                 errors.append(error)
         # A layout whose shapes were right has failed for the real reason.
-        raise next((e for e in reversed(errors) if not isinstance(e, ShapeError)), errors[0])
+        failure = next((e for e in reversed(errors) if not isinstance(e, ShapeError)), errors[0])
+        if self.set_aside and isinstance(failure, ShapeError):
+            raise InputError(f"{self.set_aside[0]} The model does not run without it.") from failure
+        raise failure

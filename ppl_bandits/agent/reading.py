@@ -25,14 +25,29 @@ _CHECKED_AT_ONCE = 2**18
 
 def _arrays(now: Experiment, given: dict[str, Any]) -> tuple[Experiment, dict[str, Tree]]:
     """Only rows keep their new levels. A request's get codes that no row has yet."""
-    columns = {k: tuple(v) for k, v in given.items() if isinstance(v, Mapping)} | dict(now.columns)
-    chosen = {name: frames.picked(name, value, columns) for name, value in given.items()}
-    now = now if columns == now.columns else now._replace(columns=columns)
+    for name, value in given.items():
+        if isinstance(value, Mapping) and name not in now.columns:
+            now = _with_columns(now, name, value)
+    chosen = {name: frames.picked(name, value, now.columns) for name, value in given.items()}
     if now.categories:
         known, chosen, left_out = with_codes(now.categories, chosen, now.setup.family is not None)
         if "reward" in given:
             now = now._replace(categories=_warned_of(known, left_out))
     return now, arrays.gather(now.setup.model, **chosen)
+
+
+def _with_columns(now: Experiment, name: str, first: Mapping[Any, Any]) -> Experiment:
+    """A model that reads its columns by name may be given others, such as a user's id."""
+    faults = {}
+    if name != "reward" and now.bandit is None and now.setup.family is None:
+        for key in first.keys() - now.categories.keys():
+            try:
+                arrays.as_arrays(f"{name}[{key!r}]", first[key])
+            except InputError as error:
+                faults[key] = str(error)
+    kept = tuple(key for key in first if key not in faults) or tuple(first)
+    set_aside = (*now.set_aside, *sorted(faults.values()))
+    return now._replace(columns={**now.columns, name: kept}, set_aside=set_aside)
 
 
 def _warned_of(categories: Categories, left_out: dict[str, str]) -> Categories:
@@ -56,7 +71,7 @@ def as_plain(now: Experiment, given: dict[str, Any]) -> dict[str, Tree] | None:
     if (
         bandit is None
         or bandit.posteriors is None
-        or ("reward" in given and not bandit.history.total)
+        or ("reward" in given and not (bandit.history.total or now.knows_rewards))
     ):
         return None
     if now.categories:

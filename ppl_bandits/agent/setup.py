@@ -32,6 +32,7 @@ from ppl_bandits.policies.protocol import Policy
 from ppl_bandits.samplers import registry as sampler_registry
 from ppl_bandits.samplers.capabilities import Capabilities, capabilities
 from ppl_bandits.samplers.protocol import Sampler
+from ppl_bandits.storage.events import Terms
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Setup:
     room: int = 0
     forget: Rule | None = None
     require: str | None = None
+    terms: Terms = Terms()  # noqa: RUF009
 
     def __post_init__(self) -> None:
         if self.floor * (present := len(self.arms.present)) > 1 + 1e-9:
@@ -200,6 +202,7 @@ def configure(
     forget: Any = None,
     categories: Categories | None = None,
     require: Any = None,
+    terms: Terms = Terms(),  # noqa: B008
 ) -> Setup:
     refuse_if_forked()
     if not isinstance(require, str | None):
@@ -227,7 +230,7 @@ def configure(
     gamma = _gamma(sampler, arms, bandit_model.joint)
     policy = policy_registry.resolve(policy)
     settings = bandit_model, arms, params, gamma, sampler, policy, float(floor), defaults
-    return Setup(*settings, forget=rules.resolve(forget), require=require)
+    return Setup(*settings, forget=rules.resolve(forget), require=require, terms=terms)
 
 
 def has_gamma_by_arm(sampler: Sampler) -> bool:

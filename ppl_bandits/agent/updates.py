@@ -21,6 +21,12 @@ from ppl_bandits.forgetting.watching import MAX_CHANGES, Raised
 @np.errstate(all="ignore")
 def with_outcome(now: Experiment, arm: int, given: dict[str, Any], weight: float) -> Experiment:
     """`given` has one row's `reward`, `context` and `arm_context`."""
+    now, row = checked_row(now, arm, given)
+    return with_row(now, arm, row, weight)
+
+
+def checked_row(now: Experiment, arm: int, given: dict[str, Any]) -> tuple[Experiment, Tree]:
+    """An outcome in the stored types, and an experiment that is ready. NumPy must not warn."""
     row = reading.as_plain(now, given)
     if not (row and row_checks.is_plainly_valid(now.running.evaluator, arm, row)):
         # The general reader says what is wrong, and can judge a missing outcome.
@@ -28,10 +34,10 @@ def with_outcome(now: Experiment, arm: int, given: dict[str, Any], weight: float
         row = each(
             itemgetter(0), row_checks.checked_rows(now.running.evaluator, np.array([arm]), data)
         )
-    return _with_row(now, arm, row, weight)
+    return now, row
 
 
-def _with_row(now: Experiment, arm: int, row: Tree, weight: float) -> Experiment:
+def with_row(now: Experiment, arm: int, row: Tree, weight: float) -> Experiment:
     bandit, rule = now.running, now.setup.forget
     if rule is None and bandit.history.masses is None:
         return now.with_bandit(_learn_one(now, bandit, arm, row, weight))
@@ -53,30 +59,42 @@ def with_outcomes(
     if len(arms) == 1 and counts is None and weights is None:
         row = reading.batch_of_one(now, given)
         if row and row_checks.is_plainly_valid(now.running.evaluator, arms.item(), row):
-            return _with_row(now, arms.item(), row, 1.0)
+            return with_row(now, arms.item(), row, 1.0)
+    now, batch = checked_batch(now, arms, given, counts, weights)
+    return now if batch is None else with_rows(now, *batch)
+
+
+@np.errstate(all="ignore")
+def checked_batch(
+    now: Experiment, arms: np.ndarray, given: dict[str, Any], counts: Any, weights: Any
+) -> tuple[Experiment, Tree]:
+    """The arguments of `with_rows`, or None if there is nothing to learn."""
     before = now
     now, data = reading.rows(now, len(arms), **given)
     if not len(arms):
-        return before
+        return before, None
     counts = arrays.as_counts(counts, len(arms))
     weights = None if weights is None else counts * arrays.as_weights(weights, len(arms))
     batch = arms, row_checks.checked_rows(now.running.evaluator, arms, data), counts, weights
     if not counts.any():
-        return now
-    if not counts.all():
-        batch = jax.tree.map(itemgetter(counts > 0), batch)
-    return with_rows(now, *batch)
+        return now, None
+    return now, batch if counts.all() else jax.tree.map(itemgetter(counts > 0), batch)
 
 
 def with_rows(
-    now: Experiment, arms: np.ndarray, rows: Tree, counts: np.ndarray, weights: np.ndarray | None
+    now: Experiment,
+    arms: np.ndarray,
+    rows: Tree,
+    counts: np.ndarray,
+    weights: np.ndarray | None,
+    are_watched: bool = True,
 ) -> Experiment:
     """`rows` have been checked, and `weights` include their `counts`, which are above 0.
 
     In a simulation they are one round's, with a row for each run. NumPy must not warn.
     """
     rule, batch = now.setup.forget, (arms, rows, counts, weights)
-    if not isinstance(rule, Adaptive):
+    if not (isinstance(rule, Adaptive) and are_watched):
         return now.with_bandit(_learn(now, *batch))
     start, is_unordered = 0, counts.max() > 1
     while start < len(arms):

@@ -38,15 +38,13 @@ Html = Annotated[Path | None, typer.Option(dir_okay=False, help="Write a report 
 NetCDF = Annotated[Path | None, typer.Option(dir_okay=False, help="Write the draws, for ArviZ.")]
 
 LogFile = Annotated[
-    Path,
+    str,
     typer.Argument(
-        exists=True,
-        dir_okay=False,
-        allow_dash=True,
-        readable=False,
-        help="A file of CSV, JSON lines, Excel or Parquet, or - for the standard input.",
+        help="A file of CSV, JSON lines, Excel or Parquet; a stored agent's database, as a file "
+        "or a URL; or - for the standard input.",
     ),
 ]
+AgentName = Annotated[str | None, typer.Option(help="The stored agent, if a database has several.")]
 Contexts = Annotated[list[str] | None, typer.Option(help="Columns of features: numbers or text.")]
 LogSampler = Annotated[
     str | None, typer.Option(help="By default exact for a family, and else sgld.")
@@ -210,6 +208,7 @@ def _analyze(
     decimal: Decimal = None,
     encoding: Encoding = "utf-8",
     sheet: Sheet = None,
+    name: AgentName = None,
     seed: Seed = 0,
     as_json: Json = False,
     html: Html = None,
@@ -218,10 +217,11 @@ def _analyze(
     contexts = _checked_for_a_log(command, context, log, html)
     from ppl_bandits.analysis.experiments import log_rows
     from ppl_bandits.analysis.experiments.analyze import Options
+    from ppl_bandits.analysis.logs.sources import Reading
     from ppl_bandits.cli import analyze
 
     columns = log_rows.Columns(arm, reward, trials, contexts)
-    source = log_rows.Source(log, columns, decimal, encoding, sheet)
+    source = log_rows.Source(log, columns, decimal, Reading(encoding, sheet, name))
     options = Options(sampler, floor, delta, epsilon, seed, period, by, split)
     analyze.run(source, model, options, as_json, html)
 
@@ -245,29 +245,33 @@ def _evaluate(
     decimal: Decimal = None,
     encoding: Encoding = "utf-8",
     sheet: Sheet = None,
+    name: AgentName = None,
     seed: Seed = 0,
     as_json: Json = False,
     html: Html = None,
 ) -> None:
     """Rank models by what they would have earned on a log, whose rows are in order of time."""
     contexts = _checked_for_a_log(command, context, log, html)
+    from ppl_bandits.analysis.logs.sources import Reading
     from ppl_bandits.analysis.off_policy.logged import Names, read_logged
     from ppl_bandits.analysis.off_policy.ranking import Options
     from ppl_bandits.cli import evaluate
 
     names = Names(arm, reward, probability, contexts or None)
-    logged = read_logged(log, names, decimal, encoding, sheet)
+    logged = read_logged(log, names, Reading(encoding, sheet, name), decimal)
     evaluate.run(logged, model, Options(sampler, train, level, seed), as_json, html)
 
 
 def _checked_for_a_log(
-    command: typer.Context, context: list[str] | None, log: Path, html: Path | None
+    command: typer.Context, context: list[str] | None, log: str, html: Path | None
 ) -> list[str]:
     """The columns of the context, of which one --context may name several."""
     if command.args and len(context or ()) != 1:
         raise InputError(f"{command.args[0]!r} belongs to no option.")
+    if log != "-" and "://" not in log and not os.path.exists(log):
+        raise InputError(f"The file {log!r} does not exist.")
     if html is not None:
-        if html.exists() and log.exists() and html.samefile(log):
+        if html.exists() and os.path.exists(log) and html.samefile(log):
             raise InputError(f"--html would write over the log, {log}.")
         html.parent.mkdir(parents=True, exist_ok=True)
     return [*(context or ()), *command.args]

@@ -75,6 +75,10 @@ class Age(NamedTuple):
     def edge(self) -> tuple[Any, ...]:
         return self[2:]
 
+    def is_like(self, other: "Age") -> bool:
+        """Whether the two give every row the same weight."""
+        return (self.scale, self.edge) == (other.scale, other.edge)
+
     def shares(self, places: np.ndarray) -> np.ndarray:
         return np.where(places < self.whole, self.share * (places >= self.first), 1.0)
 
@@ -89,10 +93,10 @@ def _moved(column: np.ndarray, used: int, length: int) -> np.ndarray:
     return new
 
 
-def _write(data: Tree, places: int | slice, rows: Tree) -> None:
+def write_rows(data: Tree, places: Any, rows: Tree) -> None:
     for name, column in data.items():
         if type(column) is dict:
-            _write(column, places, rows[name])
+            write_rows(column, places, rows[name])
         else:
             column[places] = rows[name]
 
@@ -249,7 +253,7 @@ class History(NamedTuple):
             return self.copy(capacity_for(stop, row)).stored(arms, rows, weights, clocks)
         buffers, own = self.buffers, slice(start, stop)
         buffers.tallies.keep_to(start)
-        _write(buffers.data, own, rows)
+        write_rows(buffers.data, own, rows)
         np.divide(weights, self.age.scale, out=buffers.weights[own])
         buffers.arms[own] = arms
         if buffers.clocks is not None:
@@ -302,7 +306,7 @@ class History(NamedTuple):
         if place == len(buffers.weights):
             return self.copy(capacity_for(place + 1, row)).appended_one(arm, row, weight)
         buffers.tallies.keep_to(place)
-        _write(buffers.data, place, row)
+        write_rows(buffers.data, place, row)
         buffers.weights[place], buffers.counts[place] = weight / self.age.scale, 1
         buffers.arms[place] = arm
         posterior, sizes, pulls = 0 if self.joint else arm, self.sizes.copy(), self.pulls.copy()

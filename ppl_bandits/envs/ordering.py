@@ -12,6 +12,7 @@ import numpy as np
 from ppl_bandits._utils._compile import Static
 from ppl_bandits._utils._labels import Labelled, by_label
 from ppl_bandits._utils._numerics import Tree
+from ppl_bandits.envs.delayed import without_delays
 from ppl_bandits.envs.protocol import Environment, Round
 
 
@@ -41,8 +42,10 @@ def _picked(now: Round, order: np.ndarray) -> Round:
 def in_order(env: Environment, arms: Sequence[Any]) -> Environment:
     """Labels that came with an environment's numbers must be the arms.
 
-    Those that it has anyway, such as a data set's classes, count only if they are the arms.
+    Those that it has anyway, such as a data set's classes, count only if they are the arms. Any delays
+    are left out, since a simulation plays those itself.
     """
+    env = without_delays(env)
     labels, names = getattr(env, "_labels", None), getattr(env, "_names", ())
     if labels is None and set(names) != set(arms):
         return env

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from ppl_bandits._utils import _options
 from ppl_bandits._utils._numerics import Tree
+from ppl_bandits.envs.delayed import Delayed
 from ppl_bandits.envs.ordering import in_order
 from ppl_bandits.envs.protocol import Environment, Round
 from ppl_bandits.errors import InputError, InputTypeError
@@ -36,6 +37,8 @@ class Switching:
         given = list(environments) if isinstance(environments, Iterable) else []
         if not given or not all(isinstance(env, Environment) for env in given):
             raise InputTypeError(f"Expected a list of environments, not {environments!r:.200}.")
+        if any(isinstance(env, Delayed) for env in given):
+            raise InputTypeError("Delays go around the whole, as in Delayed(Switching(...), 100).")
         for kind in ("_labels", "_names"):
             if labels := next((x for env in given if (x := getattr(env, kind, None))), None):
                 setattr(self, kind, labels)

@@ -4,9 +4,9 @@ import numpy as np
 
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data import ageing
-from ppl_bandits.data.history import Age
+from ppl_bandits.data.history import Age, History
 from ppl_bandits.forgetting import schedule
-from ppl_bandits.forgetting.rules import Rule
+from ppl_bandits.forgetting.rules import HalfLife, Rule, Window
 from ppl_bandits.samplers.posteriors import Dropped
 
 
@@ -56,3 +56,24 @@ def up_to_date(bandit: Bandit, rule: Rule | None) -> Bandit:
     """With a half-life's weights exactly as they are due, for a read-only method."""
     history = bandit.history
     return _aged(bandit, schedule.discounted(rule, history.age, history.total, True))
+
+
+def before_later_rows(
+    history: History, rule: Rule | None, weights: np.ndarray
+) -> tuple[History, np.ndarray]:
+    """A copy that has aged by rows of these weights, and what the rule leaves of those in turn.
+
+    Each of them advances the clock by its weight, and not by a whole observation.
+    """
+    history, later = history.weighted(), weights.sum().item()
+    after_each = later - weights.cumsum()
+    if isinstance(rule, HalfLife):
+        halvings = (history.total - history.age.clock + later) / rule.observations
+        return ageing.compacted(history, 2**-halvings), weights * 2 ** (
+            -after_each / rule.observations
+        )
+    if isinstance(rule, Window):
+        age = schedule.windowed(rule, history._replace(total=history.total + round(later)))
+        is_inside = after_each < rule.observations
+        return ageing.compacted(ageing.aged(history, age)[0]), weights * is_inside
+    return history.copy(), weights

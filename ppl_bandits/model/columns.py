@@ -1,4 +1,4 @@
-"""How a model uses its columns of data: which it tests for NaN, and which it uses as indices.
+"""How a model uses its columns of data: which it reads, tests for NaN, and uses as indices.
 
 JAX wraps a negative index and clamps a large one, so a bad code would pick another level's effect.
 """
@@ -48,6 +48,7 @@ class Columns:
         labels.append(_PARAMETERS)
         labels += [None if name == "arm" else name for name in names]
         self._flow = flow = Flow.of(program.jaxpr, labels)
+        self.reads = frozenset(x for node in flow.results for x in node.reads)
         nodes = flow.behind(flow.results)
         tested = [origin(node.inputs[0], _PICKING) for node in nodes if _tests_for_nan(node)]
         self.tested_for_nan = frozenset(x for node in tested if not node.inputs for x in node.reads)

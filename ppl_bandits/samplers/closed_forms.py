@@ -17,7 +17,7 @@ from ppl_bandits.langevin import problems
 from ppl_bandits.model.evaluator import Evaluator
 from ppl_bandits.model.target import Density
 from ppl_bandits.samplers.chances import chance_by_quadrature
-from ppl_bandits.samplers.posteriors import Draws, Dropped, blocks
+from ppl_bandits.samplers.posteriors import Change, Draws, Dropped, Replaced, blocks
 
 _CHUNK = 2**14
 # Taking away a reward that is so many times the sum of the rest would cost too many digits.
@@ -177,7 +177,10 @@ class ClosedForms(NamedTuple):
         total = self._plus_row(self.sums[posterior], history, posterior, row, weight)
         return self._with(history, {posterior: total})
 
-    def reweigh(self, history: History, before: History, change: Fade | Dropped) -> "ClosedForms":
+    def reweigh(self, history: History, before: History, change: Change) -> "ClosedForms":
+        if isinstance(change, Replaced):
+            changed = change.posteriors(history, before).tolist()
+            return self._with(history, {p: self._summed(history, p) for p in changed})
         if isinstance(change, Dropped):
             # All of them, since sums may be measured from a first row that has gone.
             used = before.sizes.nonzero()[0].tolist()

@@ -12,7 +12,6 @@ from ppl_bandits._utils import _trees
 from ppl_bandits._utils._compile import Static, compiled
 from ppl_bandits._utils._numerics import Tree, is_key, on_host, select, zeros_like
 from ppl_bandits._utils._streams import Stream, as_key, key_from
-from ppl_bandits.data.ageing import Fade
 from ppl_bandits.data.history import History
 from ppl_bandits.data.rows import Store
 from ppl_bandits.model.evaluator import Evaluator
@@ -20,7 +19,7 @@ from ppl_bandits.model.hierarchy import hierarchy_of
 from ppl_bandits.model.target import Target
 from ppl_bandits.samplers.capabilities import capabilities
 from ppl_bandits.samplers.mapped import Mapped
-from ppl_bandits.samplers.posteriors import Draws, Dropped
+from ppl_bandits.samplers.posteriors import Change, Draws, Dropped, Replaced
 from ppl_bandits.samplers.protocol import Sampler
 
 _BLOCK = 256
@@ -155,12 +154,15 @@ class Compiled(NamedTuple):
     ) -> "Compiled":
         return self.observe(history, before)
 
-    def reweigh(self, history: History, before: History, change: Fade | Dropped) -> "Compiled":
+    def reweigh(self, history: History, before: History, change: Change) -> "Compiled":
         rereads_rows = capabilities(self.mapped.sampler).rereads_rows
         if isinstance(change, Dropped):
             shortened = [] if rereads_rows else history.changed_since(before).tolist()
             return self._restarted(history, [*shortened, *change.changed])
-        changed = change.posteriors(history).tolist()
+        if isinstance(change, Replaced):
+            changed = change.posteriors(history, before).tolist()
+        else:
+            changed = change.posteriors(history).tolist()
         if not rereads_rows:
             return self._restarted(history, changed)
         now = self._restarted(history, [p for p in changed if 2 * history.mass(p) < before.mass(p)])

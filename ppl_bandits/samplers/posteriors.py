@@ -53,8 +53,8 @@ class Posteriors(Protocol):
     ) -> Self:
         """The same for one observation, which is `row`, in the plain numbers that cost least."""
 
-    def reweigh(self, history: History, before: History, change: "Fade | Dropped") -> Self:
-        """With the lower weights that the same rows now have, or without some of them."""
+    def reweigh(self, history: History, before: History, change: "Change") -> Self:
+        """With the lower weights that the same rows now have, or with fewer rows, or others."""
 
     def regroup(self, evaluator: Evaluator, history: History, kept: np.ndarray) -> Self:
         """The posteriors `kept`, and new ones up to the number that `history` has."""
@@ -79,6 +79,22 @@ class Dropped(NamedTuple):
     """
 
     changed: Collection[int] = ()
+
+
+class Replaced(NamedTuple):
+    """The history is another, with nearly the same posteriors.
+
+    Each posterior's first `shared` rows are the same in both, with the same weights.
+    """
+
+    shared: np.ndarray
+
+    def posteriors(self, history: History, before: History) -> np.ndarray:
+        """Those that it changes."""
+        return (self.shared < np.maximum(history.sizes, before.sizes)).nonzero()[0]
+
+
+type Change = Fade | Dropped | Replaced
 
 
 @runtime_checkable

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl_bandits._utils._compile import compiling_time
+from ppl_bandits.simulation.late import runs_of
 from ppl_bandits.simulation.results import Simulated
-from ppl_bandits.simulation.side_by_side import Runs, Start
+from ppl_bandits.simulation.side_by_side import Start
 from ppl_bandits.simulation.spread import Tick
 
 _ROUNDS_A_TICK = 16
@@ -24,7 +25,7 @@ class Hosted(NamedTuple):
         began, horizon = time.perf_counter(), self.rounds.item(-1)
         regret, recorded = np.zeros(len(chunk)), np.empty((len(self.rounds), len(chunk)))
         with compiling_time() as compiling:
-            runs = Runs(self.start, chunk)
+            runs = runs_of(self.start, chunk)
             for record, stop in zip(recorded, self.rounds.tolist(), strict=True):
                 while runs.played < stop:
                     regret += runs.play_round()

@@ -11,6 +11,7 @@ import numpy as np
 from ppl_bandits._utils._compile import Static, compiled, compiling_time
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.agent import best_arm, decisions, posterior
+from ppl_bandits.simulation.late import runs_of
 from ppl_bandits.simulation.plan import Plan, Progress, judged, judged_by_rewards
 from ppl_bandits.simulation.results import Outcome, Results, Searched
 from ppl_bandits.simulation.side_by_side import Runs, Start
@@ -32,7 +33,7 @@ class HostedSearch(NamedTuple):
     def __call__(self, chunk: range, device: Any, tick: Tick) -> Searched:
         began = time.perf_counter()
         with compiling_time() as compiling:
-            runs = Runs(self.start, chunk)
+            runs = runs_of(self.start, chunk)
             search = _Search(runs, self.plan)
             while playing := len(runs.playing):
                 if self.plan.stopping.model is not None:
@@ -61,7 +62,9 @@ class _Search:
         runs = self._runs
         for _ in range(runs.played, self._plan.check_after(runs.played)):
             runs.play_round()
-        history, chooser = runs.now.running.history, runs.now.running.chooser
+        _, history, _, chooser = (
+            runs.recommending if self._plan.fixed_budget else runs.now
+        ).running
         pulls, means = decisions.counted_pulls(history), history.mean_rewards
         by_run = (x if x is None else x.reshape(history.runs, -1) for x in (pulls, means))
         return Progress(runs.keys, chooser.state, np.int32(runs.played), *by_run)
@@ -76,9 +79,10 @@ class _Search:
         outcome.pulls[places], outcome.standings[places] = pulls, standings
 
     def check_by_rewards(self) -> None:
-        runs, checks = self._runs, [self._play_to_check()]
+        runs, checks, made = self._runs, list[Progress](), []
         while len(checks) < _CHECKS_AT_ONCE and runs.played < self._plan.last_round:
             checks.append(self._play_to_check())
+            made.append(runs.pulls.copy())
         checks += checks[-1:] * (_CHECKS_AT_ONCE - len(checks))
         rounds, pulls, means = (np.array(x) for x in list(zip(*checks, strict=True))[2:])
         given = Progress(runs.keys, checks[-1].policy_state, rounds, pulls, means)
@@ -86,12 +90,16 @@ class _Search:
         ended = runs.playing[found.ended[:, runs.playing].any(axis=0)]
         first = found.ended[:, ended].argmax(axis=0), ended
         self._end(
-            ended, found.stopped[first], rounds[first[0]], pulls[first], found.standings[first]
+            ended,
+            found.stopped[first],
+            rounds[first[0]],
+            np.array(made)[first],
+            found.standings[first],
         )
 
     def spend_budget(self) -> None:
         runs, progress = self._runs, self._play_to_check()
-        bandit = runs.now.up_to_date().running
+        bandit = runs.recommending.running
         blocks = bandit.fresh_draws(runs.now.streams.read_only.generator(), 1, DRAWS)
         values = np.concatenate([self._values(block.z[0]) for block in blocks], axis=1)
         standings = np.asarray(_by_draws(bandit.chooser.static, self._plan, progress, values))

@@ -12,10 +12,11 @@ from ppl_bandits._utils import _options
 from ppl_bandits._utils._compile import Static
 from ppl_bandits._utils._progress import progress_bar
 from ppl_bandits._utils._streams import Stream
-from ppl_bandits.agent import best_arm
+from ppl_bandits.agent import best_arm, maturing
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data.arms import Arms
+from ppl_bandits.envs.delayed import delays_of
 from ppl_bandits.envs.ordering import in_order
 from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.errors import InputError
@@ -133,7 +134,7 @@ def run(
     executor: Executor | None = None,
 ) -> Identified:
     runs, key = _options.whole_number("runs", runs), Stream.spawn(seed, 1)[0].key
-    setup, bandit = fit_together(agent, env)
+    setup, bandit = fit_together(agent, env, maturing.for_verdicts)
     best_arm.refuse_requirement(setup.require)
     policy = bandit.chooser.policy
     if isinstance(policy, Suited):
@@ -145,10 +146,11 @@ def run(
 
     world, draws = worlds.as_argument(in_order(env, setup.arms.labels)), plan.needs_draws(policy)
     job: Any
-    if side_by_side.is_needed(setup, bandit, draws):
+    delays = delays_of(env, setup.arms.labels)
+    if delays is not None or side_by_side.is_needed(setup, bandit, draws):
         given = runs, plan.last_round, 32 * (2 + len(setup.arms)), "max_rounds or budget"
-        chunks = side_by_side.chunks(setup, bandit, *given)
-        job = HostedSearch(Start(setup, bandit, world, key, len(chunks[0])), plan)
+        chunks = side_by_side.chunks(setup, bandit, *given, is_delayed=delays is not None)
+        job = HostedSearch(Start(setup, bandit, world, key, len(chunks[0]), delays), plan)
     else:
         start = Runnable.of(setup, bandit, plan.last_round, draws)
         job = Queues(start, setup.arms, world, plan, key, runs)

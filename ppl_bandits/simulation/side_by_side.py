@@ -49,6 +49,7 @@ def chunks(
     result_bytes: int,
     length: str,
     keep: int = 0,
+    is_delayed: bool = False,
 ) -> list[range]:
     """The runs that are played together. `length` names the option that sets their `rounds`.
 
@@ -64,18 +65,22 @@ def chunks(
     one = _ROOM_FOR_STATE * registry.state_bytes(setup.sampler, evaluator, pulled)
     one += _ROOM_FOR_ROWS * (history.size + rounds) * bytes_per_row(evaluator.row)
     memory.check(one, result_bytes + one * keep // count, count, length)
-    holds_runs = setup.capabilities.begin is not None
+    holds_runs = setup.capabilities.begin is not None and not is_delayed
     return chunks_of(count, min(memory.fitting(one), _MOST_RUNS) if holds_runs else 1)
 
 
 class Start(NamedTuple):
-    """What every run begins from. The world is made for `width` runs at once, wanted or not."""
+    """What every run begins from. The world is made for `width` runs at once, wanted or not.
+
+    `delays` are the arms' mean delays, if rewards come late.
+    """
 
     setup: Setup
     bandit: Bandit
     env: Tree
     key: np.ndarray
     width: int
+    delays: np.ndarray | None
 
 
 class Runs:
@@ -84,8 +89,8 @@ class Runs:
     def __init__(self, start: Start, chunk: range) -> None:
         self._start, self._chunk, self.played = start, chunk, 0
         self.playing, model = np.arange(len(chunk)), start.bandit.model
-        self.now = _side_by_side(start, chunk)
-        self.changes = np.zeros(len(chunk), int)
+        self._now = _side_by_side(start, chunk)
+        self._changes = np.zeros(len(chunk), int)
         indices = chunk.start + np.arange(start.width, dtype=np.int32)
         self.keys, self.worlds = worlds.worlds_of(start.env, start.key, indices)
         round_bytes = start.width * model.n_arms * (bytes_of(model.density.row) + 8)
@@ -99,6 +104,20 @@ class Runs:
         given = self._start.env, self.keys, self.worlds, self.played
         block = worlds.rounds_from(self._start.bandit.model, self._length, *given)
         return jax.tree.map(lambda x: np.asarray(x)[:, : len(self._chunk)], block)
+
+    @property
+    def now(self) -> Experiment:
+        return self._now
+
+    @property
+    def recommending(self) -> Experiment:
+        """With all that has been seen, for an answer that claims no guarantee."""
+        return self._now.up_to_date()
+
+    @property
+    def changes(self) -> np.ndarray:
+        """The number that each run has found."""
+        return self._changes
 
     @property
     def pulls(self) -> np.ndarray:
@@ -122,16 +141,22 @@ class Runs:
             place = np.isfinite(means).all(axis=1).argmin()
             raise self._bad_data(arrays.RowError("A mean is not finite.", place))
 
+        arms = self._served(request, each(own, block.rewards))
+        return means.max(axis=1) - means[np.arange(len(playing)), arms]
+
+    def _served(self, request: Tree, rewards: Tree) -> np.ndarray:
+        """Each playing run's arm, once it has been learnt from. `rewards` has every arm's."""
+        playing = self.playing
         requests = Requests({}, request, len(playing), playing)
         decided = decisions.decide(self.now, requests, self.now.setup.arms.present)
         if decided.after.warned is not self.now.warned:
             self.stop_on_fault(decided.after.warned)
         arms, places = decided.arms, np.arange(len(playing))
-        given = request | {"reward": each(itemgetter((t, playing, arms)), block.rewards)}
+        given = request | {"reward": each(itemgetter((places, arms)), rewards)}
         if "arm_context" in request:
             given["arm_context"] = each(itemgetter((places, arms)), request["arm_context"])
         self._learn(decided.after, arms, given)
-        return means.max(axis=1) - means[places, arms]
+        return arms
 
     def _checked(self, request: Tree) -> Tree:
         """A request for each run, in the stored types."""
@@ -158,9 +183,9 @@ class Runs:
         except arrays.RowError as error:
             raise self._bad_data(error) from error
         of_runs = self.playing * evaluator.model.n_arms + arms
-        self.now = updates.with_rows(now, of_runs, rows, np.ones(len(arms), int), None)
+        self._now = updates.with_rows(now, of_runs, rows, np.ones(len(arms), int), None)
         if found := self.now.n_changes - now.n_changes:
-            np.add.at(self.changes, [change.run for change in self.now.changes[-found:]], 1)
+            np.add.at(self._changes, [change.run for change in self.now.changes[-found:]], 1)
 
     def _bad_data(self, error: arrays.RowError, rows_a_run: int = 1) -> InputError:
         run = self._chunk[self.playing[error.row // rows_a_run]]
@@ -170,14 +195,14 @@ class Runs:
     def stop_on_fault(self, faults: np.ndarray) -> None:
         for place in (faults & FATAL).any(axis=1).nonzero()[0][:1]:
             where = f", in run {self._chunk[place]} by round {self.played}"
-            health.report(faults[place], self.now.setup.arms, where)
+            health.report(faults[place], self._start.setup.arms, where)
 
     def record(self, place: int, faults: np.ndarray) -> None:
         """Faults that one run has met outside its rounds."""
         warned = self.faults.copy()
         warned[place] |= faults
         self.stop_on_fault(warned)
-        self.now = self.now._replace(warned=warned)
+        self._now = self.now._replace(warned=warned)
 
     def bandit_of(self, place: int) -> Bandit:
         """One run's, as a live agent would have it."""
@@ -187,16 +212,25 @@ class Runs:
         chooser = chooser._replace(state=jax.tree.map(lambda x: on_host(x)[place], chooser.state))
         return fading.up_to_date(Bandit(evaluator, own, posteriors, chooser), self.now.setup.forget)
 
+    def last_bandit_of(self, place: int) -> Bandit:
+        """The same with all that it has seen, whether or not a verdict could read that."""
+        return self.bandit_of(place)
+
     def ending(self, place: int) -> Ending:
         key, world = jax.tree.map(lambda x: on_host(x)[place], (self.keys, self.worlds))
-        return Ending(key, world, self.bandit_of(place))
+        return Ending(key, world, self.last_bandit_of(place))
+
+
+def stacked_states(state: Tree, runs: int) -> Tree:
+    """A policy's state for each of so many runs."""
+    return jax.tree.map(lambda x: (jnp if is_key(x) else np).stack([x] * runs), state)
 
 
 def _side_by_side(start: Start, chunk: range) -> Experiment:
     (evaluator, history, posteriors, chooser), count = start.bandit, len(chunk)
     seed = np.random.SeedSequence([*start.key.tolist(), chunk.start]).generate_state(1, np.uint64)
     streams, history = Streams.of(seed.item()), runs.for_runs(history, count)
-    states = jax.tree.map(lambda x: (jnp if is_key(x) else np).stack([x] * count), chooser.state)
+    states = stacked_states(chooser.state, count)
     posteriors = posteriors.fork(history, streams.entropy)
     bandit = Bandit(evaluator, history, posteriors, chooser._replace(state=states))
     faults = np.zeros((count, evaluator.model.n_arms), np.int32)

@@ -12,11 +12,14 @@ from ppl_bandits._utils import _options
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits._utils._progress import progress_bar
 from ppl_bandits._utils._streams import Stream
+from ppl_bandits.agent import maturing
 from ppl_bandits.agent.access import experiment_of, require_agent, snapshot
 from ppl_bandits.agent.agent import Agent
+from ppl_bandits.agent.methods.state import View
 from ppl_bandits.agent.setup import Setup
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data import arrays
+from ppl_bandits.envs.delayed import delays_of, without_delays
 from ppl_bandits.envs.ordering import in_order
 from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.errors import InputError, InputTypeError
@@ -51,7 +54,8 @@ def simulate(
     agent
         Each run starts from a copy, with whatever it has learnt.
     env
-        A member of `pb.envs`, or your own `pb.Environment`.
+        A member of `pb.envs`, or your own `pb.Environment`. In a `Delayed` one, the agent decides
+        by id, and its runs are played one at a time.
     horizon, runs
         The rounds in each run, and the number of runs.
     seed
@@ -134,10 +138,12 @@ def play(
     key, world = Stream.spawn(seed, 1)[0].key, worlds.as_argument(in_order(env, setup.arms.labels))
     job: Any
     draws = keep > 0 or bandit.chooser.n_draws > 0
-    if side_by_side.is_needed(setup, bandit, draws):
+    delays = delays_of(env, setup.arms.labels)
+    if delays is not None or side_by_side.is_needed(setup, bandit, draws):
         result_bytes = 16 * (len(rounds) + len(setup.arms))
-        chunks = side_by_side.chunks(setup, bandit, runs, horizon, result_bytes, "horizon", keep)
-        job = Hosted(Start(setup, bandit, world, key, len(chunks[0])), rounds, keep)
+        given = runs, horizon, result_bytes, "horizon", keep, delays is not None
+        chunks = side_by_side.chunks(setup, bandit, *given)
+        job = Hosted(Start(setup, bandit, world, key, len(chunks[0]), delays), rounds, keep)
     else:
         runnable = Runnable.of(setup, bandit, horizon, draws)
         job = Lockstep(runnable, setup.arms, world, key, horizon, stride, keep)
@@ -174,12 +180,14 @@ def _ending(start: Bandit, found: Ending | Final) -> Ending:
     return found._replace(bandit=Bandit(start.evaluator, history, posteriors, chooser))
 
 
-def fit_together(agent: Agent, env: Environment) -> tuple[Setup, Bandit]:
+def fit_together(
+    agent: Agent, env: Environment, view: View = maturing.for_decisions
+) -> tuple[Setup, Bandit]:
     """The agent's parts, once a trial round shows that the environment suits it."""
     require_agent(agent)
     if not isinstance(env, Environment):
         raise InputTypeError(f"env must have the methods init, round and reward, not {env!r}.")
-    now, reward = jax.device_get(worlds.trial_round(worlds.as_argument(env)))
+    now, reward = jax.device_get(worlds.trial_round(worlds.as_argument(without_delays(env))))
     model, n_arms = experiment_of(agent).setup.model, len(agent.arms)
     if np.shape(now.means) != (n_arms,):
         raise InputError(
@@ -191,7 +199,7 @@ def fit_together(agent: Agent, env: Environment) -> tuple[Setup, Bandit]:
         if value is None and name not in model.optional:
             raise InputError(f"The model takes {name!r}, but the environment has none.")
     seen = arrays.first_rows(arrays.gather(model, reward=reward, **offered), n_arms)
-    setup, bandit = snapshot(agent, seen)
+    setup, bandit = snapshot(agent, seen, view)
     arrays.check_contexts(seen, bandit.evaluator)
     arrays.conform("reward", seen["reward"], bandit.evaluator.row["reward"], missing_ok=True)
     return setup, bandit

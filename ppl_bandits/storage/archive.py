@@ -2,13 +2,11 @@
 
 import json
 import zipfile
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import jax
 import numpy as np
 
-from ppl_bandits._utils._files import replacing
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.data import limits
 from ppl_bandits.errors import InputError
@@ -20,7 +18,7 @@ _DOCUMENT = "agent.json"
 _MAX_BYTES = 2 * (limits.MAX_ROW_BYTES + limits.MAX_STATE_BYTES + 2 * 2**30)
 
 
-def write(path: Path, document: dict[str, Any]) -> None:
+def write(file: IO[bytes], document: dict[str, Any]) -> None:
     arrays: dict[str, np.ndarray] = {}
 
     def set_aside(array: Any) -> dict[str, str]:
@@ -31,23 +29,22 @@ def write(path: Path, document: dict[str, Any]) -> None:
     text = json.dumps(
         {"format": FORMAT, "version": VERSION} | document, default=set_aside, indent=1
     )
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_DOCUMENT, text)
         for name, array in arrays.items():
             with archive.open(name, "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
 
 
-def read(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        try:
-            version, document = _contents(zipfile.ZipFile(file))
-        except Exception as error:
-            # A changed byte can surface as almost any error from the zip, JSON or array readers.
-            raise InputError(f"{path} is damaged, or is not a saved agent: {error}") from error
+def read(file: IO[bytes], title: str) -> dict[str, Any]:
+    try:
+        version, document = _contents(zipfile.ZipFile(file))
+    except Exception as error:
+        # A changed byte can surface as almost any error from the zip, JSON or array readers.
+        raise InputError(f"{title} is damaged, or is not a saved agent: {error}") from error
     if version > VERSION:
         raise InputError(
-            f"{path} is in format {version}, and this release reads up to format {VERSION}. "
+            f"{title} is in format {version}, and this release reads up to format {VERSION}. "
             "Upgrade ppl_bandits."
         )
     return document

@@ -4,13 +4,14 @@ Each step takes a document to the next format. For a new format, raise `archive.
 step to `_STEPS`. A step spells out the names and defaults of its own time, so it never changes.
 """
 
+import json
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ppl_bandits._utils._streams import Stream
-from ppl_bandits.storage import archive
+from ppl_bandits.storage import archive, plain
 
 type Document = dict[str, Any]
 
@@ -88,11 +89,68 @@ def _state_from_1(saved: Document) -> Document:
 
 
 def _from_2(saved: Document) -> Document:
-    """Format 2 has each sum of rewards in two parts, and the default sampler in another layout."""
+    """Format 2 has each sum of rewards in two parts, and the default sampler in another layout.
+
+    It does not say whether the agent had a seed, so it resumes exactly, as it used to.
+    """
     upgraded = {key: value for key, value in saved.items() if key != "spare"}
+    upgraded |= {"streams": saved["streams"] | {"is_seeded": True}, "serving": None}
+    upgraded |= _with_decisions_from_2(saved)
     if (data := saved["data"]) is not None and data["reward_sums"] is not None:
         upgraded["data"] = data | {"reward_sums": np.sum(data["reward_sums"], axis=0, dtype=float)}
     return _with_pools_from_2(upgraded)
+
+
+def _with_decisions_from_2(saved: Document) -> Document:
+    """Every settled decision has been learnt, so those after the oldest that waits become gaps."""
+    old, example = saved["decisions"], saved["example"]
+    waiting, settled = (json.loads(old[name].tobytes()) for name in ("waiting", "settled"))
+    for entry in (*waiting, *settled):
+        entry[5] = _request_from_2(entry[5], saved["columns"])
+        entry[6] = plain.plain(_keyed(entry[6], saved["columns"].get("reward", ())))
+    count = max((entry[1] + 1 for entry in (*waiting, *settled)), default=0)
+    statuses = [entry[7] for entry in settled]
+    default = _keyed(old["default_reward"], saved["columns"].get("reward", ()))
+    decisions = old | {
+        "default_reward": plain.as_text(plain.plain(default)),
+        "waiting": np.frombuffer(plain.as_text(waiting).encode(), np.uint8),
+        "settled": np.frombuffer(plain.as_text(settled).encode(), np.uint8),
+        "count": count,
+        "events": 0,
+        "answers": [statuses.count("reported"), statuses.count("expired")],
+        "young": None,
+    }
+    if default is not None:
+        numbers = [entry[1] for entry in waiting]
+        first = min(numbers, default=count)
+        decisions["answers"] = [0, 0]
+        # It could have a default reward with no timeout, and a year is as good as none.
+        decisions["timeout"] = old["timeout"] or 365 * 86_400.0
+        decisions["young"] = {
+            "first": first,
+            "gaps": np.setdiff1d(np.arange(first, count), numbers),
+            "scales": 1.0,
+            "clock": max((entry[2] for entry in (*waiting, *settled)), default=-np.inf),
+            "delays": None,
+            "backlog": [np.inf, np.inf],
+        }
+        if not any(entry["path"][0] == "reward" for entry in example):
+            example = [*example, {"path": ["reward"], "array": np.nan_to_num([default])}]
+    return {"decisions": decisions, "example": example}
+
+
+def _keyed(value: Any, keys: Any) -> Any:
+    """JSON has turned any keys that were numbers into text."""
+    names = {str(key): key for key in keys}
+    return {names.get(k, k): x for k, x in value.items()} if type(value) is dict else value
+
+
+def _request_from_2(text: str, columns: Document) -> str:
+    if not text or all(type(key) is str for keys in columns.values() for key in keys):
+        return text
+    *contexts, among = json.loads(text)
+    keys = (columns.get(name, ()) for name in ("context", "arm_context"))
+    return plain.as_text(plain.plain([*map(_keyed, contexts, keys), among]))
 
 
 def _with_pools_from_2(saved: Document) -> Document:

@@ -5,10 +5,11 @@ from functools import partial
 from typing import Any
 
 from ppl_bandits._utils._forks import refuse_if_forked
-from ppl_bandits.agent import arm_changes
+from ppl_bandits.agent import arm_changes, maturing
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.methods.state import AgentState
 from ppl_bandits.data.arms import Label
+from ppl_bandits.storage.events import ARM, Event
 
 
 class ArmMethods(AgentState):
@@ -28,7 +29,7 @@ class ArmMethods(AgentState):
         **params
             The new arm's entry of each of `arm_params`.
         """
-        self._change(partial(arm_changes.add, label=label, params=params))
+        self._change(label, params, partial(arm_changes.add, label=label, params=params))
 
     def remove_arm(self, label: Label) -> None:
         """Stop serving an arm. Its rows are kept, and late rewards for it are still learnt.
@@ -38,11 +39,19 @@ class ArmMethods(AgentState):
         label
             That of any arm but the last one left.
         """
-        self._change(partial(arm_changes.remove, label=label))
+        self._change(label, None, partial(arm_changes.remove, label=label))
 
-    def _change(self, change: Callable[[Experiment], Experiment]) -> None:
+    def _change(
+        self, label: Label, params: Any, change: Callable[[Experiment], Experiment]
+    ) -> None:
         refuse_if_forked()
-        with self._learning:
-            after = change(self._now)
-            with self._acting:
-                self._now = after
+        if not self._ledger.is_stored:
+            return self._teach(partial(maturing.on_both, change=change))
+
+        def event_in(now: Experiment) -> Event:
+            arms = change(now).setup.arms
+            own = arms.labels[arms.index(label)]
+            return Event(ARM, {"label": own, "params": params, "is_listed": False})
+
+        self._sync()
+        self._store(event_in)

@@ -1,22 +1,29 @@
 """Decisions that have an id, and wait for their reward."""
 
+import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import datetime
-from functools import partial
+from itertools import batched
 from typing import TYPE_CHECKING, Any
 
 from ppl_bandits._utils._forks import refuse_if_forked
-from ppl_bandits.agent import by_id
-from ppl_bandits.agent.decision_log import Decision, DecisionLog, Entry
+from ppl_bandits.agent import best_arm, by_id, decision_log, maturing, outcomes
+from ppl_bandits.agent.decision_log import Decision
+from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.methods.deciding import DecidingMethods
-from ppl_bandits.data.arms import Label
+from ppl_bandits.data.arms import Label, as_list
 from ppl_bandits.errors import InputError
+from ppl_bandits.storage.events import DECISION, EXPIRY, REWARD, Entry, Event, Id
 
 if TYPE_CHECKING:
     import pandas
 
 type Time = float | datetime | None
+
+# Other writers wait while so many expiries are committed.
+_EXPIRED_AT_ONCE = 5000
+_LOST = " It may have been made after the last save before a restart, or have left the log."
 
 
 class ByIdMethods(DecidingMethods):
@@ -45,6 +52,11 @@ class ByIdMethods(DecidingMethods):
         Decision
             Its `id`, its `arm`, and the `probability` that this arm had.
 
+        Raises
+        ------
+        ValueError
+            If the id is in use, or if the model could not learn from this request later.
+
         Examples
         --------
         >>> agent = pb.Agent(pb.families.Bernoulli(), 2, timeout=600, default_reward=0)
@@ -56,27 +68,60 @@ class ByIdMethods(DecidingMethods):
         >>> agent.log()["reward"].tolist()
         [0, 1]
         """
+        return self._decide(context, arm_context, among, id, now, True)
+
+    def _decide(
+        self, context: Any, arm_context: Any, among: Any, id: Any, now: Time, wants_chance: bool
+    ) -> Decision:
+        refuse_if_forked()
+        ledger, time = self._ledger, by_id.seconds(now)
         id = by_id.new_id() if id is None else by_id.checked_id(id)
-        with self._acting:
-            time, log, arms = by_id.seconds(now), self._now.decisions, self._now.setup.arms
-            if log.find(id):
-                raise InputError(f"There is already a decision with the id {id!r:.200}.")
-            among = None if among is None else arms.at(arms.candidates(among))
-            offer = {"arm_context": arm_context, "among": among}
-            arm, chance = self.select(context, **offer, return_probability=True)
-            request = by_id.request_text(self._now, context, arm_context, among)
-            entry = Entry(id, log.count, time, arm, float(chance), request)
-            if not log.count:
-                by_id.check_default(self._now, entry)
-            log.open(entry)
-            is_crowded = bool(log.crowded_out())
-        if is_crowded and self._expire(DecisionLog.crowded_out):
+        among = None if among is None else as_list(among)
+        if ledger.is_stored:
+            self._know_arms(among or [])
+        if maturing.is_due(self._now, time) or self._now.learnt < ledger.events:
+            self._learn_unless_busy(time)
+        made: list[Entry] = []
+
+        def events_in(_: Experiment) -> list[Event]:
+            made.append(entry := self._chosen(id, time, context, arm_context, among, wants_chance))
+            return [Event(DECISION, (id, time, entry.arm, entry.probability, entry.request))]
+
+        if ledger.knows(id) or not self._record(events_in)[0]:
+            raise InputError(f"There is already a decision with the id {id!r:.200}.")
+        self._learn_unless_busy()
+        if (crowded := ledger.crowded_out()) and self._expire(crowded):
             warnings.warn(
                 "Too many decisions are waiting for a reward, so the oldest expire early. "
                 "Call expire() now and then, or raise max_waiting.",
-                stacklevel=2,
+                stacklevel=3,
             )
-        return Decision(id, arm, entry.probability)
+        return Decision(id, made[-1].arm, made[-1].probability)
+
+    def _chosen(
+        self, id: Id, time: float, context: Any, arm_context: Any, among: Any, wants_chance: bool
+    ) -> Entry:
+        """A decision that could be learnt later, which has yet to be recorded."""
+        with self._acting:
+            now = self._now
+            arms, read = now.setup.arms, {"context": context, "arm_context": arm_context}
+            among = None if among is None else arms.at(arms.candidates(among))
+            # A stored agent keeps a request for later models, whatever this one takes.
+            read = outcomes.taken(now, read) if self._ledger.is_stored else read
+            chosen = self.select(**read, among=among, return_probability=wants_chance)
+            before, now = now, self._now
+        arm, chance = chosen if wants_chance else (chosen, math.nan)
+        try:
+            request = by_id.request_text(arms, context, arm_context, among)
+            entry = Entry(id, 0, time, arm, float(chance), request)
+            by_id.check_follows(entry, self._ledger.latest)
+            outcomes.check_request(now, entry)
+        except InputError:
+            # A request that is refused must not settle the shapes of later ones.
+            with self._acting:
+                self._now = before if self._now is now else self._now
+            raise
+        return entry
 
     def report(self, id: str | int, reward: Any, *, now: Time = None) -> bool:
         """Learn the outcome of a decision from `decide`. No decision is ever counted twice.
@@ -102,22 +147,26 @@ class ByIdMethods(DecidingMethods):
             If no waiting or logged decision has this id.
         """
         refuse_if_forked()
-        id, time = by_id.checked_id(id), by_id.seconds(now)
-        with self._learning:
-            with self._acting:
-                before, entry = self._now, self._now.decisions.find(id)
-            if entry is None:
+        ledger, id, time = self._ledger, by_id.checked_id(id), by_id.seconds(now)
+        if (entry := ledger.waiting_entry(id)) is None:
+            if not ledger.has_had(id):
                 raise InputError(
-                    f"No decision has the id {id!r:.200}. It may have been made after the last "
-                    "save before a restart, or have left the log."
+                    f"No decision has the id {id!r:.200}." + _LOST * (not ledger.is_stored)
                 )
-            if entry.status != "waiting":
+            self._sync()
+            if (entry := ledger.waiting_entry(id)) is None:
                 return False
-            if is_late := before.decisions.is_late(entry, time):
-                self._commit(before, *by_id.expired(before, [entry]))
-            else:
-                self._commit(before, *by_id.reported(before, entry, reward))
-        return not is_late
+        if ledger.is_late(entry, time):
+            self._expire([entry], time)
+            return False
+        if self._now.learnt < ledger.events:
+            self._learn()
+        reward = by_id.kept_reward(reward)
+        outcomes.check_reward(self._now, entry, reward)
+        (counts,) = self._record(lambda _: [Event(REWARD, (id, time, reward))])
+        self._learn()
+        self._keep_checkpoint()
+        return counts
 
     def expire(self, now: Time = None) -> int:
         """Settle the decisions that have waited longer than `timeout`, with `default_reward`.
@@ -133,28 +182,61 @@ class ByIdMethods(DecidingMethods):
             How many expired. With no timeout, none does.
         """
         refuse_if_forked()
-        return self._expire(partial(DecisionLog.overdue, time=by_id.seconds(now)))
+        time = by_id.seconds(now)
+        if self._ledger.is_stored:
+            self._sync()
+        return self._expire(self._ledger.overdue(time), time)
 
-    def _expire(self, chosen: Callable[[DecisionLog], list[Entry]]) -> int:
-        with self._learning:
-            with self._acting:
-                before, entries = self._now, chosen(self._now.decisions)
-            self._commit(before, *by_id.expired(before, entries))
-        return len(entries)
+    def _expire(self, entries: list[Entry], time: float | None = None) -> int:
+        count, before = 0, self._now.answers
+        for part in batched(entries, _EXPIRED_AT_ONCE):
+            events = [Event(EXPIRY, (entry.id,)) for entry in part]
+            count += sum(self._record(lambda _, events=events: events))  # type: ignore[misc]
+        self._learn(time)
+        self._keep_checkpoint()
+        now = self._now
+        if now.answers.are_mostly_missing and not (before.are_mostly_missing or now.is_quiet):
+            warnings.warn(best_arm.MOSTLY_MISSING, stacklevel=3)
+        return count
+
+    def sync(self) -> None:
+        """Learn what other processes have stored.
+
+        Every call that changes a stored agent does so too. A process that only selects or reads
+        should call this now and then. With no `storage` there is nothing to learn.
+        """
+        refuse_if_forked()
+        self._sync()
+        self._keep_checkpoint()
 
     def log(self) -> "pandas.DataFrame":
         """The settled decisions from `decide`, in the order in which they were made.
 
-        `pb.evaluate` and `pb.replay` read it as it is.
+        `pb.evaluate` and `pb.replay` read it as it is. That of a stored agent has every decision
+        of every process.
 
         Returns
         -------
         pandas.DataFrame
-            The columns are `id`, `time` (in seconds), `arm`, `probability`, `reward`, `status`
-            ("reported" or "expired"), and the context's own, or `context_0`, `context_1` and so on
-            for a vector. A reward that is a dict has a column `reward.KEY` for each key. `among`
-            and `arm_context` follow if any decision had them.
+            The columns are `id`, `time` (in seconds), `arm`, `probability`, `reward`, `matured`,
+            `status` ("reported" or "expired"), and all of the context's own, or `context_0`,
+            `context_1` and so on for a vector. A reward that is a dict has a column `reward.KEY`
+            for each key. `among` and `arm_context` follow if any decision had them. Only the rows
+            that have `matured` are a fair sample: the rest are rewards that came early.
         """
-        with self._acting:
-            columns, entries = self._now.columns, self._now.decisions.settled
-        return by_id.table(entries, columns)
+        contents, terms = self._ledger.log(), self._ledger.terms
+        entries = contents.settled if self._ledger.is_stored else contents.settled[-terms.max_log :]
+        return decision_log.table(entries, terms.default_reward, contents.matured)
+
+    def waiting(self) -> "pandas.DataFrame":
+        """The decisions that have no reward yet, in the order in which they were made.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With the columns of `log`. The `status` is "waiting", and the reward is NaN.
+        """
+        self.sync()
+        return decision_log.table(
+            self._ledger.contents().waiting, self._ledger.terms.default_reward, 0
+        )

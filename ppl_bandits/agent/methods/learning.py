@@ -1,19 +1,20 @@
 """Learning from outcomes, and forgetting them."""
 
 from collections.abc import Iterable
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from ppl_bandits._utils import _progress
 from ppl_bandits._utils._forks import refuse_if_forked
-from ppl_bandits.agent import updates
+from ppl_bandits.agent import maturing, outcomes, updates
+from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.methods.state import AgentState
 from ppl_bandits.data import arrays
-from ppl_bandits.data.arms import Label
+from ppl_bandits.data.arms import Label, as_list
 from ppl_bandits.errors import InputError
-from ppl_bandits.forgetting import fading, watching
+from ppl_bandits.forgetting import watching
+from ppl_bandits.storage.events import DECAY, Event
 
 if TYPE_CHECKING:
     import pandas
@@ -51,10 +52,16 @@ class LearningMethods(AgentState):
         """
         refuse_if_forked()
         given = {"reward": reward, "context": context, "arm_context": arm_context}
+        if self._ledger.is_stored:
+            self._know_arms(as_list([arm]))
+            return self._store(partial(outcomes.row_event, arm=arm, given=given, weight=weight))
         with self._learning:
             now = self._now
             index, weight = now.setup.arms.index(arm), arrays.as_weight(weight)
-            self._commit(now, updates.with_outcome(now, index, given, weight))
+            if now.young is None:
+                return self._commit(now, updates.with_outcome(now, index, given, weight))
+            change = partial(updates.with_outcome, arm=index, given=given, weight=weight)
+            self._teach(partial(maturing.taught, change=change))
 
     def update_batch(
         self,
@@ -87,10 +94,16 @@ class LearningMethods(AgentState):
         """
         refuse_if_forked()
         given = {"reward": rewards, "context": contexts, "arm_context": arm_context}
-        with self._learning, _progress.showing("Learning rows"):
-            now = self._now
+
+        def change(now: Experiment) -> Experiment:
             indices = now.setup.arms.indices(arms, in_rows=True)
-            self._commit(now, updates.with_outcomes(now, indices, given, counts, weights))
+            return updates.with_outcomes(now, indices, given, counts, weights)
+
+        with _progress.showing("Learning rows"):
+            if not self._ledger.is_stored:
+                return self._teach(partial(maturing.taught, change=change))
+            self._know_arms(labels := as_list(arms))
+            self._store(lambda now: outcomes.rows_event(now, labels, given, counts, weights))
 
     def decay(self, factor: float) -> None:
         """Multiply the weight of every row so far, to forget by the clock.
@@ -105,10 +118,9 @@ class LearningMethods(AgentState):
         refuse_if_forked()
         if isinstance(factor, bool) or not isinstance(factor, Real) or not 0 < factor <= 1:
             raise InputError(f"factor must be above 0 and at most 1, not {factor!r}.")
-        with self._learning, np.errstate(all="ignore"):
-            if (now := self._now).size:
-                ready = now.ready({})
-                self._commit(now, ready.with_bandit(fading.decayed(ready.running, float(factor))))
+        if self._ledger.is_stored:
+            return self._store(lambda _: Event(DECAY, float(factor)))
+        self._teach(partial(maturing.decayed, factor=float(factor)))
 
     def changes(self) -> "pandas.DataFrame":
         """The latest 1,000 changes that `forget="auto"` has found.

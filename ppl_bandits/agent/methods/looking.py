@@ -8,10 +8,10 @@ import numpy as np
 
 from ppl_bandits._utils import _options, _progress
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.agent import arm_changes, best_arm, posterior, propensities, reading
+from ppl_bandits.agent import arm_changes, best_arm, maturing, posterior, propensities, reading
 from ppl_bandits.agent.best_arm import Verdict
 from ppl_bandits.agent.experiment import Experiment
-from ppl_bandits.agent.methods.state import AgentState
+from ppl_bandits.agent.methods.state import AgentState, View
 from ppl_bandits.data.arms import Label
 
 if TYPE_CHECKING:
@@ -81,7 +81,8 @@ class LookingMethods(AgentState):
             The chances by label, which sum to 1.
         """
         draws = _options.whole_number("draws", draws)
-        now, request, candidates, rng = self._asked(context, arm_context, seed, among)
+        asked = context, arm_context, seed, among, maturing.for_decisions
+        now, request, candidates, rng = self._asked(*asked)
         chances = propensities.of_candidates(now, rng, request, candidates, draws)
         return dict(zip(now.setup.arms.at(candidates), chances.tolist(), strict=True))
 
@@ -236,7 +237,8 @@ class LookingMethods(AgentState):
         """Say which arm looks best, and whether the evidence is enough to stop and name it.
 
         It may be asked after every observation, whatever policy gathered them. The rules are those
-        of Garivier and Kaufmann (2016) and Shang et al. (2020).
+        of Garivier and Kaufmann (2016) and Shang et al. (2020). With a default reward, it reads
+        only the decisions that have matured.
 
         Parameters
         ----------
@@ -271,10 +273,11 @@ class LookingMethods(AgentState):
         >>> verdict.arm, verdict.stop, verdict.guarantee
         ('b', True, 'proven')
         """
-        now, request, present, rng = self._asked(context, arm_context, seed)
+        asked = context, arm_context, seed, None, maturing.for_verdicts
+        now, request, present, rng = self._asked(*asked)
         arms, bandit = now.setup.arms, now.running
         best_arm.refuse_requirement(now.setup.require)
-        return best_arm.judge(
+        verdict = best_arm.judge(
             bandit,
             arms,
             partial(posterior.value_draws, arms, bandit, rng, request, watched=present),
@@ -284,6 +287,9 @@ class LookingMethods(AgentState):
             threshold=threshold,
             rule=rule,
             norm_bound=norm_bound,
+        )
+        return best_arm.with_decisions(
+            verdict, now, 0 if now.young else len(self._ledger.overdue())
         )
 
     def posterior(
@@ -316,7 +322,12 @@ class LookingMethods(AgentState):
             )
 
     def _asked(
-        self, context: Any, arm_context: Any, seed: int | None, among: Iterable[Label] | None = None
+        self,
+        context: Any,
+        arm_context: Any,
+        seed: int | None,
+        among: Iterable[Label] | None = None,
+        view: View = maturing.for_summaries,
     ) -> tuple[Experiment, Tree, np.ndarray, np.random.Generator]:
         """A snapshot, a request, the candidates, and random numbers that no decision uses."""
 
@@ -325,5 +336,5 @@ class LookingMethods(AgentState):
             now, request = reading.request(now, context, arm_context, candidates)
             return now, (request, candidates)
 
-        now, (request, candidates) = self._read(read)
+        now, (request, candidates) = self._read(read, view)
         return now, request, candidates, now.streams.for_reading(seed).generator()

@@ -13,12 +13,22 @@ class SavingMethods(AgentState):
     def save(self, path: str | PathLike[str]) -> None:
         """Write the agent to one file, with its waiting decisions and its log.
 
+        The file of a stored agent opens as one in memory, with the latest `max_log` of its log.
+
         Parameters
         ----------
         path
             Where to write. Whatever goes wrong, a file that is already there stays whole.
         """
-        saving.save(*self._frozen(), Path(path))
+        self._sync()
+        now, contents = self._frozen()
+        if self._ledger.is_stored:
+            whole = self._ledger.log(now.learnt)
+            kept = {
+                x.id: x for x in (*whole.settled[-now.setup.terms.max_log :], *contents.settled)
+            }
+            contents = contents._replace(settled=list(kept.values()))
+        saving.save(now, contents, Path(path))
 
     @classmethod
     def load(
@@ -44,7 +54,7 @@ class SavingMethods(AgentState):
         sampler, policy
             Needed where they were your own. Another sampler or policy starts afresh on the rows.
         seed
-            Gives a replica its own random numbers.
+            Gives a replica its own random numbers. An agent that never had one needs none.
         refit
             Learn the saved rows under `model`, even though it is not the model that was saved.
 

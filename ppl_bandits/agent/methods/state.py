@@ -1,51 +1,131 @@
-"""An agent's one value of state, and the locks under which it is read and replaced."""
+"""An agent's one value of state, its ledger, and the locks under which they are changed."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from ppl_bandits._utils._forks import refuse_if_forked
-from ppl_bandits.agent.decision_log import DecisionLog, Entry
+from ppl_bandits.agent import lessons, maturing
 from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.agent.stored.checkpointing import Checkpoints
 from ppl_bandits.forgetting import watching
+from ppl_bandits.storage.events import Event
+from ppl_bandits.storage.ledger import Contents, Ledger
+
+type View = Callable[[Experiment], Experiment]
 
 
 class AgentState:
     """What all of an agent's methods share."""
 
-    def __setstate__(self, now: Experiment) -> None:
+    def _begin(self, now: Experiment, ledger: Ledger, checkpoints: Checkpoints | None) -> None:
         # Decisions take turns under the first lock, and changes under the second. A change takes
         # the first too, but only to put its finished result in place.
         self._now, self._acting, self._learning = now, threading.RLock(), threading.RLock()
+        self._ledger, self._checkpoints = ledger, checkpoints
 
-    def __getstate__(self) -> Experiment:
-        """What `copy` takes: nothing that a later call changes in place."""
-        now, *entries = self._frozen()
-        now = now._replace(decisions=DecisionLog(now.decisions.terms, *entries))
-        if now.bandit is None:
-            return now
-        return now.with_bandit(now.bandit._replace(history=now.bandit.history.copy()))
+    def __setstate__(self, state: tuple[Experiment, Contents]) -> None:
+        now, contents = state
+        self._begin(now, Ledger(now.setup.terms, contents), None)
 
-    def _commit(self, before: Experiment, after: Experiment, settled: Iterable[Entry] = ()) -> None:
+    def __getstate__(self) -> tuple[Experiment, Contents]:
+        """What `copy` takes: nothing that a later call changes in place, and no storage."""
+        now, contents = self._frozen()
+        bandit, matured = (
+            x and x._replace(history=x.history.copy()) for x in (now.bandit, now.matured)
+        )
+        return now._replace(bandit=bandit, matured=matured), contents  # type: ignore[arg-type]
+
+    def _commit(self, before: Experiment, after: Experiment) -> None:
         with self._acting:
             self._now = after if self._now is before else after.merged(before, self._now)
-            if settled:
-                after.decisions.settle(settled)
-        if after.n_changes != before.n_changes:
+        if after.n_changes != before.n_changes and not after.is_quiet:
             watching.warn(after.changes[before.n_changes - after.n_changes :])
 
-    def _frozen(self) -> tuple[Experiment, list[Entry], list[Entry]]:
-        """A snapshot, with its waiting and its settled decisions."""
-        refuse_if_forked()
-        with self._acting:
+    def _teach(self, change: Callable[[Experiment], Experiment]) -> None:
+        """Make a change that no ledger records."""
+        with self._learning:
+            if self._now.learnt < self._ledger.events:
+                self._learn()
             now = self._now
-            return now.with_own_streams(), now.decisions.waiting, now.decisions.settled
+            self._commit(now, maturing.refreshed(change(now)))
 
-    def _read[T](self, read: Callable[[Experiment], tuple[Experiment, T]]) -> tuple[Experiment, T]:
+    def _record(self, events_in: Callable[[Experiment], Sequence[Event]]) -> list[bool]:
+        """Append the events that suit the agent as it is, and say of each whether it counts."""
+        while True:
+            seen = self._now.learnt
+            if (counted := self._ledger.append(events_in(self._now), seen)) is not None:
+                return counted
+            self._sync()
+
+    def _store(self, event_in: Callable[[Experiment], Event]) -> None:
+        """Make a change to a stored agent. `event_in` refuses what could not be learnt."""
+        self._record(lambda now: [event_in(now)])
+        self._learn()
+        self._keep_checkpoint()
+
+    def _learn(self, clock: float | None = None) -> None:
+        """Learn what the ledger has taken in, and catch up with the time."""
+        with self._learning:
+            while True:
+                before = self._now
+                now = lessons.next_learnt(before, self._ledger, lessons.pass_over)
+                if is_last := now.learnt >= self._ledger.events or now is before:
+                    now = maturing.refreshed(now, clock)
+                if now is not before:
+                    self._commit(before, now)
+                if is_last:
+                    return
+
+    def _learn_unless_busy(self, clock: float | None = None) -> None:
+        """What is left is learnt by the next call."""
+        if self._learning.acquire(blocking=False):
+            try:
+                self._learn(clock)
+            finally:
+                self._learning.release()
+
+    def _sync(self) -> None:
+        while self._ledger.fetch():
+            self._learn()
+        self._learn()
+
+    def _know_arms(self, labels: Sequence[Any]) -> None:
+        """Catch up if another process may have added some, or if that was last done long ago."""
+        arms = self._now.setup.arms
+        known = [arms.index(x) for x in labels if isinstance(x, str | int) and x in arms]
+        if len(known) < len(labels) or arms.removed.intersection(known):
+            self._sync()
+        elif self._ledger.may_be_behind:
+            while self._ledger.fetch():
+                self._learn()
+
+    def _keep_checkpoint(self) -> None:
+        if self._checkpoints is not None and self._checkpoints.claim(self._now):
+            self._checkpoints.write(*self._frozen())
+
+    def _frozen(self) -> tuple[Experiment, Contents]:
+        """A snapshot, with the decisions that the ledger then had in memory."""
+        refuse_if_forked()
+        with self._learning:
+            self._learn()
+            with self._acting:
+                now = self._now.with_own_streams()
+            now = now._replace(young=now.young and now.young.copy())
+            return now, self._ledger.contents(now.learnt)
+
+    def _read[T](
+        self,
+        read: Callable[[Experiment], tuple[Experiment, T]],
+        view: View = maturing.for_summaries,
+    ) -> tuple[Experiment, T]:
         """What a read-only method needs. Shapes that it settles are kept, as they are costly."""
         refuse_if_forked()
+        if self._now.learnt < self._ledger.events:
+            self._learn_unless_busy()
         before = self._now
         now, found = read(before)
         if now is not before:
             with self._acting:
                 self._now = now if self._now is before else self._now
-        return now.up_to_date(), found
+        return view(now), found

@@ -15,7 +15,7 @@ import numpy as np
 from ppl_bandits import families, forgetting, policies, samplers
 from ppl_bandits._utils import _trees
 from ppl_bandits._utils._streams import Stream
-from ppl_bandits.agent import row_checks
+from ppl_bandits.agent import maturing, row_checks
 from ppl_bandits.agent.experiment import Experiment, Streams
 from ppl_bandits.agent.saved import fingerprint, service
 from ppl_bandits.agent.saved.saving import describe_sampler
@@ -27,6 +27,7 @@ from ppl_bandits.errors import FLOAT64_ADVICE, InputError, ModelError
 from ppl_bandits.families.base import Family
 from ppl_bandits.model.bound import CONTEXTS
 from ppl_bandits.storage import archive, migrations, parts, state
+from ppl_bandits.storage.ledger import Contents
 
 type Document = dict[str, Any]
 type Model = Callable[..., Any] | None
@@ -34,10 +35,18 @@ type Model = Callable[..., Any] | None
 
 def load(
     path: Path, model: Model, sampler: Any, policy: Any, seed: int | None, refit: bool
-) -> Experiment:
-    saved = archive.read(path)
+) -> tuple[Experiment, Contents]:
+    with path.open("rb") as file:
+        saved = archive.read(file, str(path))
     try:
-        return _experiment(migrations.migrated(saved), model, sampler, policy, seed, refit)
+        saved = migrations.migrated(saved)
+        sampler = (
+            parts.rebuild(saved["sampler"], samplers, "sampler") if sampler is None else sampler
+        )
+        policy = parts.rebuild(saved["policy"], policies, "policy") if policy is None else policy
+        is_resumed = seed is None and saved["streams"]["is_seeded"]
+        streams = _streams_of(saved["streams"]) if is_resumed else Streams.of(seed)
+        return _experiment(saved, _setup(saved, model, sampler, policy, refit), streams, refit)
     except KeyError as error:
         raise InputError(f"{path} is damaged: it lacks {error}.") from error
     except _Mismatch as error:
@@ -47,43 +56,61 @@ def load(
         ) from None
 
 
-class _Mismatch(Exception):
+def resumed(
+    checkpoint: Document, model: Model, wanted: Setup, streams: Streams
+) -> tuple[Experiment, Contents]:
+    """With the options of `wanted` that do not shape what has been learnt."""
+    checkpoint = checkpoint | {"floor": wanted.floor}
+    setup = _setup(checkpoint, model, wanted.sampler, wanted.policy, False)
+    return _experiment(checkpoint, replace(setup, terms=wanted.terms), streams, False)
+
+
+class _Mismatch(InputError):
     pass
 
 
 def _experiment(
-    saved: Document, model: Model, sampler: Any, policy: Any, seed: int | None, refit: bool
-) -> Experiment:
+    saved: Document, setup: Setup, streams: Streams, refit: bool
+) -> tuple[Experiment, Contents]:
     if saved["float64"] and jax.dtypes.canonicalize_dtype(float) != np.float64:
         raise InputError(f"The agent was saved in float64, and would lose digits. {FLOAT64_ADVICE}")
-    sampler = parts.rebuild(saved["sampler"], samplers, "sampler") if sampler is None else sampler
-    policy = parts.rebuild(saved["policy"], policies, "policy") if policy is None else policy
-    setup = _setup(saved, model, sampler, policy, refit)
-    streams = _streams_of(saved["streams"]) if seed is None else Streams.of(seed)
     columns = {name: tuple(keys) for name, keys in saved["columns"].items()}
-    example = archive.nested(saved["example"])
+    example, contents = archive.nested(saved["example"]), service.contents_of(saved)
     unwarned = np.zeros(len(setup.arms), np.int32)
     now = service.restored(Experiment(None, setup, example, columns, streams, unwarned), saved)
+    now = now.with_no_young()
     if (data := saved["data"]) is None:
-        return now
+        return service.with_young(now, saved, contents, refit), contents
 
     shown = archive.nested(data["shown"])
     arrays.gather(setup.model, **dict.fromkeys(CONTEXTS) | shown)
     try:
-        now = now.ready(shown)
+        blank = now.ready(shown)
     except ModelError as error:
         if refit or setup.family:
             raise
         raise _Mismatch(f"it does not run on the saved rows ({error})") from error
-    if not refit and (difference := fingerprint.difference(now, data["fingerprint"])):
+    if not refit and (difference := fingerprint.difference(blank, data["fingerprint"])):
         raise _Mismatch(difference)
-    now = _with_policy_state(_with_rows(now, data), saved)
+    now = _with_bandit(blank, saved, refit)
+    if saved["serving"] is not None and not refit:
+        empty = blank.running._replace(history=blank.running.history.copy())
+        serving = _with_bandit(blank.with_bandit(empty), saved | saved["serving"], refit)
+        now = now._replace(bandit=serving.bandit, matured=now.bandit)
+    now = service.with_young(now, saved, contents, refit)
+    if refit or not saved["streams"]["is_seeded"]:
+        now = now._replace(backlog=now.backlog.urgent())
+    return maturing.refreshed(now), contents
+
+
+def _with_bandit(blank: Experiment, saved: Document, refit: bool) -> Experiment:
+    now = _with_policy_state(_with_rows(blank, saved["data"]), saved)
     return _with_sampler_state(now, saved, refit)
 
 
 def _streams_of(saved: Document) -> Streams:
     acting = Stream(*saved["acting"])
-    streams = Streams(acting.position[0], acting.generator(), Stream(*saved["looking"]))
+    streams = Streams(acting.position[0], acting.generator(), Stream(*saved["looking"]), True)
     streams.acting.bit_generator.state = saved["generator"]
     return streams
 
@@ -96,6 +123,7 @@ def _setup(saved: Document, model: Model, sampler: Any, policy: Any, refit: bool
     options = {
         "forget": rule,
         "require": saved["require"],
+        "terms": service.terms_of(saved),
         "categories": service.categories_of(saved),
     }
     if model is None and family is None:
@@ -195,7 +223,7 @@ def _with_sampler_state(now: Experiment, saved: Document, refit: bool) -> Experi
         warnings.warn(
             "The sampler's state has changed shape since it was saved, so it starts again "
             "on the saved rows. Nothing learnt is lost, but the random choices will differ.",
-            stacklevel=5,
+            stacklevel=6,
         )
         return unfitted
     limits.check_observations(bandit.history.observed.sum(), setup.capabilities.most_observations)

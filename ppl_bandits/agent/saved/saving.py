@@ -9,19 +9,26 @@ import numpy as np
 
 from ppl_bandits import families, forgetting, policies, samplers
 from ppl_bandits._utils import _trees
-from ppl_bandits.agent.decision_log import Entry
+from ppl_bandits._utils._files import replacing
+from ppl_bandits.agent import maturing
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.saved import fingerprint, service
 from ppl_bandits.agent.setup import Setup, has_gamma_by_arm
 from ppl_bandits.data.history import History
 from ppl_bandits.storage import archive, parts, state
+from ppl_bandits.storage.ledger import Contents
 
 
-def save(now: Experiment, waiting: list[Entry], settled: list[Entry], path: Path) -> None:
+def save(now: Experiment, contents: Contents, path: Path) -> None:
+    with replacing(path) as file:
+        archive.write(file, document(now, contents))
+
+
+def document(now: Experiment, contents: Contents) -> dict[str, Any]:
     setup, labels = now.setup, now.setup.arms.labels
     family, function = setup.family, setup.model.function
     is_built_in = family is not None and parts.built_in(families, family.__name__) is family
-    document: dict[str, Any] = {
+    found: dict[str, Any] = {
         "model": {
             "name": (family or function).__name__ if hasattr(function, "__name__") else "model",
             "is_family": is_built_in,
@@ -36,7 +43,7 @@ def save(now: Experiment, waiting: list[Entry], settled: list[Entry], path: Path
         "floor": setup.floor,
         "forget": setup.forget and parts.describe(setup.forget, forgetting),
         "require": setup.require,
-        **service.described(now, waiting, settled),
+        **service.described(now, contents),
         "float64": jax.config.jax_enable_x64,
         "example": archive.listed(now.example),
         "columns": dict(now.columns),
@@ -44,22 +51,27 @@ def save(now: Experiment, waiting: list[Entry], settled: list[Entry], path: Path
             "acting": (now.streams.entropy, 1),
             "looking": now.streams.read_only.position,
             "generator": now.streams.acting.bit_generator.state,
+            "is_seeded": now.streams.is_seeded,
         },
         "room": setup.room,
-        "data": None,
-        "state": None,
     }
-    if now.bandit is not None:
-        posteriors = now.bandit.posteriors
-        document["data"] = _data(now)
-        document["state"] = {
-            "revision": state.REVISION,
-            "sampler": posteriors and state.listed(posteriors.save()),
-            "gamma": setup.gamma,
-            "policy": state.listed(_trees.named_arrays(now.bandit.chooser.state)),
-            "watches": service.listed_watches(now.watches),
-        }
-    archive.write(path, document)
+    # The bandit that serves can be made again. It is kept so that a seeded agent resumes exactly.
+    serving = _bandit(now) if now.matured is not None and now.streams.is_seeded else None
+    return found | _bandit(maturing.matured_only(now)) | {"serving": serving}
+
+
+def _bandit(now: Experiment) -> dict[str, Any]:
+    if now.bandit is None:
+        return {"data": None, "state": None}
+    posteriors = now.bandit.posteriors
+    kept = {
+        "revision": state.REVISION,
+        "sampler": posteriors and state.listed(posteriors.save()),
+        "gamma": now.setup.gamma,
+        "policy": state.listed(_trees.named_arrays(now.bandit.chooser.state)),
+        "watches": service.listed_watches(now.watches),
+    }
+    return {"data": _data(now), "state": kept}
 
 
 def describe_sampler(setup: Setup) -> parts.Record:

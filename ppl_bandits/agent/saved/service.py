@@ -1,37 +1,65 @@
 """The saved form of what a service adds to a bandit: levels, decisions by id, and its watches."""
 
-import json
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from ppl_bandits.agent.decision_log import DecisionLog, Entry, Terms
-from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.agent import lessons
+from ppl_bandits.agent.experiment import Answers, Experiment
 from ppl_bandits.data.categories import Categories, Category
+from ppl_bandits.delays.backlog import Backlog
+from ppl_bandits.delays.estimate import Delays
 from ppl_bandits.forgetting.detection import Sums, Watch
 from ppl_bandits.forgetting.watching import Change
+from ppl_bandits.storage import plain
+from ppl_bandits.storage.events import DECISION, EXPIRY, REWARD, Entry, Lesson, Terms
+from ppl_bandits.storage.ledger import Contents
 
 type Document = dict[str, Any]
 
 
-def _packed(entries: list[Entry]) -> np.ndarray:
+def _packed(entries: Any) -> np.ndarray:
     """As a member of their own, since a million would swamp the document."""
-    return np.frombuffer(json.dumps(entries, separators=(",", ":")).encode(), np.uint8)
+    listed = [plain.plain(x) if type(x.reward) is dict else x for x in entries]
+    return np.frombuffer(plain.as_text(listed).encode(), np.uint8)
 
 
 def _unpacked(packed: np.ndarray) -> list[Entry]:
-    return list(map(Entry._make, json.loads(packed.tobytes())))
+    return [Entry(*fields) for fields in plain.from_text(packed.tobytes().decode())]
 
 
-def described(now: Experiment, waiting: list[Entry], settled: list[Entry]) -> Document:
+def described(now: Experiment, contents: Contents) -> Document:
     return {
         "categories": [
             {"column": name, "levels": list(x.codes), "room": x.room, "learns": x.learns}
             for name, x in now.categories.items()
         ],
-        "decisions": now.decisions.terms._asdict()
-        | {"waiting": _packed(waiting), "settled": _packed(settled)},
+        "decisions": {
+            **now.setup.terms._asdict(),
+            "default_reward": plain.as_text(plain.plain(now.setup.terms.default_reward)),
+            "waiting": _packed(contents.waiting),
+            "settled": _packed(contents.settled),
+            "count": contents.count,
+            "events": contents.events,
+            "answers": now.answers,
+            "young": _described_young(now),
+        },
         "changes": [(x.arm, x.observation, x.noticed) for x in now.changes],
+    }
+
+
+def _described_young(now: Experiment) -> Document | None:
+    if now.young is None:
+        return None
+    young = now.young.with_tally()
+    return {
+        "first": young.first,
+        "gaps": young.gaps(),
+        "scales": young.columns.scales[young.places],
+        "clock": young.clock,
+        "delays": young.matured,
+        "backlog": now.backlog,
     }
 
 
@@ -42,12 +70,45 @@ def categories_of(saved: Document) -> Categories:
     }
 
 
+def terms_of(saved: Document) -> Terms:
+    terms = Terms(**{name: saved["decisions"][name] for name in Terms._fields})
+    return terms._replace(default_reward=plain.from_text(terms.default_reward))
+
+
+def contents_of(saved: Document) -> Contents:
+    own = saved["decisions"]
+    return Contents(
+        _unpacked(own["waiting"]), _unpacked(own["settled"]), own["count"], own["events"]
+    )
+
+
 def restored(now: Experiment, saved: Document) -> Experiment:
-    decisions = saved["decisions"]
-    terms = Terms(**{name: decisions[name] for name in Terms._fields})
-    log = DecisionLog(terms, _unpacked(decisions["waiting"]), _unpacked(decisions["settled"]))
-    changes = tuple(Change(*change) for change in saved["changes"])
-    return now._replace(categories=categories_of(saved), decisions=log, changes=changes)
+    return now._replace(
+        categories=categories_of(saved),
+        changes=tuple(Change(*change) for change in saved["changes"]),
+        learnt=saved["decisions"]["events"],
+        answers=Answers(*saved["decisions"]["answers"]),
+    )
+
+
+def with_young(now: Experiment, saved: Document, contents: Contents, refit: bool) -> Experiment:
+    """The young decisions' rows are made again from their requests."""
+    if (own := saved["decisions"]["young"]) is None or now.young is None:
+        return now
+    first, gaps = own["first"], set(own["gaps"].tolist())
+    young = now.young._replace(origin=first, tallied=first, first=first, stop=first)
+    if own["delays"] is not None:
+        young = young._replace(matured=Delays(*own["delays"]))
+    entries = [x for x in (*contents.waiting, *contents.settled) if x.number >= first]
+    entries = sorted((x for x in entries if x.number not in gaps), key=attrgetter("number"))
+    events = [Lesson(0, DECISION, entry) for entry in entries]
+    kinds = {"reported": REWARD, "expired": EXPIRY}
+    events += [Lesson(0, kinds[x.status], x) for x in entries if x.status in kinds]
+    now = now._replace(young=young._replace(gaps_until=max(gaps, default=-1) + 1))
+    with np.errstate(all="ignore"):
+        now = lessons.with_young(now, events, lessons.refuse if refit else lessons.pass_over)
+    young = lessons.extended(now, contents.count).decayed(own["scales"])
+    return now._replace(young=young._replace(clock=own["clock"]), backlog=Backlog(*own["backlog"]))
 
 
 def listed_watches(watches: dict[int, Watch]) -> list[Any]:

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Collection, Sequence
 from operator import itemgetter
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from ppl_bandits import families
 from ppl_bandits._utils._numerics import each
-from ppl_bandits.analysis.logs.files import read_table
 from ppl_bandits.analysis.logs.numbers import is_text, numbers
+from ppl_bandits.analysis.logs.sources import Reading, table_of
 from ppl_bandits.analysis.logs.tables import Table
 from ppl_bandits.analysis.logs.totals import refuse_totals
 from ppl_bandits.data.arrays import RowError, as_counts
@@ -37,11 +36,10 @@ class Log(NamedTuple):
 
 
 class Source(NamedTuple):
-    path: Path
+    log: str
     columns: Columns
     decimal: Literal[".", ","] | None = None
-    encoding: str = "utf-8"
-    sheet: str | None = None
+    reading: Reading = Reading()
 
     def read(self, as_text: Collection[str] = (), others: Sequence[str] = ()) -> Log:
         """The columns `as_text` hold levels, whatever they look like. `others` must exist."""
@@ -51,7 +49,7 @@ class Source(NamedTuple):
             raise InputError(f"The column {repeated[0]!r} is named twice.")
         if trials and len(rewards) > 1:
             raise InputError("--trials goes with one --reward, which is the total over them.")
-        table = read_table(self.path, [*names, *others], self.encoding, self.sheet)
+        table = table_of(self.log, [*names, *others], self.reading)
         labels, arms = table.filled_labels(arm)
         texts = {x: table.labels(x) for x in contexts if x in as_text or is_text(table, x)}
         # Of several outcomes, the model may mask some, such as the amount where nothing was bought.

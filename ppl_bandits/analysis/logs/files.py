@@ -48,7 +48,7 @@ def read_table(
             table = _workbook(data, names, sheet)
         else:
             table = _text(data, names, encoding)
-        return table.checked(title, names)
+        return table.checked(title, names).matured()
     except (OSError, EOFError, zlib.error, duckdb.Error, CalamineError) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise InputError(f"{title}: cannot be read: {cause:.200}") from error

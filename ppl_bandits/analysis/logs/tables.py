@@ -54,6 +54,35 @@ class Table(NamedTuple):
             raise InputError("there is a header but no rows.")
         return self._replace(title=title)
 
+    def matured(self) -> "Table":
+        """Without the rows of an agent's log that came ahead of decisions which still wait."""
+        if not all(len(matches(self.header, name)) == 1 for name in ("matured", "status")):
+            return self
+        labels, codes = self.labels("matured")
+        is_young = np.array([x.casefold() in ("false", "0") for x in labels])[codes]
+        if not is_young.any():
+            return self
+        if is_young.all():
+            raise InputError(
+                "none of its decisions has matured, so it shows only the rewards that came early. "
+                "Read it again after the timeout, once expire() has been called."
+            )
+        kept = (~is_young).nonzero()[0]
+
+        def read(place: int) -> Any:
+            if not isinstance(column := self.read(place), list):
+                return column[kept]
+            cells = np.array(GAP.join(column).split(GAP), object)[kept]
+            return [GAP.join(part) for part in batched(cells, BLOCK)]
+
+        note = f"{self.size - len(kept):,} decisions have not matured, and are left out."
+        return self._replace(
+            size=len(kept),
+            read=read,
+            place=lambda row: self.place(kept.item(row)),
+            notes=(*self.notes, note),
+        )
+
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.title}: {cause}")
 

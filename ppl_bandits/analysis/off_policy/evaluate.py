@@ -1,6 +1,5 @@
 """`pb.evaluate`: what a fixed policy would have earned on a log."""
 
-import copy
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,9 +9,9 @@ import numpy as np
 import pandas
 
 from ppl_bandits._utils import _options, _progress
-from ppl_bandits.agent.access import experiment_of
+from ppl_bandits.agent.access import frozen_policy, settled_ids
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.analysis.logs.sources import Reading
 from ppl_bandits.analysis.off_policy import estimators, predictions
 from ppl_bandits.analysis.off_policy.estimators import Predictions, Robust
 from ppl_bandits.analysis.off_policy.logged import AgentRows, Logged, Names, read_logged
@@ -29,6 +28,7 @@ def evaluate(
     reward: str = "reward",
     probability: str = "probability",
     context: str | Sequence[str] | None = None,
+    name: str | None = None,
     level: float = 0.95,
     seed: int | None = 0,
 ) -> Evaluation:
@@ -44,13 +44,15 @@ def evaluate(
         An agent, which is frozen as it stands and must not have learnt from this log; or one arm's
         label; or an array with the policy's chance of each row's logged arm.
     log
-        A pandas or Polars frame, such as `agent.log()`, or the path of a file. Its rows must be in
-        order of time.
+        A pandas or Polars frame, such as `agent.log()`, the path of a file, or the `storage` of a
+        stored agent. Its rows must be in order of time. Those that have not matured are left out.
     arm, reward, probability
         The columns with the arm that was served, its reward, and the chance that it had.
     context
         The columns of the context. By default they are those that the agent has met, or those that
         `agent.log()` writes.
+    name
+        That of the stored agent, if its database has several.
     level
         The coverage of the intervals.
     seed
@@ -76,14 +78,14 @@ def evaluate(
     (True, 'better')
     """
     level = _options.share("level", level)
-    logged = read_logged(log, Names(arm, reward, probability, context))
+    logged = read_logged(log, Names(arm, reward, probability, context), Reading(name=name))
     notes = list(logged.notes)
     with _progress.showing("Evaluating"):
         if isinstance(policy, Agent):
-            now = experiment_of(copy.copy(policy)).up_to_date()
+            now = frozen_policy(policy)
             rng = now.streams.for_reading(seed).generator()
             predicted = predictions.of_agent(now, logged, own := AgentRows.of(logged, now), rng)
-            notes += _about_the_agent(now, logged, own)
+            notes += _about_the_agent(policy, logged, own)
         else:
             predicted = _of_fixed(policy, logged)
     result = judged(logged, predicted, level, notes)[0]
@@ -111,6 +113,7 @@ def judged(
         gain=gain_of(robust, rewards, level),
         level=level,
         findings=(*doubts_of(robust), *notes[::-1]),
+        is_mostly_missing=logged.is_mostly_missing,
     )
     return result, robust
 
@@ -139,15 +142,13 @@ def _of_fixed(policy: Any, logged: Logged) -> Predictions:
     return Predictions(chances, means, means)
 
 
-def _about_the_agent(now: Experiment, logged: Logged, own: AgentRows) -> list[str]:
+def _about_the_agent(agent: Agent, logged: Logged, own: AgentRows) -> list[str]:
     notes = []
     if absent := sorted(own.known.keys() - set(logged.labels)):
         notes.append(f"The log has no row of the agent's arms {absent!r:.200}.")
-    if logged.has("id") and now.decisions.count:
-        known = {str(entry.id) for entry in now.decisions.settled}
-        if not known.isdisjoint(logged.table.labels("id")[0]):
-            notes.append(
-                "The agent has learnt from rows of this log, so the estimate is too hopeful. Judge "
-                "an agent on later rows than it has seen, or use pb.replay with a new one."
-            )
+    if logged.has("id") and not settled_ids(agent).isdisjoint(logged.table.labels("id")[0]):
+        notes.append(
+            "The agent has learnt from rows of this log, so the estimate is too hopeful. Judge "
+            "an agent on later rows than it has seen, or use pb.replay with a new one."
+        )
     return notes

@@ -2,21 +2,19 @@
 
 import ast
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from operator import itemgetter
-from os import PathLike
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl_bandits._utils._numerics import Tree, each
-from ppl_bandits.agent import by_id
+from ppl_bandits.agent import decision_log
 from ppl_bandits.agent.experiment import Experiment
-from ppl_bandits.analysis.logs.files import read_table
 from ppl_bandits.analysis.logs.numbers import is_text, numbers
+from ppl_bandits.analysis.logs.sources import Reading, table_of
 from ppl_bandits.analysis.logs.tables import GAP, Table, matches
-from ppl_bandits.errors import InputError, InputTypeError
+from ppl_bandits.errors import InputError
 
 # A chance that has been rounded may pass 1 by this much.
 _ROUNDING = 1e-9
@@ -41,9 +39,15 @@ class Logged(NamedTuple):
     chances: np.ndarray
     notes: list[str]
     decimal: str | None
+    missing: int
 
     def part(self, chosen: slice) -> "Logged":
         return self._replace(**{name: getattr(self, name)[chosen] for name in self._fields[3:7]})
+
+    @property
+    def is_mostly_missing(self) -> bool:
+        """Whether most of its decisions expired with no reward."""
+        return self.missing > self.table.size / 2
 
     def has(self, name: Any) -> bool:
         return bool(matches(self.table.header, name))
@@ -80,13 +84,15 @@ class Logged(NamedTuple):
         given, header = self.names.context, self.table.header
         if given is not None:
             return {name: name for name in ([given] if isinstance(given, str) else given)}
-        if known and all(self.has(by_id.context_column(key)) for key in known):
-            return {key: by_id.context_column(key) for key in known}
+        if known and all(self.has(decision_log.context_column(key)) for key in known):
+            return {key: decision_log.context_column(key) for key in known}
         if vector := [name for name in header if re.fullmatch(r"context(_\d+)?", str(name))]:
             return {name: name for name in vector}
         if not (self.has("status") and self.has("id")):
             return {name: name for name in known or ()}
-        after = [x for x in header[self.table.find("status") + 1 :] if x not in by_id.COLUMNS]
+        after = [
+            x for x in header[self.table.find("status") + 1 :] if x not in decision_log.COLUMNS
+        ]
         return {x.removeprefix("context.") if isinstance(x, str) else x: x for x in after}
 
     def text_levels(self) -> dict[str, list[str]]:
@@ -94,22 +100,8 @@ class Logged(NamedTuple):
         return {k: sorted(filter(None, self.table.labels(x)[0])) for k, x in found.items()}
 
 
-def read_logged(
-    log: Any,
-    names: Names,
-    decimal: str | None = None,
-    encoding: str = "utf-8",
-    sheet: str | None = None,
-) -> Logged:
-    if isinstance(log, str | PathLike):
-        table = read_table(Path(log), names[:3], encoding, sheet)
-    elif hasattr(log, "columns") or isinstance(log, Mapping | list):
-        try:
-            table = Table.of_frame(log).checked("The log", names[:3])
-        except InputError as error:
-            raise InputError(f"The log: {error}") from None
-    else:
-        raise InputTypeError(f"log must be a frame or the path of a file, not {log!r:.200}.")
+def read_logged(log: Any, names: Names, reading: Reading, decimal: str | None = None) -> Logged:
+    table = table_of(log, names[:3], reading)
     labels, arms = table.filled_labels(names.arm)
     may_be_empty = [names.reward] if matches(table.header, "status") else []
     found = numbers(table, [names.reward, names.probability], may_be_empty, decimal)
@@ -132,9 +124,20 @@ def read_logged(
         notes.append(
             f"{missing:,} decisions expired with no reward, and are left out. If silence means "
             "failure, that flatters every policy: give the agent a default_reward."
+            + " Most rewards are missing, so there is no verdict."
+            * (missing > len(rows))
         )
     return Logged(
-        table, names, labels, rows, arms[rows], rewards[rows], chances[rows], notes, decimal
+        table,
+        names,
+        labels,
+        rows,
+        arms[rows],
+        rewards[rows],
+        chances[rows],
+        notes,
+        decimal,
+        missing,
     )
 
 

@@ -1,6 +1,5 @@
 """`pb.replay`: what an agent that learns would have earned on a log."""
 
-import copy
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -10,9 +9,10 @@ import xarray
 
 from ppl_bandits._utils import _options, _progress
 from ppl_bandits.agent import decisions, health, reading, updates
-from ppl_bandits.agent.access import experiment_of, require_agent
+from ppl_bandits.agent.access import frozen_policy, require_agent
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.experiment import Experiment, Streams
+from ppl_bandits.analysis.logs.sources import Reading
 from ppl_bandits.analysis.off_policy.logged import AgentRows, Logged, Names, read_logged
 from ppl_bandits.analysis.off_policy.result import OverlapWarning
 from ppl_bandits.data.arrays import RowError
@@ -28,6 +28,7 @@ def replay(
     reward: str = "reward",
     probability: str = "probability",
     context: str | Sequence[str] | None = None,
+    name: str | None = None,
     runs: int = 1,
     seed: int | None = 0,
 ) -> xarray.Dataset:
@@ -41,7 +42,7 @@ def replay(
     ----------
     agent
         Each run starts from a copy, with whatever it has learnt.
-    log, arm, reward, probability, context
+    log, arm, reward, probability, context, name
         As for `pb.evaluate`.
     runs
         The number of passes over the log. They share its rows, so their spread understates the
@@ -70,8 +71,8 @@ def replay(
     """
     require_agent(agent)
     runs = _options.whole_number("runs", runs)
-    logged = read_logged(log, Names(arm, reward, probability, context))
-    start = experiment_of(copy.copy(agent))._replace(is_quiet=True)
+    logged = read_logged(log, Names(arm, reward, probability, context), Reading(name=name))
+    start = frozen_policy(agent)._replace(is_quiet=True)
     own = AgentRows.of(logged, start)
     if own.outcomes is None:
         raise logged.table.error(f"the model needs a column for each of {start.columns['reward']}.")

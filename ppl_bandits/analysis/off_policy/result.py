@@ -90,6 +90,8 @@ class Evaluation:
         The coverage of the intervals.
     findings
         Reasons for doubt, in words.
+    is_mostly_missing
+        Whether most decisions expired with no reward. The figures then describe only the rest.
     """
 
     estimate: float
@@ -102,15 +104,18 @@ class Evaluation:
     gain: Interval
     level: float
     findings: tuple[str, ...]
+    is_mostly_missing: bool = False
 
     @property
     def status(self) -> str:
         """Whether the policy is "better" or "worse" than what was logged, or that is "unclear"."""
-        return status_of(self.gain)
+        return "unclear" if self.is_mostly_missing else status_of(self.gain)
 
     @property
     def verdict(self) -> str:
         """The same in a sentence, with the figures."""
+        if self.is_mostly_missing:
+            return "Most rewards are missing, so the log cannot show what the policy would earn."
         if np.isnan(self.estimate):
             return "The log cannot show whether the policy beats what was logged."
         number = digits_for(pandas.Series([self.upper - self.lower])).format

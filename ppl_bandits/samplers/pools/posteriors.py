@@ -7,7 +7,6 @@ import numpy as np
 
 from ppl_bandits._utils import _progress
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.data.ageing import Fade
 from ppl_bandits.data.history import History
 from ppl_bandits.langevin import problems
 from ppl_bandits.langevin.compiled_model import CompiledModel, Terms
@@ -15,9 +14,9 @@ from ppl_bandits.langevin.energy import Chains
 from ppl_bandits.model import added_arms
 from ppl_bandits.model.evaluator import Evaluator
 from ppl_bandits.samplers.chances import chance_if_independent, chances_of_best
-from ppl_bandits.samplers.pools import discounting, saved, weighing
+from ppl_bandits.samplers.pools import discounting, replacing, saved, weighing
 from ppl_bandits.samplers.pools.fresh_draws import fresh_chains, output_noise
-from ppl_bandits.samplers.posteriors import Draws, Dropped, blocks
+from ppl_bandits.samplers.posteriors import Change, Draws, Dropped, Replaced, blocks
 from ppl_bandits.samplers.protocol import chain_target
 from ppl_bandits.smc import tempering
 from ppl_bandits.smc.pool import Recipe
@@ -82,6 +81,7 @@ class Pools(NamedTuple):
         due: np.ndarray,
         lost: np.ndarray | None = None,
         patience: float = 1.0,
+        thorough: bool = False,
     ) -> "Pools":
         """With the pools that are `due` moved together, and any that are `lost` begun again."""
         pools = due if lost is None else np.concatenate([due, lost])
@@ -95,7 +95,7 @@ class Pools(NamedTuple):
         }
         first = pools.item(0)
         rng = np.random.default_rng([self.design.entropy, first, stack.moved.moves.item(first)])
-        moved = tempering.temper(rng, recipe, history, given, patience=patience)
+        moved = tempering.temper(rng, recipe, history, given, thorough=thorough, patience=patience)
         # At random, so that the pools of a load do not all fall due at once.
         draws = recipe.regime.draws_between_moves(history.sizes[pools[firsts]])
         draws *= rng.uniform(2 / 3, 4 / 3, len(draws))
@@ -195,14 +195,24 @@ class Pools(NamedTuple):
         company = worst[shares[worst] < _NEARLY_UNEVEN]
         return self._moved(history, np.concatenate([due, company]), lost)
 
-    def reweigh(self, history: History, before: History, change: Fade | Dropped) -> "Pools":
+    def reweigh(self, history: History, before: History, change: Change) -> "Pools":
         design = self.design
         if isinstance(change, Dropped):
             return self._without_dropped(history, before, change)
+        if isinstance(change, Replaced):
+            return self._with_replaced(history, before, change)
         found = discounting.discounted(
             design.model, design.recipe, self.stack, history, before, change
         )
         return Pools(design, found.stack)._moved_in_company(history, found.due, found.lost)
+
+    def _with_replaced(self, history: History, before: History, change: Replaced) -> "Pools":
+        if not len(pools := change.posteriors(history, before)):
+            return self
+        given = self.design.recipe, self.stack, history, before, pools, change.shared[pools]
+        found = replacing.carried(*given)
+        now = Pools(self.design, found.stack)._moved(history, found.behind, thorough=True)
+        return now._moved_in_company(history, found.due, found.lost)
 
     def _without_dropped(self, history: History, before: History, dropped: Dropped) -> "Pools":
         stack, used = self.stack, before.sizes.nonzero()[0]

@@ -1,0 +1,149 @@
+"""From the outcomes in a ledger to checked rows. A ledger may be older than the model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from ppl_bandits._utils._numerics import Tree, each
+from ppl_bandits.agent import by_id, reading, row_checks, updates
+from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.data import arrays, frames
+from ppl_bandits.data.arms import Label
+from ppl_bandits.errors import InputError
+from ppl_bandits.model import support
+from ppl_bandits.model.bound import CONTEXTS
+from ppl_bandits.model.columns import Columns
+from ppl_bandits.storage.events import ROW, ROWS, Entry, Event
+
+type Given = dict[str, Any]
+
+
+def taken(now: Experiment, given: Given) -> Given:
+    """Without any context that the model has no argument for."""
+    takes = now.setup.model.data_arguments
+    return {name: x if name in takes else None for name, x in given.items()}
+
+
+def columns_read(now: Experiment) -> dict[str, tuple[Any, ...]]:
+    """The named columns, less those of the contexts that the model's results do not depend on."""
+    programs, require = now.running.evaluator.programs, now.setup.require
+    reads = programs.of_rows.reads | programs.of_requests.reads
+    if require is not None:
+        reads |= Columns(programs.requirement(require)).reads
+    found = dict(now.columns)
+    for name in CONTEXTS:
+        if name in found and isinstance(now.stored.get(name), dict):
+            own = [k for k in found[name] if any(x.startswith(f"{name}[{k!r}]") for x in reads)]
+            own += [key for key in found[name] if key in now.categories]
+            found[name] = tuple(key for key in found[name] if key in own) or found[name]
+    return found
+
+
+def completed(now: Experiment, given: Given, rows: int | None = None) -> Given:
+    """One outcome, or so many `rows`, in which a column that is lacking counts as missing."""
+    given = taken(now, given)
+    for name in CONTEXTS if now.columns else ():
+        value = {} if given[name] is None else given[name]
+        if type(value) is dict and (
+            keys := [k for k in now.columns.get(name, ()) if k not in value]
+        ):
+            read = (now.columns if now.bandit is None else columns_read(now))[name]
+            fillers = {key: None if key in read else 0 for key in keys}
+            given[name] = value | each(lambda x: x if rows is None else [x] * rows, fillers)
+    return given
+
+
+def checked(
+    now: Experiment, labels: Sequence[Label], outcomes: Sequence[Given]
+) -> tuple[Experiment, Any, Tree]:
+    """Their arms and their rows, which have no leading axis if there is only one."""
+    if len(labels) == 1:
+        arm = now.setup.arms.index(labels[0])
+        now, row = updates.checked_row(now, arm, completed(now, outcomes[0]))
+        return now, arm, row
+    arms, outcomes = now.setup.arms.indices(labels), [completed(now, x) for x in outcomes]
+    given = {name: _column(now, name, [x[name] for x in outcomes]) for name in outcomes[0]}
+    now, data = reading.rows(now, len(arms), **given)
+    return now, arms, row_checks.checked_rows(now.running.evaluator, arms, data)
+
+
+def _column(now: Experiment, name: str, entries: list[Any]) -> Any:
+    forms = set(map(type, entries))
+    if forms == {type(None)}:
+        return None
+    if dict not in forms:
+        return entries
+    if forms != {dict} or name not in now.columns:
+        raise InputError(f"These rows have to be read one at a time, to learn the form of {name}.")
+    return {key: [x.get(key) for x in entries] for key in now.columns[name]}
+
+
+@np.errstate(all="ignore")
+def row_event(now: Experiment, arm: Label, given: Given, weight: Any) -> Event:
+    """That of an update, once it has been checked."""
+    index, given = now.setup.arms.index(arm), {k: frames.of_one_row(k, x) for k, x in given.items()}
+    updates.checked_row(now, index, taken(now, given))
+    return Event(ROW, [now.setup.arms.labels[index], given, arrays.as_weight(weight)])
+
+
+def rows_event(
+    now: Experiment, labels: list[Any], given: Given, counts: Any, weights: Any
+) -> Event:
+    """The same for a batch."""
+    arms, given = now.setup.arms, {k: frames.of_rows(k, x) for k, x in given.items()}
+    indices = arms.indices(labels, in_rows=True)
+    updates.checked_batch(now, indices, taken(now, given), counts, weights)
+    return Event(ROWS, [arms.at(indices), given, counts, weights])
+
+
+@np.errstate(all="ignore")
+def shown(now: Experiment, event: Event) -> Experiment:
+    """With the shapes and the columns of an event's request or rows."""
+    if event.kind == ROWS:
+        labels, given, _, _ = event.body
+        return reading.rows(now, len(labels), **taken(now, given))[0]
+    if event.kind == ROW:
+        return reading.one_row(now, **taken(now, event.body[1]))[0]
+    given = taken(now, by_id.outcome_of(Entry.of(event, 0), None))
+    return reading.one_row(now, **{name: given[name] for name in CONTEXTS})[0]
+
+
+@np.errstate(all="ignore")
+def check_reward(now: Experiment, entry: Entry, reward: Any) -> None:
+    checked(now, [entry.arm], [by_id.outcome_of(entry, reward)])
+
+
+@np.errstate(all="ignore")
+def check_request(now: Experiment, entry: Entry) -> None:
+    """Refuse a decision that could not be learnt later. Choosing an arm reads less of the model."""
+    if (default := now.setup.terms.default_reward) is None:
+        return _check_with_any_reward(now, entry) if entry.request else None
+    try:
+        check_reward(now, entry, default)
+    except InputError as error:
+        subject = "this request, or the model" if entry.request else "the model"
+        raise InputError(f"default_reward does not suit {subject}. {error}") from error
+
+
+def _check_with_any_reward(now: Experiment, entry: Entry) -> None:
+    """Some rewards stand in for the real one. It is no fault if the model rules those out."""
+    given, arm = by_id.outcome_of(entry, None), now.setup.arms.index(entry.arm)
+    given = {name: x for name, x in taken(now, given).items() if name != "reward"}
+    if (row := reading.as_plain(now, given)) is None:
+        now, data = reading.one_row(now, **given)
+        row = each(lambda x: x[0], arrays.check_contexts(data, now.running.evaluator))
+    evaluator, arms = now.running.evaluator, np.array([arm, arm])
+    row["reward"] = each(lambda x: np.ones(x.shape, x.dtype), evaluator.row["reward"])
+    if row_checks.is_plainly_valid(evaluator, arm, row):
+        return
+    rows = jax.tree.map(lambda x: np.stack([x, x]), row)
+    for column in jax.tree.leaves(rows["reward"]):
+        column[1] = 0
+    arrays.refuse_stray(evaluator.stray_row(arms[:1], each(lambda x: x[:1], rows)), 1)
+    density, faults = evaluator.model.density, evaluator.faults(arms, rows)[0].tolist()
+    if set(faults) == {not_finite := len(density.likelihood_sites)}:
+        raise InputError(
+            f"Any reward for this request {support.describe_fault(density, not_finite)}."
+        )

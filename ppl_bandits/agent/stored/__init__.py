@@ -1,0 +1,1 @@
+"""An agent whose ledger is in a database. docs/storage.md describes what it promises."""
