@@ -103,27 +103,34 @@ def _with_decisions(now: Experiment, lessons: list[Lesson], unsuited: Unsuited) 
     return _in_pieces(now, rewards, _with_rewards, unsuited)
 
 
-def _with_outcomes(
-    now: Experiment, labels: list[Any], given: list[outcomes.Given], weights: list[float]
-) -> Experiment:
-    now, arms, rows = outcomes.checked(now, labels, given)
-    if len(labels) == 1:
-        return updates.with_row(now, arms, rows, weights[0])
+def _rows(now: Experiment, lessons: Sequence[Lesson]) -> tuple[Experiment, Any, Any]:
+    """As `outcomes.checked`, for decisions with their rewards or else with the default."""
+    if len(lessons) == 1 and lessons[0].row is not None:
+        return now, now.setup.arms.index(lessons[0].body.arm), lessons[0].row
+    default = now.setup.terms.default_reward
+    given = [
+        by_id.outcome_of(x.body, x.body.reward if x.kind == REWARD else default) for x in lessons
+    ]
+    return outcomes.checked(now, [x.body.arm for x in lessons], given)
+
+
+def _with_rows(now: Experiment, arms: Any, rows: Any, weights: list[float]) -> Experiment:
+    if len(weights) == 1:
+        return updates.with_row(now.ready({}), arms, rows, weights[0])
     return updates.with_rows(now, arms, rows, np.ones(len(arms), int), np.array(weights))
 
 
 def _with_rewards(now: Experiment, lessons: Sequence[Lesson]) -> Experiment:
-    given = [by_id.outcome_of(x.body, x.body.reward) for x in lessons]
-    return _with_outcomes(now, [x.body.arm for x in lessons], given, [1.0] * len(lessons))
+    return _with_rows(*_rows(now, lessons), [1.0] * len(lessons))
 
 
 def _with_single_rows(now: Experiment, lessons: Sequence[Lesson]) -> Experiment:
     labels, given, weights = map(list, zip(*(x.body for x in lessons), strict=True))
-    return maturing.taught(now, lambda now: _with_outcomes(now, labels, given, weights))
+    return maturing.taught(now, lambda x: _with_rows(*outcomes.checked(x, labels, given), weights))
 
 
 def _with_change(now: Experiment, lessons: Sequence[Lesson]) -> Experiment:
-    ((_, kind, body),) = lessons
+    ((_, kind, body, _),) = lessons
     if kind == DECAY:
         return maturing.decayed(now, body)
     if kind == ARM:
@@ -167,7 +174,8 @@ def with_young(now: Experiment, lessons: list[Lesson], unsuited: Unsuited) -> Ex
         stop = made[-1].body.number + 1
         young = extended(now, stop)._replace(gaps_until=stop)
     assert young is not None
-    now = now._replace(young=young._replace(clock=clock))
+    if young is not now.young or clock != young.clock:
+        now = now._replace(young=young._replace(clock=clock))
     now = _in_pieces(now, rewards, _with_late_rewards, unsuited)
     young.settle(settled)
     return now
@@ -195,16 +203,14 @@ def _numbers_and_times(lessons: Sequence[Lesson], time: str) -> tuple[Any, Any]:
 
 
 def _with_made(now: Experiment, lessons: Sequence[Lesson]) -> Experiment:
-    given = [by_id.outcome_of(x.body, now.setup.terms.default_reward) for x in lessons]
-    now, arms, rows = outcomes.checked(now, [x.body.arm for x in lessons], given)
+    now, arms, rows = _rows(now, lessons)
     young = extended(now, lessons[-1].body.number + 1)
     young.open(*_numbers_and_times(lessons, "time"), arms, rows)
     return now._replace(young=young, backlog=_noted(now, arms))
 
 
 def _with_late_rewards(now: Experiment, lessons: Sequence[Lesson]) -> Experiment:
-    given = [by_id.outcome_of(x.body, x.body.reward) for x in lessons]
-    now, arms, rows = outcomes.checked(now, [x.body.arm for x in lessons], given)
+    now, arms, rows = _rows(now, lessons)
     assert now.young is not None
     now.young.reward(*_numbers_and_times(lessons, "reported"), rows)
     return now._replace(backlog=_noted(now, arms))

@@ -75,9 +75,8 @@ def decayed(now: Experiment, factor: float) -> Experiment:
     return now._replace(young=now.young.decayed(factor), backlog=now.backlog.urgent())
 
 
-@np.errstate(all="ignore")
 def ripened(now: Experiment) -> Experiment:
-    """With the decisions learnt that have matured."""
+    """With the decisions learnt that have matured. NumPy must not warn."""
     young = now.young
     if young is None or (stop := young.oldest_waiting()) == young.first:
         return now

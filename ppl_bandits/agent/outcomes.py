@@ -43,8 +43,10 @@ def columns_read(now: Experiment) -> dict[str, tuple[Any, ...]]:
 
 def completed(now: Experiment, given: Given, rows: int | None = None) -> Given:
     """One outcome, or so many `rows`, in which a column that is lacking counts as missing."""
+    if given["context"] is None and given["arm_context"] is None and not now.columns:
+        return given
     given = taken(now, given)
-    for name in CONTEXTS if now.columns else ():
+    for name in CONTEXTS:
         value = {} if given[name] is None else given[name]
         if type(value) is dict and (
             keys := [k for k in now.columns.get(name, ()) if k not in value]
@@ -111,22 +113,24 @@ def shown(now: Experiment, event: Event) -> Experiment:
 
 
 @np.errstate(all="ignore")
-def check_reward(now: Experiment, entry: Entry, reward: Any) -> None:
-    checked(now, [entry.arm], [by_id.outcome_of(entry, reward)])
+def check_reward(now: Experiment, entry: Entry, reward: Any) -> Tree:
+    """Refuse one that could not be learnt. Returns its row, if any later state would make that."""
+    after, _, row = checked(now, [entry.arm], [by_id.outcome_of(entry, reward)])
+    return row if after is now else None
 
 
-@np.errstate(all="ignore")
-def check_request(now: Experiment, entry: Entry) -> None:
-    """Refuse a decision that could not be learnt later. Choosing an arm reads less of the model."""
+def check_request(now: Experiment, entry: Entry) -> Tree:
+    """The same for a decision, since choosing an arm reads less of the model than learning does."""
     if (default := now.setup.terms.default_reward) is None:
         return _check_with_any_reward(now, entry) if entry.request else None
     try:
-        check_reward(now, entry, default)
+        return check_reward(now, entry, default)
     except InputError as error:
         subject = "this request, or the model" if entry.request else "the model"
         raise InputError(f"default_reward does not suit {subject}. {error}") from error
 
 
+@np.errstate(all="ignore")
 def _check_with_any_reward(now: Experiment, entry: Entry) -> None:
     """Some rewards stand in for the real one. It is no fault if the model rules those out."""
     given, arm = by_id.outcome_of(entry, None), now.setup.arms.index(entry.arm)
@@ -135,7 +139,7 @@ def _check_with_any_reward(now: Experiment, entry: Entry) -> None:
         now, data = reading.one_row(now, **given)
         row = each(lambda x: x[0], arrays.check_contexts(data, now.running.evaluator))
     evaluator, arms = now.running.evaluator, np.array([arm, arm])
-    row["reward"] = each(lambda x: np.ones(x.shape, x.dtype), evaluator.row["reward"])
+    row["reward"] = each(lambda x: np.ones(x.shape, x.dtype)[()], evaluator.row["reward"])
     if row_checks.is_plainly_valid(evaluator, arm, row):
         return
     rows = jax.tree.map(lambda x: np.stack([x, x]), row)

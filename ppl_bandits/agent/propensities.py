@@ -1,7 +1,6 @@
 """The chance that an arm has, or had, of being served."""
 
 from collections.abc import Iterator
-from functools import cache
 
 import numpy as np
 
@@ -26,15 +25,13 @@ def of_served(decided: Decided, candidates: np.ndarray) -> list[float]:
     if bandit.chooser.is_uniform and not is_guarded:
         return [1 / len(candidates)] * requests.size
 
-    @cache
+    made: list[tuple[np.random.Generator, np.ndarray]] = []
+
     def trials() -> tuple[np.random.Generator, np.ndarray]:
-        rng, draws = now.streams.read_only.generator(), bandit.chooser.n_draws
-        among = bandit.model.posteriors_of(now.setup.arms.present)
-        if not draws:
-            return rng, np.zeros((TRIALS, 0, len(among), bandit.model.density.dim))
-        with np.errstate(all="ignore"):
-            z = bandit.posteriors.draw(rng, bandit.history, among, TRIALS * draws)[1]
-        return rng, z.reshape(TRIALS, draws, *z.shape[1:])
+        """All the decisions share them."""
+        if not made:
+            made.append(_trials(now, bandit))
+        return made[0]
 
     def share(decision: int, arm: int) -> float:
         request = requests.at(decision)
@@ -50,9 +47,22 @@ def of_served(decided: Decided, candidates: np.ndarray) -> list[float]:
         # Values that tie but for rounding can fall the other way in a call of another shape.
         return choosing.with_floor(found if found or floor else 1 / TRIALS, floor, len(candidates))
 
+    if requests.size == 1:
+        return [share(0, served.item())]
     keys = [(i if requests.varying else 0, arm) for i, arm in enumerate(served.tolist())]
     found = {key: share(*key) for key in dict.fromkeys(keys)}
     return [found[key] for key in keys]
+
+
+def _trials(now: Experiment, bandit: Bandit) -> tuple[np.random.Generator, np.ndarray]:
+    """Random numbers for imagined decisions, and their draws."""
+    rng, draws = now.streams.read_only.generator(), bandit.chooser.n_draws
+    among = bandit.model.posteriors_of(now.setup.arms.present)
+    if not draws:
+        return rng, np.zeros((TRIALS, 0, len(among), bandit.model.density.dim))
+    with np.errstate(all="ignore"):
+        z = bandit.posteriors.draw(rng, bandit.history, among, TRIALS * draws)[1]
+    return rng, z.reshape(TRIALS, draws, *z.shape[1:])
 
 
 def choices(

@@ -54,7 +54,7 @@ class Delayed:
             return np.full(len(arms), self.mean_delay)
         if len(self.mean_delay) != len(arms):
             raise InputError(
-                f"The agent has {len(arms)} arms, but mean_delay has {len(self.mean_delay)} entries."
+                f"The agent has {len(arms)} arms, but there are {len(self.mean_delay)} delays."
             )
         are_slots = tuple(arms) == tuple(range(len(arms))) and set(self._delay_labels or ()) != set(
             arms

@@ -42,8 +42,8 @@ def _picked(now: Round, order: np.ndarray) -> Round:
 def in_order(env: Environment, arms: Sequence[Any]) -> Environment:
     """Labels that came with an environment's numbers must be the arms.
 
-    Those that it has anyway, such as a data set's classes, count only if they are the arms. Any delays
-    are left out, since a simulation plays those itself.
+    Those that it has anyway, such as a data set's classes, count only if they are the arms. Any
+    delays are left out, since a simulation plays those itself.
     """
     env = without_delays(env)
     labels, names = getattr(env, "_labels", None), getattr(env, "_names", ())

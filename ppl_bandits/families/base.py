@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from ppl_bandits._utils._arrays import Array
 from ppl_bandits._utils._labels import Labelled, by_label, split
@@ -25,19 +24,24 @@ class Posterior(NamedTuple):
 
 
 class ValueLaws(NamedTuple):
-    """The laws of independent arms' values: `cdf(x, *parameters)`, and `quantile` its inverse."""
+    """The laws of independent arms' values, on any one scale that keeps their order.
 
-    cdf: Callable[..., np.ndarray]
-    quantile: Callable[..., np.ndarray]
-    parameters: tuple[np.ndarray, ...]
+    `parameters` has a row for each arm. `log_density(x, *columns)` may lack a constant.
+    `extent(*row)` gives a law's centre, a width over which it is smooth, and the reach from the
+    centre within which all but about 1e-9 of it lies.
+    """
+
+    log_density: Callable[..., np.ndarray]
+    extent: Callable[..., tuple[float, float, float]]
+    parameters: np.ndarray
 
     @classmethod
     def normal(cls, mean: np.ndarray, sd: np.ndarray) -> "ValueLaws":
-        # Equal values that are certain then tie, as they do in a decision.
         return cls(
-            lambda x, mean, sd: special.ndtr((x - mean) / sd),
-            lambda u, mean, sd: mean + sd * special.ndtri(u),
-            (mean, sd + 1e-150),
+            lambda x, mean, sd: np.square((x - mean) / sd) / -2,
+            lambda mean, sd: (mean, sd, 6 * sd),
+            # Equal values that are certain then tie, as they do in a decision.
+            np.array([mean, sd + 1e-150]).T,
         )
 
 

@@ -1,10 +1,12 @@
 """Families for arms with no context."""
 
+import math
+
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpy.typing import ArrayLike
-from scipy import special
 
 from ppl_bandits._utils._arrays import Array, Random, fold_in, namespace, normal
 from ppl_bandits._utils._numerics import Tree
@@ -25,6 +27,12 @@ def _totals(counts: Array | None, *terms: Array) -> tuple[Array, ...]:
 def _count_and_sum(params: Tree, data: Tree, counts: Array, first: Tree) -> Tree:
     """The number of observations and the sum of their rewards. See `Family.statistics`."""
     return _totals(counts, data["reward"])
+
+
+def _log_extent(ratio: float, variance: float) -> tuple[float, float, float]:
+    """That of a Beta's logit or a Gamma's logarithm, whose tails are exponential at worst."""
+    width = math.sqrt(variance)
+    return math.log(ratio), width, 6 * width + 15 * variance
 
 
 class Gaussian(Family):
@@ -118,12 +126,12 @@ class Bernoulli(Family):
 
     @staticmethod
     def value_laws(hyper: Tree, request: Tree) -> ValueLaws | None:
-        if hyper.min() < _SMALLEST_SHAPE:
+        if min(hyper.ravel().tolist()) < _SMALLEST_SHAPE:
             return None
         return ValueLaws(
-            lambda x, alpha, beta: special.betainc(alpha, beta, x),
-            lambda u, alpha, beta: special.betaincinv(alpha, beta, u),
-            tuple(hyper.T),
+            lambda x, alpha, beta: alpha * x - (alpha + beta) * np.log1p(np.exp(x)),
+            lambda alpha, beta: _log_extent(alpha / beta, 1 / alpha + 1 / beta),
+            hyper,
         )
 
 
@@ -165,9 +173,9 @@ class Poisson(Family):
         if hyper[0].min() < _SMALLEST_SHAPE:
             return None
         return ValueLaws(
-            lambda x, shape, rate: special.gammainc(shape, rate * x),
-            lambda u, shape, rate: special.gammaincinv(shape, u) / rate,
-            (hyper[0][:, 0], hyper[1]),
+            lambda x, shape, rate: shape * x - rate * np.exp(x),
+            lambda shape, rate: _log_extent(shape / rate, 1 / shape),
+            np.array([hyper[0][:, 0], hyper[1]]).T,
         )
 
 
@@ -250,8 +258,10 @@ class NormalInverseGamma(Family):
     @staticmethod
     def value_laws(hyper: Tree, request: Tree) -> ValueLaws | None:
         mean, weight, shape, scale = hyper
+        if shape.min() < _SMALLEST_SHAPE:
+            return None
         return ValueLaws(
-            lambda x, df, mean, width: special.stdtr(df, (x - mean) / width),
-            lambda u, df, mean, width: mean + width * special.stdtrit(df, u),
-            (2 * shape, mean, (scale / shape / weight) ** 0.5),
+            lambda x, df, mean, width: (df + 1) / -2 * np.log1p(((x - mean) / width) ** 2 / df),
+            lambda df, mean, width: (mean, width, width * math.sqrt(df * math.expm1(40 / df))),
+            np.array([2 * shape, mean, (scale / shape / weight) ** 0.5]).T,
         )

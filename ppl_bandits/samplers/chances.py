@@ -1,13 +1,20 @@
 """The chance that an arm has the highest value, which is Thompson sampling's of choosing it."""
 
+import math
+from functools import lru_cache
+from itertools import starmap
+from operator import add, sub
+
 import numpy as np
-from scipy import special
 
 from ppl_bandits.families.base import ValueLaws
 
 _MOST_NODES = 128
-# Normal scores of the arm's own value, and how a step between two of them is split if it is steep.
-_SCORES, _STEEP, _PARTS, _MOST_SPLITS = np.linspace(-8, 8, 129), 0.15, np.arange(1, 8) / 8, 6
+# Quadrature's nodes are evenly spaced within so many widths of the middle. Further out, each step
+# adds this share to the distance.
+_EVEN_WIDTHS, _STEP = 5.0, 0.06
+# The integral over the step up to a node, from the cubic through the four nearest.
+_STEP_WEIGHTS = np.array([-1, 13, 13, -1]) / 24
 
 
 def chances_of_best(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -18,48 +25,65 @@ def chances_of_best(values: np.ndarray, weights: np.ndarray | None = None) -> np
 
 
 def chance_if_independent(values: np.ndarray, weights: np.ndarray, arm: int) -> float:
-    """The chance that an arm is highest, if each takes one of its column's values by weight.
+    """The chance that an arm is highest, if each takes one of its row's values by weight.
 
     A tie is shared equally. That is as if each arm had a uniform number to break it, and the
     integral over the arm's own number is a polynomial's, which quadrature finds exactly.
     """
-    order, columns = np.argsort(values.T, axis=1), np.arange(values.shape[1])[:, None]
-    ordered, cumulative = values.T[columns, order], np.zeros((len(order), len(values) + 1))
-    np.cumsum(weights.T[columns, order], axis=1, out=cumulative[:, 1:])
-    own, rivals = ordered[arm], columns[columns != arm]
-    below, up_to = (
-        cumulative[
-            rivals[:, None],
-            np.array([ordered[b].searchsorted(own, side) for b in rivals], int).reshape(
-                -1, len(own)
-            ),
-        ]
-        for side in ("left", "right")
-    )
-    ties = up_to - below
-    if not (tied := int(ties.any(axis=1).sum())):
-        wins = below.prod(axis=0)
-    else:
-        nodes, shares = np.polynomial.legendre.leggauss(min(tied // 2 + 1, _MOST_NODES))
-        wins = shares / 2 @ [(below + ties * (1 + node) / 2).prod(axis=0) for node in nodes]
-    return min(float(np.diff(cumulative[arm]) @ wins), 1.0)
+    order = values.argsort(axis=1)
+    order += np.arange(0, values.size, values.shape[1])[:, None]
+    ordered, shares = values.take(order), weights.take(order)
+    cumulative = np.zeros((len(values), values.shape[1] + 1))
+    np.add.accumulate(shares, 1, out=cumulative[:, 1:])
+    own, wins, tied = ordered[arm], shares[arm], []
+    for rival, theirs in enumerate(ordered):
+        if rival != arm:
+            places = theirs.searchsorted(own)
+            below = cumulative[rival].take(places)
+            if np.count_nonzero(theirs.take(places, mode="clip") == own):
+                tied.append((below, cumulative[rival, theirs.searchsorted(own, "right")] - below))
+            else:
+                wins *= below
+    if tied:
+        nodes, sizes = _legendre(min(len(tied) // 2 + 1, _MOST_NODES))
+        wins *= (
+            sizes / 2 @ math.prod(below + ties * (1 + nodes[:, None]) / 2 for below, ties in tied)
+        )
+    return min(np.add.reduce(wins).item(), 1.0)
 
 
-def chance_by_quadrature(laws: ValueLaws, arm: int, rivals: np.ndarray) -> float:
-    """The mean, over an arm's value, of the chance that all of its rivals lie below."""
+_legendre = lru_cache(_MOST_NODES)(np.polynomial.legendre.leggauss)
 
-    def all_below(scores: np.ndarray) -> np.ndarray:
-        own = laws.quantile(special.ndtr(scores), *(x[arm] for x in laws.parameters))
-        return laws.cdf(own, *(x[rivals, None] for x in laws.parameters)).prod(axis=0)
 
-    scores, wins = _SCORES, all_below(_SCORES)
-    for _ in range(_MOST_SPLITS):
-        if not len(steep := np.flatnonzero(np.diff(wins) > _STEEP)):
-            break
-        # With its neighbours, so that the nodes' spacing changes only where the curve is flat.
-        steep = np.unique(np.clip(steep[:, None] + [-1, 0, 1], 0, len(scores) - 2))
-        added = (scores[steep, None] + np.diff(scores)[steep, None] * _PARTS).ravel()
-        order = np.argsort(scores := np.append(scores, added))
-        scores, wins = scores[order], np.append(wins, all_below(added))[order]
-    density = np.exp(-(scores**2) / 2)
-    return float(np.trapezoid(wins * density, scores) / np.trapezoid(density, scores))
+@lru_cache(256)
+def _nodes(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """So many on each side of 0, ever further apart, and the logarithms of their spacings."""
+    steps = _STEP * np.arange(-count, count + 1)
+    return _EVEN_WIDTHS * np.sinh(steps), np.log(np.cosh(steps))
+
+
+def chance_by_quadrature(laws: ValueLaws, arm: int) -> float:
+    """The mean, over an arm's value, of the chance that all the others lie below.
+
+    One grid serves all the arms that could be best. It is finest at the narrowest of them, and
+    wider ones need less, so its size grows only with the logarithm of their ratio.
+    """
+    centres, widths, reaches = zip(*starmap(laws.extent, laws.parameters.tolist()), strict=True)
+    lowest_best = max(map(sub, centres, reaches))
+    rivals = [b for b, x in enumerate(map(add, centres, reaches)) if x >= lowest_best and b != arm]
+    if not rivals:
+        return 1.0
+    arms = [arm, *rivals]
+    narrowest = min(arms, key=widths.__getitem__)
+    middle, unit = centres[narrowest], widths[narrowest]
+    furthest = max(abs(centres[b] - middle) + reaches[b] for b in arms)
+    nodes, log_spacings = _nodes(int(math.asinh(furthest / unit / _EVEN_WIDTHS) / _STEP) + 2)
+    logs = laws.log_density(middle + unit * nodes, *laws.parameters.take(arms, 0).T[..., None])
+    logs += log_spacings
+    logs -= np.maximum.reduce(logs, 1, keepdims=True)
+    masses = np.exp(logs, out=logs)
+    steps = np.correlate(masses.ravel(), _STEP_WEIGHTS, "same").reshape(masses.shape)
+    below = np.add.accumulate(steps, 1)
+    below[0, :-1] = masses[0, :-1]
+    below = below[:, :-1] / below[:, -1:]
+    return min(max(np.add.reduce(np.multiply.reduce(below)).item(), 0.0), 1.0)

@@ -105,14 +105,13 @@ class ClosedForms(NamedTuple):
     @np.errstate(all="ignore")
     def chance(self, request: Tree, candidates: np.ndarray, arm: int) -> float | None:
         if self.evaluator.model.joint:
-            laws, places = self.family.value_laws(self.hyper, request), candidates
-        else:
-            laws = self.family.value_laws(_picked(self.hyper, candidates), request)
-            places = np.arange(len(candidates))
-        if laws is None:
             return None
-        return chance_by_quadrature(
-            laws, places[candidates == arm].item(), places[candidates != arm]
+        is_everyone = len(candidates) == len(self.sums)
+        laws = self.family.value_laws(
+            self.hyper if is_everyone else _picked(self.hyper, candidates), request
+        )
+        return laws and chance_by_quadrature(
+            laws, arm if is_everyone else candidates.tolist().index(arm)
         )
 
     def _with(self, history: History, changed: dict[int, Tree]) -> "ClosedForms":

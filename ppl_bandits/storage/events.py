@@ -13,10 +13,14 @@ BY_ID = (DECISION, REWARD, EXPIRY)
 
 
 class Event(NamedTuple):
-    """Its `body` is plain data. That of an event about a decision begins with the id."""
+    """Its `body` is plain data. That of an event about a decision begins with the id.
+
+    `row` is not stored. It saves the process that made the event from reading it again.
+    """
 
     kind: str
     body: Any
+    row: Any = None
 
 
 class Entry(NamedTuple):
@@ -61,6 +65,7 @@ class Lesson(NamedTuple):
     number: int
     kind: str
     body: Any
+    row: Any = None
 
 
 class Terms(NamedTuple):

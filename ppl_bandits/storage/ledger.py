@@ -112,7 +112,7 @@ class Ledger:
             body = Entry.of(event, self.count)
         elif event.kind in BY_ID:
             body = self._waiting.by_id[body[0]].after(event)
-        self._lessons.append(Lesson(self.events + 1, event.kind, body))
+        self._lessons.append(Lesson(self.events + 1, event.kind, body, event.row))
         self._catch_up()
         return True
 
@@ -120,7 +120,7 @@ class Ledger:
         """Enter the last event in the lists. Doing part of that twice does no harm."""
         if not self._lessons or self._lessons[-1].number == self.events:
             return
-        number, kind, entry = self._lessons[-1]
+        number, kind, entry, _ = self._lessons[-1]
         if kind == DECISION:
             self._waiting.add(entry)
             self._note_time(entry.time)

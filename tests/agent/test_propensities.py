@@ -26,7 +26,7 @@ def test_independent_pools_with_ties_agree_with_enumeration(values, weights):
     for picks in itertools.product(range(3), repeat=4):
         best = values[picks, arms] == values[picks, arms].max()
         expected += weights[picks, arms].prod() * best / best.sum()
-    found = [chance_if_independent(1.0 * values, weights, arm) for arm in arms]
+    found = [chance_if_independent(1.0 * values.T, weights.T, arm) for arm in arms]
     np.testing.assert_allclose(found, expected, atol=1e-12)
 
 

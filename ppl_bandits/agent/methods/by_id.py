@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from ppl_bandits._utils._forks import refuse_if_forked
 from ppl_bandits.agent import best_arm, by_id, decision_log, maturing, outcomes
 from ppl_bandits.agent.decision_log import Decision
-from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.methods.deciding import DecidingMethods
 from ppl_bandits.data.arms import Label, as_list
 from ppl_bandits.errors import InputError
@@ -24,6 +23,10 @@ type Time = float | datetime | None
 # Other writers wait while so many expiries are committed.
 _EXPIRED_AT_ONCE = 5000
 _LOST = " It may have been made after the last save before a restart, or have left the log."
+
+
+def _in_use(id: Id) -> InputError:
+    return InputError(f"There is already a decision with the id {id!r:.200}.")
 
 
 class ByIdMethods(DecidingMethods):
@@ -77,30 +80,32 @@ class ByIdMethods(DecidingMethods):
         ledger, time = self._ledger, by_id.seconds(now)
         id = by_id.new_id() if id is None else by_id.checked_id(id)
         among = None if among is None else as_list(among)
+        if ledger.knows(id):
+            raise _in_use(id)
         if ledger.is_stored:
             self._know_arms(among or [])
-        if maturing.is_due(self._now, time) or self._now.learnt < ledger.events:
+        # A decision is learnt by the next call, which is often its own report.
+        if self._now.learnt < ledger.events or maturing.is_due(self._now, time):
             self._learn_unless_busy(time)
-        made: list[Entry] = []
-
-        def events_in(_: Experiment) -> list[Event]:
-            made.append(entry := self._chosen(id, time, context, arm_context, among, wants_chance))
-            return [Event(DECISION, (id, time, entry.arm, entry.probability, entry.request))]
-
-        if ledger.knows(id) or not self._record(events_in)[0]:
-            raise InputError(f"There is already a decision with the id {id!r:.200}.")
-        self._learn_unless_busy()
+        while True:
+            seen = self._now.learnt
+            event = self._chosen(id, time, context, arm_context, among, wants_chance)
+            if (counted := ledger.append([event], seen)) is not None:
+                break
+            self._sync()
+        if not counted[0]:
+            raise _in_use(id)
         if (crowded := ledger.crowded_out()) and self._expire(crowded):
             warnings.warn(
                 "Too many decisions are waiting for a reward, so the oldest expire early. "
                 "Call expire() now and then, or raise max_waiting.",
                 stacklevel=3,
             )
-        return Decision(id, made[-1].arm, made[-1].probability)
+        return Decision(id, *event.body[2:4])
 
     def _chosen(
         self, id: Id, time: float, context: Any, arm_context: Any, among: Any, wants_chance: bool
-    ) -> Entry:
+    ) -> Event:
         """A decision that could be learnt later, which has yet to be recorded."""
         with self._acting:
             now = self._now
@@ -115,13 +120,13 @@ class ByIdMethods(DecidingMethods):
             request = by_id.request_text(arms, context, arm_context, among)
             entry = Entry(id, 0, time, arm, float(chance), request)
             by_id.check_follows(entry, self._ledger.latest)
-            outcomes.check_request(now, entry)
+            row = outcomes.check_request(now, entry)
         except InputError:
             # A request that is refused must not settle the shapes of later ones.
             with self._acting:
                 self._now = before if self._now is now else self._now
             raise
-        return entry
+        return Event(DECISION, (id, time, arm, entry.probability, request), row)
 
     def report(self, id: str | int, reward: Any, *, now: Time = None) -> bool:
         """Learn the outcome of a decision from `decide`. No decision is ever counted twice.
@@ -159,11 +164,11 @@ class ByIdMethods(DecidingMethods):
         if ledger.is_late(entry, time):
             self._expire([entry], time)
             return False
-        if self._now.learnt < ledger.events:
+        if entry.arm not in self._now.setup.arms:
             self._learn()
         reward = by_id.kept_reward(reward)
-        outcomes.check_reward(self._now, entry, reward)
-        (counts,) = self._record(lambda _: [Event(REWARD, (id, time, reward))])
+        row = outcomes.check_reward(self._now, entry, reward)
+        (counts,) = self._record(lambda _: [Event(REWARD, (id, time, reward), row)])
         self._learn()
         self._keep_checkpoint()
         return counts

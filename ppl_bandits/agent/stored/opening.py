@@ -40,7 +40,7 @@ class _StoredArms(NamedTuple):
     @classmethod
     def of(cls, events: Sequence[tuple[int, Event]]) -> "_StoredArms":
         found = cls({}, set(), set(), events[-1][0] if events else 0)
-        for _, (_, body) in events:
+        for body in (event.body for _, event in events):
             if body["params"] is None:
                 found.removed.add(body["label"])
             else:

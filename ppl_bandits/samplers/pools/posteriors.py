@@ -35,7 +35,6 @@ _NEARLY_DUE = 32
 _NEARLY_UNEVEN = 0.4
 # A move in a decision keeps its reference points for longer, since new ones read all rows.
 _PATIENCE = 2.0
-_AT_ONCE = 2**22
 _EVERY_POOL = slice(None)
 
 
@@ -155,15 +154,15 @@ class Pools(NamedTuple):
         if self.design.sampler.output_noise:
             return None
         pools, place = evaluator.model.posteriors_of(candidates), candidates.tolist().index(arm)
-        chains, block = stack.moved.chains, max(_AT_ONCE // (len(pools) * model.density.dim), 1)
-        parts = []
+        chains, block, parts = stack.moved.chains, evaluator.block(len(candidates)), []
+        among = None if candidates.tolist() == list(range(evaluator.model.n_arms)) else candidates
         for start in range(0, model.chains, block):
             z = chains.columns[0][chains.places[pools], start : start + block]
-            parts.append(evaluator.values_of_many(z.swapaxes(0, 1), request, candidates))
+            parts.append(evaluator.values(z.swapaxes(0, 1), request, (), among))
         values, weights = np.concatenate(parts), stack.weights_of(pools)
         if evaluator.model.joint:
             return chances_of_best(values, weights[0])[place].item()
-        return chance_if_independent(values, weights.T, place)
+        return chance_if_independent(np.ascontiguousarray(values.T), weights, place)
 
     def observe(self, history: History, before: History) -> "Pools":
         design = self.design
