@@ -92,8 +92,9 @@ def linear(arm_context: jax.Array, reward: jax.Array) -> None:
 
 
 def logistic(arm_context: jax.Array, reward: jax.Array) -> None:
-    weights = numpyro.sample("weights", dist.Normal(0, 2).expand([5]))
-    numpyro.sample("reward", dist.Bernoulli(logits=arm_context @ weights), obs=reward)
+    weights = numpyro.sample("weights", dist.Normal(0, 5).expand([6]))
+    logits = arm_context @ weights[:5] + weights[5]
+    numpyro.sample("reward", dist.Bernoulli(logits=logits), obs=reward)
 
 
 def published() -> None:

@@ -1,10 +1,8 @@
 """Forgetting, and decisions by id.
 
-python -m benchmarks.service [regret] [floors] [fidelity] [cost] [by_id]
+python -m benchmarks.service [regret] [floors] [fidelity] [cost]
 """
 
-import heapq
-import resource
 import time
 import warnings
 from functools import partial
@@ -168,35 +166,6 @@ def cost() -> None:
     _publish("cost", ["Model", "Plain round, µs", *map(_name, RULES), '`"auto"`'], rows)
 
 
-def by_id() -> None:
-    """A tenth of the rewards come up to 5,000 decisions late."""
-    rng, size, rates = np.random.default_rng(0), 10**6, [0.05, 0.052, 0.04]
-    agent = pb.Agent(pb.families.Bernoulli(), 3, sampler="exact", seed=0)
-    agent.report(agent.decide(now=0).id, 0, now=0)
-    arms, clicks, late = np.full(size, agent.log()["arm"][0]), np.zeros(size, int), []
-    peak, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
-    for t in range(1, size):
-        made = agent.decide(now=t)
-        arms[t], clicks[t] = made.arm, rng.random() < rates[made.arm]
-        heapq.heappush(
-            late, (t + (rng.random() < 0.1) * rng.integers(5000), made.id, clicks.item(t))
-        )
-        while late and (late[0][0] <= t or t == size - 1):
-            agent.report(*heapq.heappop(late)[1:], now=t)
-    seconds = time.perf_counter() - began
-    added = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak) * 1024
-    twin = pb.Agent(pb.families.Bernoulli(), 3, sampler="exact")
-    twin.update_batch(arms, clicks)
-    gap = abs(agent.draw(size=100, seed=0) - twin.draw(size=100, seed=0)).max()
-    header = [
-        "Decisions",
-        "`decide` and `report`, µs",
-        "Bytes a decision",
-        "Largest gap from one batch",
-    ]
-    _publish("by id", header, [[size, round(1e6 * seconds / size), added // size, f"{gap:g}"]])
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pb.forgetting.ChangeWarning)
-    run_parts(by_id, regret, floors, fidelity, cost)
+    run_parts(regret, floors, fidelity, cost)

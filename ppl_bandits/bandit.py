@@ -50,6 +50,13 @@ class Bandit(NamedTuple):
     def model(self) -> BoundModel:
         return self.evaluator.model
 
+    @property
+    def observed_of_arms(self) -> np.ndarray:
+        """The observations that bear on each arm: all of them, if the model cannot tell arms apart."""
+        observed = self.history.observed
+        are_alike = self.history.joint and "arm" not in self.evaluator.row
+        return np.full(len(observed), observed.sum()) if are_alike else observed
+
     @np.errstate(all="ignore")
     def served_draws(self, rng: np.random.Generator, size: int) -> np.ndarray:
         """Draws (size, posterior, parameter) such as its next decisions would use."""

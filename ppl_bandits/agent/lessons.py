@@ -189,7 +189,7 @@ def extended(now: Experiment, stop: int) -> Young:
 
 def _noted(now: Experiment, arms: Any) -> Any:
     """The backlog with an event for each of these arms, or for this one."""
-    masses = now.running.history.observed
+    masses = now.running.observed_of_arms
     if type(arms) is int:
         return now.backlog.plus(1, 1 / (1 + masses.item(arms)))
     return now.backlog.joined(np.bincount(arms, minlength=len(masses)), masses)

@@ -46,7 +46,7 @@ def taught(now: Experiment, change: Callable[[Experiment], Experiment]) -> Exper
         return after
     old, new = now.matured.history, after.matured.history
     news = np.maximum(abs(new.observed - old.observed), new.pulls - old.pulls)
-    return after._replace(backlog=after.backlog.joined(news, now.running.history.observed))
+    return after._replace(backlog=after.backlog.joined(news, now.running.observed_of_arms))
 
 
 def on_both(now: Experiment, change: Callable[[Experiment], Experiment]) -> Experiment:
@@ -146,8 +146,8 @@ def _with_young(now: Experiment, is_cautious: bool) -> Experiment:
     posteriors = serving.posteriors and serving.posteriors.reweigh(
         history, serving.history, Replaced(_shared_rows(history, serving.history))
     )
-    backlog = Backlog.after(young.clock, own, weights, history.observed)
     bandit = serving._replace(history=history, posteriors=posteriors)
+    backlog = Backlog.after(young.clock, own, weights, bandit.observed_of_arms)
     return now._replace(bandit=bandit, matured=matured, young=young, backlog=backlog)
 
 

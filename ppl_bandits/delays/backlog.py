@@ -8,8 +8,9 @@ import numpy as np
 from ppl_bandits.delays.young import Columns
 
 # A posterior moves by about the root of the share by which its observations grow, in sd. So this
-# much growth, summed over the arms, leaves it about a quarter of an sd behind.
-_MOST_GROWTH = 1 / 16
+# much growth, summed over the arms, leaves it about a quarter of an sd behind. Among many arms
+# the sum may be a few times as much, since several share it.
+_MOST_GROWTH, _MOST_SHARERS = 1 / 16, 4
 # Catching up reads every row and visits every arm. So it waits for an event for each so many rows
 # and arms, and for a few in any case, unless there have been few decisions at all.
 _ROWS_AN_EVENT, _ARMS_AN_EVENT, _FEW_EVENTS = 2000, 4, 16
@@ -55,7 +56,7 @@ class Backlog(NamedTuple):
         events, growth = self.events, self.growth
         if clock > self.aged_at:
             events, growth = events + self.silent_events, growth + self.silent_growth
-        if growth < _MOST_GROWTH:
+        if growth < _MOST_GROWTH * min(max(arms / _ARMS_AN_EVENT, 1), _MOST_SHARERS):
             return False
         fewest = min(max(_FEW_EVENTS, arms / _ARMS_AN_EVENT), _MOST_GROWTH * decisions)
         return events >= max(fewest, rows / _ROWS_AN_EVENT)

@@ -13,10 +13,13 @@ import numpy as np
 _ENDS = np.append(0, 2.0 ** (np.arange(-63, 1) / 3))
 STEPS = len(_ENDS)
 
-# Exponential laws, cut off at the timeout, stand in for the steps that have few rewards or none.
-_LAWS = -np.expm1(-_ENDS / 2.0 ** np.arange(-22, 2.1, 0.25)[:, None])
+# Weibull laws, cut off at the timeout, stand in for the steps that have few rewards or none. Those
+# of shape 1 are exponential, and have most of the prior chance.
+_SCALES, _SHAPES = 2.0 ** np.arange(-22, 2.1, 0.25), {0.5: 0.1, 1: 0.8, 2: 0.05, 5: 0.05}
+_LAWS = np.vstack([-np.expm1(-((_ENDS / _SCALES[:, None]) ** shape)) for shape in _SHAPES])
 _LAWS /= _LAWS[:, -1:]
 _LAW_HAZARDS = 1 - _LAWS[:, 1:-1] / _LAWS[:, 2:]
+_LOG_PRIORS = np.log(np.repeat(list(_SHAPES.values()), len(_SCALES)) / len(_SCALES))
 # One reward counts for no more than this against a law.
 _LEAST_CHANCE = 1e-4
 # A law's hazard is worth so many rewards.
@@ -24,6 +27,15 @@ _STRENGTH = 10
 # Matured decisions count for no more than these numbers, so that the estimates follow a change.
 _MOST_REWARDS, _MOST_DECISIONS = 2000, 200
 _LEAST_TRUST = 1e-3
+
+
+def _logs(hazards: np.ndarray) -> np.ndarray:
+    """Those (step, law) of the chances of falling in a step, and of falling before it."""
+    chances = hazards.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE).T
+    return np.log([chances, 1 - chances])
+
+
+_LAW_LOGS = _logs(_LAW_HAZARDS)
 
 
 class Delays(NamedTuple):
@@ -103,19 +115,18 @@ def _arrived(
     counts = _by_step(arms, passed, size)
     rewards = np.bincount(arms, ~np.isnan(delays), size)[:, None]
 
-    def fits(hazards: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def fits(logs: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log likelihoods (arm, law) of the delays, and the exposures."""
-        chances = hazards.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE).T
         exposures = np.maximum(counts @ shares.T, rewards) + earlier.decisions[:, None] + 1
-        return hits @ np.log(chances) + misses @ np.log1p(-chances), exposures
+        return hits @ logs[0] + misses @ logs[1], exposures
 
     # Few rewards are likelier under long delays. Jeffreys' prior for their rate gives the root.
-    fit, exposures = fits(_LAW_HAZARDS, _LAWS)
-    of_all = _normalised(fit.sum(axis=0) - np.log(exposures.sum(axis=0)) / 2)
+    fit, exposures = fits(_LAW_LOGS, _LAWS)
+    of_all = _normalised(_LOG_PRIORS + fit.sum(axis=0) - np.log(exposures.sum(axis=0)) / 2)
     pooled = _shrunk(hits.sum(axis=0), misses.sum(axis=0), of_all @ _LAW_HAZARDS)[None]
-    pooled_fit, pooled_exposure = fits(pooled, _shares(np.ones((1, 1)), pooled))
+    pooled_fit, pooled_exposure = fits(_logs(pooled), _shares(np.ones((1, 1)), pooled))
     # An arm is as likely to have the delays of all arms together as to have a law of its own.
-    logs = np.hstack([fit, pooled_fit + np.log(len(_LAWS))])
+    logs = np.hstack([_LOG_PRIORS + fit, pooled_fit])
     chances = _normalised(logs - np.log(np.hstack([exposures, pooled_exposure])) / 2)
     own, alike = chances[:, :-1], chances[:, -1:]
     hazards = _shrunk(hits, misses, own @ _LAW_HAZARDS + alike * pooled)

@@ -62,13 +62,16 @@ def _nodes(count: int) -> tuple[np.ndarray, np.ndarray]:
     return _EVEN_WIDTHS * np.sinh(steps), np.log(np.cosh(steps))
 
 
-def chance_by_quadrature(laws: ValueLaws, arm: int) -> float:
+def chance_by_quadrature(laws: ValueLaws, arm: int) -> float | None:
     """The mean, over an arm's value, of the chance that all the others lie below.
 
     One grid serves all the arms that could be best. It is finest at the narrowest of them, and
-    wider ones need less, so its size grows only with the logarithm of their ratio.
+    wider ones need less, so its size grows only with the logarithm of their ratio. It is None
+    if a law is not finite.
     """
     centres, widths, reaches = zip(*starmap(laws.extent, laws.parameters.tolist()), strict=True)
+    if not math.isfinite(sum(centres) + sum(reaches)):
+        return None
     lowest_best = max(map(sub, centres, reaches))
     rivals = [b for b, x in enumerate(map(add, centres, reaches)) if x >= lowest_best and b != arm]
     if not rivals:
