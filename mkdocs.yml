@@ -30,11 +30,11 @@ nav:
   - Home: index.md
   - Tutorial: tutorial.md
   - How-tos:
-      [models.md, gallery.md, experiment.md, serving.md, slates.md, forgetting.md, best-arm.md, theory.md,
+      [models.md, gallery.md, experiment.md, serving.md, storage.md, slates.md, forgetting.md, best-arm.md, theory.md,
        analyze.md, evaluation.md, simulation.md, scaling.md, diagnostics.md, studies.md, tuning.md, plugins.md,
        sampler-plugin.md]
   - Explanations: [method.md, stopping.md, architecture.md]
   - Reference: [agent.md, samplers.md, saving.md, log-files.md, api.md]
   - Benchmarks:
-      [benchmarks.md, hard-posteriors.md, speed.md, service-benchmarks.md, evaluation-benchmarks.md,
+      [benchmarks.md, hard-posteriors.md, speed.md, service-benchmarks.md, late-benchmarks.md, evaluation-benchmarks.md,
        best-arm-benchmarks.md, tuning-benchmarks.md]

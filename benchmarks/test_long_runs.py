@@ -11,6 +11,7 @@ import pytest
 
 import ppl_bandits as pb
 from models import hierarchical_clicks_centred
+from tests.storage import databases, kills
 
 
 def test_laplace_warns_in_a_centred_funnel():
@@ -55,3 +56,9 @@ def test_tuning_with_a_numpyro_model_of_heavy_tailed_scores():
         seed=0,
     )
     assert found.best_config == {"x": 5} and found.configs["evaluations"].iloc[0] > 40
+
+
+@pytest.mark.parametrize("kind", databases.KINDS)
+def test_hundreds_of_kills_lose_nothing_and_double_nothing(kind, tmp_path):
+    with databases.empty(kind, tmp_path) as storage:
+        print(kills.audit(storage, kills.kill_writers(storage, tmp_path, kills=200)))

@@ -1,11 +1,10 @@
-"""A bandit behind HTTP. Run it with `uvicorn serve:app` in this folder."""
+"""A bandit behind HTTP. Run it with `uvicorn serve:app --workers 2` in this folder."""
 
 import asyncio
 import contextlib
 import logging
 import os
 from collections.abc import AsyncIterator
-from pathlib import Path
 
 import jax
 import numpyro
@@ -15,8 +14,8 @@ from pydantic import BaseModel
 
 import ppl_bandits as pb
 
-PATH = Path(os.environ.get("BANDIT_FILE", "banners.zip"))
-SAVE_EVERY = float(os.environ.get("BANDIT_SAVE_EVERY", 60))
+STORAGE = os.environ.get("BANDIT_STORAGE", "banners.db")
+EXPIRE_EVERY = 60
 
 
 def clicks(context: dict[str, jax.Array], reward: jax.Array, levels: dict[str, int]) -> None:
@@ -25,38 +24,32 @@ def clicks(context: dict[str, jax.Array], reward: jax.Array, levels: dict[str, i
     numpyro.sample("reward", dist.Bernoulli(logits=base + effect[context["country"]]), obs=reward)
 
 
-def start() -> pb.Agent:
-    if PATH.exists():
-        return pb.Agent.load(PATH, clicks)
-    options = {"categories": {"country": 10}, "timeout": 600, "default_reward": 0, "floor": 0.02}
-    return pb.Agent(clicks, ["red", "green", "blue"], **options)
-
-
-agent = start()
+agent = pb.Agent(
+    clicks,
+    ["red", "green", "blue"],
+    categories={"country": 10},
+    timeout=600,
+    default_reward=0,
+    floor=0.02,
+    storage=STORAGE,
+)
 agent.warm_up({"country": None})
 
 
-def tidy_and_save() -> None:
-    agent.expire()
-    agent.save(PATH)
-
-
-async def keep_saving(stopping: asyncio.Event) -> None:
-    while not stopping.is_set():
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(stopping.wait(), SAVE_EVERY)
+async def keep_expiring() -> None:
+    while True:
         try:
-            await asyncio.to_thread(tidy_and_save)
-        except OSError:
-            logging.exception("The save failed, and the last good file still stands.")
+            await asyncio.to_thread(agent.expire)
+        except pb.StorageError:
+            logging.exception("Nothing expired this time.")
+        await asyncio.sleep(EXPIRE_EVERY)
 
 
 @contextlib.asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    saver = asyncio.create_task(keep_saving(stopping := asyncio.Event()))
+    task = asyncio.create_task(keep_expiring())
     yield
-    stopping.set()
-    await saver
+    task.cancel()
 
 
 app = FastAPI(lifespan=lifespan)

@@ -52,7 +52,7 @@ class Bandit(NamedTuple):
 
     @property
     def observed_of_arms(self) -> np.ndarray:
-        """The observations that bear on each arm: all of them, if the model cannot tell arms apart."""
+        """The observations that bear on each arm: all, if the model cannot tell them apart."""
         observed = self.history.observed
         are_alike = self.history.joint and "arm" not in self.evaluator.row
         return np.full(len(observed), observed.sum()) if are_alike else observed

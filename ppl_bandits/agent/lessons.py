@@ -7,6 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from ppl_bandits.agent import arm_changes, by_id, maturing, outcomes, updates
@@ -107,6 +108,9 @@ def _rows(now: Experiment, lessons: Sequence[Lesson]) -> tuple[Experiment, Any, 
     """As `outcomes.checked`, for decisions with their rewards or else with the default."""
     if len(lessons) == 1 and lessons[0].row is not None:
         return now, now.setup.arms.index(lessons[0].body.arm), lessons[0].row
+    if all(x.row is not None for x in lessons):
+        arms = now.setup.arms.indices([x.body.arm for x in lessons])
+        return now, arms, jax.tree.map(lambda *x: np.array(x), *(x.row for x in lessons))
     default = now.setup.terms.default_reward
     given = [
         by_id.outcome_of(x.body, x.body.reward if x.kind == REWARD else default) for x in lessons
@@ -117,7 +121,7 @@ def _rows(now: Experiment, lessons: Sequence[Lesson]) -> tuple[Experiment, Any, 
 def _with_rows(now: Experiment, arms: Any, rows: Any, weights: list[float]) -> Experiment:
     if len(weights) == 1:
         return updates.with_row(now.ready({}), arms, rows, weights[0])
-    return updates.with_rows(now, arms, rows, np.ones(len(arms), int), np.array(weights))
+    return updates.with_rows(now.ready({}), arms, rows, np.ones(len(arms), int), np.array(weights))
 
 
 def _with_rewards(now: Experiment, lessons: Sequence[Lesson]) -> Experiment:

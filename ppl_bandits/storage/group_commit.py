@@ -26,8 +26,11 @@ class GroupCommit:
         self._leader: _Request | None = None
         self._group: list[_Request] = []
 
-    def submit[T, R](self, item: T, commit: Callable[[list[T]], list[R]]) -> R:
-        """The result for this item of a call of `commit`, which may be another thread's."""
+    def submit[T, R](self, item: T, commit: Callable[[Callable[[], list[T]]], list[R]]) -> R:
+        """The result for this item of a call of `commit`, which may be another thread's.
+
+        That is given a function which lists the items. The later it asks, the more there are.
+        """
         request = _Request(item, threading.get_ident())
         try:
             with self._changed:
@@ -37,7 +40,7 @@ class GroupCommit:
                 while self._leader is not None and not request.is_done:
                     self._changed.wait()
                 if not request.is_done:
-                    self._leader, self._group, self._queue = request, self._queue, []
+                    self._group, self._leader = [], request
             if not request.is_done:
                 self._lead(commit)
         finally:
@@ -48,10 +51,17 @@ class GroupCommit:
             raise request.error
         return request.result
 
-    def _lead(self, commit: Callable[[list[Any]], list[Any]]) -> None:
+    def _items(self) -> list[Any]:
+        with self._changed:
+            self._group, self._queue = self._group + self._queue, []
+        return [request.item for request in self._group]
+
+    def _lead(self, commit: Callable[..., list[Any]]) -> None:
         try:
-            results = commit([request.item for request in self._group])
+            results = commit(self._items)
         except Exception as error:
+            # Those that have queued meanwhile would only wait for the same error in turn.
+            self._items()
             for request in self._group:
                 request.error, request.is_done = error, True
         else:

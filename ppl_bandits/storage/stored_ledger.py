@@ -3,7 +3,7 @@
 import hashlib
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import batched
 from typing import Any, NamedTuple
 
@@ -210,9 +210,12 @@ class StoredLedger(Ledger):
                 pending.append(_Pending(Event(event.kind, plain.from_text(text)), None, text))
         return self._group.submit(_Request(pending, seen), self._commit)
 
-    def _commit(self, requests: list[_Request], looks_up_keys: bool = False) -> list[Counted]:
+    def _commit(
+        self, listed: Callable[[], list[_Request]], looks_up_keys: bool = False
+    ) -> list[Counted]:
         with self.store.database.writing(self.store.agent) as connection:
-            if self._fetch(connection, _FETCHED_UNDER_LOCK):
+            is_behind, requests = self._fetch(connection, _FETCHED_UNDER_LOCK), listed()
+            if is_behind:
                 return [None] * len(requests)
             keys = [x.key for own, _ in requests for x in own if x.key and looks_up_keys]
             results, rows, committed = self._admitted(requests, self._taken(connection, keys))
@@ -226,7 +229,7 @@ class StoredLedger(Ledger):
                 committed = None
         if committed is None:
             # Memory has no record of a settled decision, so its id can be given again.
-            return self._commit(requests, looks_up_keys=True)
+            return self._commit(listed, looks_up_keys=True)
         self._take_in(committed)
         return results
 

@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[2]
 @contextmanager
 def server(path):
     """The socket is ours and already listens, so requests wait until the process is ready."""
-    settings = {"BANDIT_FILE": str(path), "BANDIT_SAVE_EVERY": "0.2", "PYTHONPATH": str(ROOT)}
+    settings = {"BANDIT_STORAGE": str(path), "PYTHONPATH": str(ROOT)}
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address, descriptor = listener.getsockname(), listener.fileno()
         command = [sys.executable, "-m", "uvicorn", "serve:app", "--fd", str(descriptor)]
@@ -36,45 +36,34 @@ def server(path):
             return response.status, json.load(response)
 
     try:
-        yield post, process
+        yield post
     finally:
         process.kill()
         process.wait()
 
 
-def wait_for_a_new_save(path):
-    """The second from now, since one may have taken its snapshot already."""
-    seen, deadline = set(), time.monotonic() + 60
-    while len(seen) < 3:
-        assert time.monotonic() < deadline
-        seen.add(path.exists() and path.stat().st_mtime_ns)
-        time.sleep(0.02)
-
-
-def test_a_killed_server_carries_on_from_its_save(tmp_path, monkeypatch):
+def test_two_workers_share_the_decisions_and_a_kill_loses_none(tmp_path, monkeypatch):
     def visit(number):
-        status, made = post("/decide", country=["de", "<fr>", None][number % 3])
+        deciding, rewarding = posts[:: 1 if number % 2 else -1]
+        status, made = deciding("/decide", country=["de", "<fr>", None][number % 3])
         assert status == 200 and made["probability"] >= 0.02
-        if number % 10:
-            assert post("/reward", id=made["id"], clicked=made["arm"] == "blue") == (
-                200,
-                {"learnt": True},
-            )
-        return made
+        if made["arm"] == "blue" and number % 10:
+            assert rewarding("/reward", id=made["id"], clicked=True) == (200, {"learnt": True})
+            return made["id"], True
+        return made["id"], False
 
-    path = tmp_path / "agent.zip"
-    with server(path) as (post, process), ThreadPoolExecutor(4) as threads:
-        made = list(threads.map(visit, range(200)))
-        wait_for_a_new_save(path)
-    with server(path) as (post, process):
-        assert post("/reward", id=made[1]["id"], clicked=True) == (200, {"learnt": False})
-        assert post("/reward", id=made[10]["id"], clicked=True) == (200, {"learnt": True})
+    path = tmp_path / "agent.db"
+    with server(path) as first, server(path) as second, ThreadPoolExecutor(4) as threads:
+        posts = first, second
+        clicked = dict(threads.map(visit, range(200)))
+    with server(path) as post:
+        for was_clicked in (True, False):
+            id = next(id for id in clicked if clicked[id] == was_clicked)
+            assert post("/reward", id=id, clicked=True) == (200, {"learnt": not was_clicked})
         assert post("/reward", id="never made", clicked=True)[0] == 404
         assert sum(post("/decide", country="de")[1]["arm"] == "blue" for _ in range(20)) > 14
-        process.terminate()
-        process.wait(60)
 
-    monkeypatch.setenv("BANDIT_FILE", str(path))
-    agent = runpy.run_path(str(ROOT / "examples/serve.py"))["agent"]
-    assert len(agent.log()) == agent.summary({"country": "de"})["pulls"].sum() == 181
-    assert agent.expire(time.time() + 601) == 39
+    monkeypatch.setenv("BANDIT_STORAGE", str(path))
+    agent, clicks = runpy.run_path(str(ROOT / "examples/serve.py"))["agent"], sum(clicked.values())
+    assert len(agent.log()) == agent.summary({"country": "de"})["pulls"].sum() == clicks + 1
+    assert agent.expire(time.time() + 601) == 220 - clicks - 1

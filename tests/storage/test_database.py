@@ -182,8 +182,8 @@ def test_a_database_of_the_first_schema_opens(tmp_path):
 def test_waiting_threads_share_a_commit_and_its_failure():
     group, began, may_end, groups = GroupCommit(), threading.Event(), threading.Event(), []
 
-    def commit(items):
-        groups.append(sorted(items))
+    def commit(listed):
+        groups.append(sorted(items := listed()))
         began.set()
         may_end.wait()
         return [1 / item for item in items]

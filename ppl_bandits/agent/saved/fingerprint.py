@@ -35,9 +35,10 @@ def _latents(density: Density) -> list[list[Any]]:
     return [[name, list(shape)] for name, shape in density.latent_shapes]
 
 
-def take(now: Experiment, rows: Tree, arms: np.ndarray) -> dict[str, Any]:
+def take(now: Experiment) -> dict[str, Any]:
     """The log prior, log likelihoods and values at a few points, on a few of the agent's rows."""
-    model = now.running.model
+    model, history = now.running.model, now.running.history
+    rows, arms = history.take(slice(now.size))[0], history.buffers.arms[: now.size]
     if not len(arms):
         ones = jax.tree.map(lambda x: np.ones((1, *x.shape), x.dtype), model.density.row)
         rows, arms = ones | now.shown, np.zeros(1, np.int32)

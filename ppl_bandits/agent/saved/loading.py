@@ -46,7 +46,8 @@ def load(
         policy = parts.rebuild(saved["policy"], policies, "policy") if policy is None else policy
         is_resumed = seed is None and saved["streams"]["is_seeded"]
         streams = _streams_of(saved["streams"]) if is_resumed else Streams.of(seed)
-        return _experiment(saved, _setup(saved, model, sampler, policy, refit), streams, refit)
+        setup = _setup(saved, model, sampler, policy, refit)
+        return _experiment(saved, setup, streams, refit, compares=not refit)
     except KeyError as error:
         raise InputError(f"{path} is damaged: it lacks {error}.") from error
     except _Mismatch as error:
@@ -59,10 +60,15 @@ def load(
 def resumed(
     checkpoint: Document, model: Model, wanted: Setup, streams: Streams
 ) -> tuple[Experiment, Contents]:
-    """With the options of `wanted` that do not shape what has been learnt."""
+    """With the options of `wanted` that do not shape what has been learnt.
+
+    The caller is to check that the model is the same.
+    """
     checkpoint = checkpoint | {"floor": wanted.floor}
     setup = _setup(checkpoint, model, wanted.sampler, wanted.policy, False)
-    return _experiment(checkpoint, replace(setup, terms=wanted.terms), streams, False)
+    return _experiment(
+        checkpoint, replace(setup, terms=wanted.terms), streams, refit=False, compares=False
+    )
 
 
 class _Mismatch(InputError):
@@ -70,7 +76,7 @@ class _Mismatch(InputError):
 
 
 def _experiment(
-    saved: Document, setup: Setup, streams: Streams, refit: bool
+    saved: Document, setup: Setup, streams: Streams, refit: bool, compares: bool
 ) -> tuple[Experiment, Contents]:
     if saved["float64"] and jax.dtypes.canonicalize_dtype(float) != np.float64:
         raise InputError(f"The agent was saved in float64, and would lose digits. {FLOAT64_ADVICE}")
@@ -90,7 +96,7 @@ def _experiment(
         if refit or setup.family:
             raise
         raise _Mismatch(f"it does not run on the saved rows ({error})") from error
-    if not refit and (difference := fingerprint.difference(blank, data["fingerprint"])):
+    if compares and (difference := fingerprint.difference(blank, data["fingerprint"])):
         raise _Mismatch(difference)
     now = _with_bandit(blank, saved, refit)
     if saved["serving"] is not None and not refit:

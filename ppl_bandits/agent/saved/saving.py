@@ -20,11 +20,15 @@ from ppl_bandits.storage.ledger import Contents
 
 
 def save(now: Experiment, contents: Contents, path: Path) -> None:
+    found = document(now, contents)
+    if now.bandit is not None:
+        found["data"]["fingerprint"] = fingerprint.take(maturing.matured_only(now))
     with replacing(path) as file:
-        archive.write(file, document(now, contents))
+        archive.write(file, found)
 
 
 def document(now: Experiment, contents: Contents) -> dict[str, Any]:
+    """All but the model's fingerprint, which may take a compilation. A checkpoint needs none."""
     setup, labels = now.setup, now.setup.arms.labels
     family, function = setup.family, setup.model.function
     is_built_in = family is not None and parts.built_in(families, family.__name__) is family
@@ -97,7 +101,6 @@ def _data(now: Experiment) -> dict[str, Any]:
         "total": history.total,
         "pulls": history.pulls,
         "reward_sums": history.reward_sums,
-        "fingerprint": fingerprint.take(now, rows, arms),
     }
 
 
