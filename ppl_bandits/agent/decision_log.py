@@ -60,9 +60,9 @@ def table(entries: Iterable[Entry], default_reward: Any, matured: int) -> "panda
     named = [x for x in (default_reward, *rewards) if isinstance(x, dict)]
     for key in dict.fromkeys(key for reward in named for key in reward):
         own = [x.get(key) if isinstance(x, dict) else None for x in rewards]
-        found[f"reward.{key}"] = _with_nan(own)
+        found[f"reward.{key}"] = _as_numbers(own)
     if not named or any(not isinstance(x, dict | None) for x in rewards):
-        found["reward"] = _with_nan([None if isinstance(x, dict) else x for x in rewards])
+        found["reward"] = _as_numbers([None if isinstance(x, dict) else x for x in rewards])
     # With no default reward, a decision is learnt as soon as it is settled.
     limit = math.inf if default_reward is None else matured
     found["matured"] = np.array([x.status != "waiting" and x.number < limit for x in entries], bool)
@@ -80,8 +80,8 @@ def table(entries: Iterable[Entry], default_reward: Any, matured: int) -> "panda
     return pandas.DataFrame(found)
 
 
-def _with_nan(column: list[Any]) -> list[Any]:
-    return [np.nan if x is None else x for x in column]
+def _as_numbers(column: list[Any]) -> list[Any]:
+    return [np.nan if x is None else int(x) if type(x) is bool else x for x in column]
 
 
 def _cells(context: Any) -> dict[Any, Any]:

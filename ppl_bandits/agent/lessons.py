@@ -138,21 +138,21 @@ def _with_change(now: Experiment, lessons: Sequence[Lesson]) -> Experiment:
     if kind == DECAY:
         return maturing.decayed(now, body)
     if kind == ARM:
-        return maturing.on_both(now, partial(_with_arm, **body))
+        return with_arm(now, **body)
     labels, given, counts, weights = body
     arms, given = now.setup.arms.indices(labels), outcomes.completed(now, given, len(labels))
     return maturing.taught(now, lambda x: updates.with_outcomes(x, arms, given, counts, weights))
 
 
-def _with_arm(now: Experiment, label: Any, params: Any, is_listed: bool) -> Experiment:
+def with_arm(now: Experiment, label: Any, params: Any, is_listed: bool) -> Experiment:
     """`params` is None for a removal. An agent starts with the arms that it was given."""
     arms = now.setup.arms
-    is_present = label in arms and arms.index(label) not in arms.removed
-    if params is None:
-        return arm_changes.remove(now, label) if is_present else now
-    if is_present:
+    if (label in arms and arms.index(label) not in arms.removed) == (params is not None):
         return now
-    return arm_changes.add(now, label, {} if label in arms else arm_changes.used(now.setup, params))
+    if params is None:
+        return maturing.on_both(now, partial(arm_changes.remove, label=label))
+    params = {} if label in arms else arm_changes.used(now.setup, params)
+    return maturing.on_both(now, partial(arm_changes.add, label=label, params=params))
 
 
 def with_young(now: Experiment, lessons: list[Lesson], unsuited: Unsuited) -> Experiment:

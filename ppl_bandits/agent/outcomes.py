@@ -146,8 +146,9 @@ def _check_with_any_reward(now: Experiment, entry: Entry) -> None:
     for column in jax.tree.leaves(rows["reward"]):
         column[1] = 0
     arrays.refuse_stray(evaluator.stray_row(arms[:1], each(lambda x: x[:1], rows)), 1)
-    density, faults = evaluator.model.density, evaluator.faults(arms, rows)[0].tolist()
-    if set(faults) == {not_finite := len(density.likelihood_sites)}:
+    density = evaluator.model.density
+    faults = row_checks.with_overflows(evaluator, rows, *evaluator.faults(arms, rows))
+    if (faults == support.not_finite(density)).all():
         raise InputError(
-            f"Any reward for this request {support.describe_fault(density, not_finite)}."
+            f"Any reward for this request {support.describe_fault(density, faults[0])}."
         )

@@ -50,8 +50,22 @@ def checked_rows(evaluator: Evaluator, arms: np.ndarray, given: dict[str, Tree])
             same = (other == log_likelihoods) | (np.isnan(other) & np.isnan(log_likelihoods))
             refuse(~same, lambda _: "is missing (NaN) where the model does not mask it")
     density = evaluator.model.density
+    faults = with_overflows(evaluator, rows, faults, log_likelihoods)
     refuse(faults != support.VALID, lambda row: support.describe_fault(density, int(faults[row])))
     return rows
+
+
+@np.errstate(all="ignore")
+def with_overflows(
+    evaluator: Evaluator, rows: Tree, faults: np.ndarray, log_likelihoods: np.ndarray
+) -> np.ndarray:
+    """A huge feature passes where its weight is exactly 0, and would ruin every later sum."""
+    if np.isfinite(log_likelihoods).all():
+        return faults
+    squares = [np.square(x).reshape(len(x), -1) for x in jax.tree.leaves(rows)]
+    is_huge = np.any([np.isinf(x).any(axis=1) for x in squares], axis=0)
+    overflows = is_huge & ~np.isfinite(log_likelihoods) & (faults == support.VALID)
+    return np.where(overflows, support.not_finite(evaluator.model.density), faults)
 
 
 def _fill(filler: int, gaps: np.ndarray, column: np.ndarray) -> np.ndarray:

@@ -13,7 +13,8 @@ from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.errors import InputError
 from ppl_bandits.simulation import worlds
 
-_SETTINGS = ("arm_params", "example", "categories", "forget", "require")
+_OF_MODEL = ("arm_params", "example", "categories")
+_SETTINGS = (*_OF_MODEL, "forget", "require", "timeout", "default_reward")
 
 
 class ModelFile(NamedTuple):
@@ -57,7 +58,7 @@ def load(path: Path) -> ModelFile:
         if arms is None:
             raise InputError(f"{path} needs `arms`, or a `scenario()` that returns an environment.")
         try:
-            of_model = {k: x for k, x in settings.items() if k not in ("forget", "require")}
+            of_model = {k: x for k, x in settings.items() if k in _OF_MODEL}
             env = FromModel(names["model"], arms, **of_model)
         except ValueError as error:
             raise InputError(

@@ -52,6 +52,10 @@ class Backlog(NamedTuple):
     def urgent(self) -> "Backlog":
         return self.plus(math.inf, math.inf)
 
+    @property
+    def is_urgent(self) -> bool:
+        return self.events == math.inf
+
     def is_due(self, clock: float, decisions: int, rows: int, arms: int) -> bool:
         events, growth = self.events, self.growth
         if clock > self.aged_at:

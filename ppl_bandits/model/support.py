@@ -62,6 +62,11 @@ def check_row(target: Target, row: Tree) -> jax.Array:
     return fault_of(jax.vmap(lambda z: examine(target.density, target.params, z, row))(points)[1:])
 
 
+def not_finite(density: Density) -> int:
+    """The fault of a row whose log likelihood or gradient is not finite."""
+    return len(density.likelihood_sites)
+
+
 def describe_fault(density: Density, fault: int) -> str:
     names = sorted(density.likelihood_sites)
     if fault < len(names):

@@ -89,4 +89,5 @@ def chance_by_quadrature(laws: ValueLaws, arm: int) -> float | None:
     below = np.add.accumulate(steps, 1)
     below[0, :-1] = masses[0, :-1]
     below = below[:, :-1] / below[:, -1:]
-    return min(max(np.add.reduce(np.multiply.reduce(below)).item(), 0.0), 1.0)
+    chance = np.add.reduce(np.multiply.reduce(below)).item()
+    return min(max(round(chance, 12), 0.0), 1.0)

@@ -212,9 +212,10 @@ def test_evaluate_reads_only_matured_decisions(tmp_path):
     for given in (log, tmp_path / "log.csv"):
         result = pb.evaluate(0, given)
         assert abs(result.logged - 0.2) < error and "have not matured" in result.findings[-1]
+    assert pb.evaluate(1.0 * (log["arm"] == 0), log).estimate == pytest.approx(result.estimate)
 
 
-def test_with_no_default_and_most_rewards_missing_there_is_no_verdict():
+def test_with_no_default_and_most_rewards_missing_there_is_no_verdict(run, tmp_path):
     agent = pb.Agent(
         pb.families.Gaussian(), 2, sampler="exact", policy="uniform", timeout=5, seed=0
     )
@@ -229,6 +230,9 @@ def test_with_no_default_and_most_rewards_missing_there_is_no_verdict():
     with pytest.warns(OverlapWarning, match="Most rewards are missing"):
         result = pb.evaluate(1, agent.log())
     assert result.status == "unclear" and result.verdict.startswith("Most rewards are missing")
+    agent.log().to_csv(path := tmp_path / "log.csv")
+    _, out, _ = run("analyze", path, "--arm=arm", "--reward=reward", "--model=gaussian", "--json")
+    assert "but most rewards are missing" in out and "600 decisions expired" in out
 
 
 @pytest.mark.parametrize("model", [None, hierarchical_clicks.model])
@@ -258,7 +262,11 @@ def test_a_seeded_agent_resumes_exactly_and_looking_changes_nothing(sampler, for
     agent, twin = (clicks(2, 120, sampler, forget=forget) for _ in range(2))
     with warnings.catch_warnings(action="ignore", category=pb.forgetting.ChangeWarning):
         for own in (agent, twin):
-            play(own, [0.3, 0.4], [30, 30], 300)
+            play(own, [0.3, 0.4], [30, 30], 250)
+            for t in range(250, 300):
+                own.decide(id=t, now=t)
+                if own is agent:
+                    agent.waiting(), agent.draw(), copy.copy(agent)
         agent.summary(), agent.best_arm(), agent.probabilities(), agent.save(tmp_path / "agent")
         others = [pb.Agent.load(tmp_path / "agent"), copy.copy(agent), agent]
         expected = carried_on(twin)

@@ -186,11 +186,21 @@ def watching_jointly():
     return _one_by_one(agent, SHIFTING_ARMS, SHIFTING_REWARDS)
 
 
+def waiting():
+    """Its default has no timeout, its columns have numbers, and it has learnt out of turn."""
+    agent = pb.Agent(pb.families.LinearGaussian(), ["a"], sampler="exact", default_reward=0, seed=0)
+    for id in range(6):
+        agent.decide({3: 1.0, 5: id / 2}, id=id, now=id)
+    for id in (0, 2, 4):
+        agent.report(id, 2.0, now=9)
+    return agent
+
+
 FORMATS = {
     1: [family, per_arm, joint, plug_in],
     2: [
         *(service, unstarted, pools, changed_arms, ula, exact, nuts, laplace, plug_in),
-        *(window, watching, watching_jointly),
+        *(window, watching, watching_jointly, waiting),
     ],
 }
 

@@ -170,3 +170,18 @@ def test_all_that_a_service_keeps():
     law = stats.norm(weights @ np.append(REWARDS, [3, 1]) / precision, precision**-0.5)
     assert_follows(agent.draw({"town": "b"}, size=3000)[:, 0], law)
     assert agent.summary({"town": "b"})["p_qualifies"].item() == 1
+
+
+def test_decisions_that_were_learnt_out_of_turn_count_once(tmp_path):
+    pb.Agent.load(FOLDER / "format_2_waiting.zip").save(tmp_path / "again")
+    for path in (FOLDER / "format_2_waiting.zip", tmp_path / "again"):
+        agent, context = pb.Agent.load(path), {3: 1.0, 5: 1.0}
+        assert agent.waiting()[["id", 5]].to_numpy().tolist() == [[1, 0.5], [3, 1.5], [5, 2.5]]
+        assert agent.log()["matured"].tolist() == [True, False, False]
+        assert "no fair sample" in str(agent.best_arm(context=context))
+        assert agent.report(3, 1.0, now=10**6) and agent.expire(10**9) == 2
+        assert agent.best_arm(context=context).objection is None
+        x, y = np.column_stack([np.ones(6), np.arange(6) / 2]), np.array([2, 0, 2, 1, 2, 0])
+        covariance = np.linalg.inv(np.eye(2) + x.T @ x)
+        law = stats.norm((covariance @ x.T @ y).sum(), covariance.sum() ** 0.5)
+        assert_follows(agent.draw(context, size=3000)[:, 0], law)

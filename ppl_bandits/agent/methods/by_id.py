@@ -229,6 +229,7 @@ class ByIdMethods(DecidingMethods):
             for each key. `among` and `arm_context` follow if any decision had them. Only the rows
             that have `matured` are a fair sample: the rest are rewards that came early.
         """
+        refuse_if_forked()
         contents, terms = self._ledger.log(), self._ledger.terms
         entries = contents.settled if self._ledger.is_stored else contents.settled[-terms.max_log :]
         return decision_log.table(entries, terms.default_reward, contents.matured)

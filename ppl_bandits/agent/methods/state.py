@@ -46,7 +46,7 @@ class AgentState:
         """Make a change that no ledger records."""
         with self._learning:
             if self._now.learnt < self._ledger.events:
-                self._learn()
+                self._learn(refreshes=False)
             now = self._now
             self._commit(now, maturing.refreshed(change(now)))
 
@@ -64,31 +64,35 @@ class AgentState:
         self._learn()
         self._keep_checkpoint()
 
-    def _learn(self, clock: float | None = None) -> None:
-        """Learn what the ledger has taken in, and catch up with the time."""
+    def _learn(self, clock: float | None = None, refreshes: bool = True) -> None:
+        """Learn what the ledger has taken in, and catch up with the time.
+
+        Unless it `refreshes` the bandit that serves, it changes no later decision.
+        """
         with self._learning:
             while True:
                 before = self._now
                 now = lessons.next_learnt(before, self._ledger, lessons.pass_over)
-                if is_last := now.learnt >= self._ledger.events or now is before:
+                is_last = now.learnt >= self._ledger.events or now is before
+                if is_last and refreshes:
                     now = maturing.refreshed(now, clock)
                 if now is not before:
                     self._commit(before, now)
                 if is_last:
                     return
 
-    def _learn_unless_busy(self, clock: float | None = None) -> None:
+    def _learn_unless_busy(self, clock: float | None = None, refreshes: bool = True) -> None:
         """What is left is learnt by the next call."""
         if self._learning.acquire(blocking=False):
             try:
-                self._learn(clock)
+                self._learn(clock, refreshes)
             finally:
                 self._learning.release()
 
     def _sync(self) -> None:
         while self._ledger.fetch():
-            self._learn()
-        self._learn()
+            self._learn(refreshes=False)
+        self._learn(refreshes=self._ledger.is_stored)
 
     def _know_arms(self, labels: Sequence[Any]) -> None:
         """Catch up if another process may have added some, or if that was last done long ago."""
@@ -98,7 +102,7 @@ class AgentState:
             self._sync()
         elif self._ledger.may_be_behind:
             while self._ledger.fetch():
-                self._learn()
+                self._learn(refreshes=False)
 
     def _keep_checkpoint(self) -> None:
         if self._checkpoints is not None and self._checkpoints.claim(self._now):
@@ -108,7 +112,7 @@ class AgentState:
         """A snapshot, with the decisions that the ledger then had in memory."""
         refuse_if_forked()
         with self._learning:
-            self._learn()
+            self._learn(refreshes=False)
             with self._acting:
                 now = self._now.with_own_streams()
             now = now._replace(young=now.young and now.young.copy())
@@ -122,7 +126,7 @@ class AgentState:
         """What a read-only method needs. Shapes that it settles are kept, as they are costly."""
         refuse_if_forked()
         if self._now.learnt < self._ledger.events:
-            self._learn_unless_busy()
+            self._learn_unless_busy(refreshes=False)
         before = self._now
         now, found = read(before)
         if now is not before:

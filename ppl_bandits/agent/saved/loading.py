@@ -106,7 +106,7 @@ def _experiment(
     now = service.with_young(now, saved, contents, refit)
     if refit or not saved["streams"]["is_seeded"]:
         now = now._replace(backlog=now.backlog.urgent())
-    return maturing.refreshed(now), contents
+    return maturing.refreshed(now) if now.backlog.is_urgent else now, contents
 
 
 def _with_bandit(blank: Experiment, saved: Document, refit: bool) -> Experiment:

@@ -129,29 +129,29 @@ def _resumed(
     store: Store, checkpoints: Checkpoints, model: Any, fresh: Experiment, stored: _StoredArms
 ) -> tuple[Experiment, StoredLedger] | None:
     setup = fresh.setup
-    for label, saved in checkpoints.documents():
+    for written_for, saved in checkpoints.documents():
         try:
             now, contents = loading.resumed(saved, model, setup, fresh.streams)
         except (InputError, InputTypeError):
             continue
-        if checkpoints.label(now) != label:
+        if checkpoints.label(now) != written_for:
             continue
         checkpoints.begin_at(now, contents)
         ledger = StoredLedger(store, setup.terms, contents)
         now = _caught_up(now, ledger, lessons.pass_over)
-        if _has_constants(now.setup, setup, len(stored.params)):
-            return now, ledger
+        with suppress(InputError):
+            for label in setup.arms.labels[len(stored.params) :]:
+                now = lessons.with_arm(now, **_listing(setup, label).body)
+            if _has_constants(now.setup, setup):
+                return now, ledger
     return None
 
 
-def _has_constants(setup: Setup, wanted: Setup, arms: int) -> bool:
-    """Whether its first so many arms are as wanted, and it can be given the rest."""
-    if setup.arms.labels[:arms] != wanted.arms.labels[:arms] or len(wanted.arms) > arms:
-        return False
+def _has_constants(setup: Setup, wanted: Setup) -> bool:
     ours, theirs = (x.arm_params | {"gamma": x.gamma} for x in (setup, wanted))
-    return ours.keys() == theirs.keys() and all(
-        np.array_equal(x[:arms], theirs[name][:arms]) for name, x in ours.items()
-    )
+    if setup.arms.labels != wanted.arms.labels or ours.keys() != theirs.keys():
+        return False
+    return all(np.array_equal(x, theirs[name]) for name, x in ours.items())
 
 
 def _refitted(

@@ -123,6 +123,8 @@ def _analysed(log: Log, columns: Columns, model: LogModel, options: Options) -> 
         notes += checks.of_periods(fit.cells, table)
     if model.settings.get("require"):
         objection = "no stopping rule allows for the model's requirement"
+    if log.is_mostly_missing:
+        objection = "most rewards are missing"
     p_value = None
     if planned is not None:
         p_value, note = checks.of_split(table["pulls"], planned)

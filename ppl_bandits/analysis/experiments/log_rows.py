@@ -33,6 +33,7 @@ class Log(NamedTuple):
     arms: np.ndarray
     columns: dict[str, np.ndarray]
     levels: dict[str, list[str]]
+    is_mostly_missing: bool
 
 
 class Source(NamedTuple):
@@ -50,6 +51,7 @@ class Source(NamedTuple):
         if trials and len(rewards) > 1:
             raise InputError("--trials goes with one --reward, which is the total over them.")
         table = table_of(self.log, [*names, *others], self.reading)
+        given, table = table.size, _answered(table, rewards)
         labels, arms = table.filled_labels(arm)
         texts = {x: table.labels(x) for x in contexts if x in as_text or is_text(table, x)}
         # Of several outcomes, the model may mask some, such as the amount where nothing was bought.
@@ -59,7 +61,18 @@ class Source(NamedTuple):
             refuse_totals(table, labels, arms, found[rewards[0]], found.get(trials))
         found |= {name: np.array(own, object)[codes] for name, (own, codes) in texts.items()}
         levels = {name: sorted(filter(None, own)) for name, (own, _) in texts.items()}
-        return Log(table, labels, arms, found, levels)
+        return Log(table, labels, arms, found, levels, is_mostly_missing=given > 2 * table.size)
+
+
+def _answered(table: Table, rewards: list[str]) -> Table:
+    """Without the decisions of an agent with no default reward that expired."""
+    if not (table.is_of_an_agent and rewards):
+        return table
+    is_missing = table.has_label("status", "expired")
+    is_missing &= np.all([table.has_label(name, "") for name in rewards], axis=0)
+    if is_missing.all():
+        raise table.error("every decision expired with no reward.")
+    return table.without(is_missing, "expired with no reward")
 
 
 class LogRows(NamedTuple):

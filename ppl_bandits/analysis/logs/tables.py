@@ -30,7 +30,8 @@ def matches(header: Sequence[Any], name: Any) -> list[int]:
 class Table(NamedTuple):
     """`read` gives a column by its place: as an array, or as blocks of text.
 
-    `place` says where a row stands. `separator` is None unless the file is CSV.
+    `place` says where a row stands. `separator` is None unless the file is CSV. `left_out` marks
+    the rows of the table that it was made from which it lacks.
     """
 
     header: list[Any]
@@ -40,6 +41,7 @@ class Table(NamedTuple):
     separator: str | None = None
     notes: Sequence[str] = ()
     title: str = "The log"
+    left_out: np.ndarray | None = None
 
     @classmethod
     def of_frame(cls, frame: Any) -> "Table":
@@ -54,20 +56,31 @@ class Table(NamedTuple):
             raise InputError("there is a header but no rows.")
         return self._replace(title=title)
 
+    @property
+    def is_of_an_agent(self) -> bool:
+        """Whether it is as `Agent.log` writes it."""
+        return all(len(matches(self.header, name)) == 1 for name in ("matured", "status"))
+
+    def has_label(self, name: Any, *wanted: str) -> np.ndarray:
+        """Which rows have one of these texts in a column, in any case."""
+        labels, codes = self.labels(name)
+        return np.array([x.casefold() in wanted for x in labels])[codes]
+
     def matured(self) -> "Table":
         """Without the rows of an agent's log that came ahead of decisions which still wait."""
-        if not all(len(matches(self.header, name)) == 1 for name in ("matured", "status")):
+        if not self.is_of_an_agent:
             return self
-        labels, codes = self.labels("matured")
-        is_young = np.array([x.casefold() in ("false", "0") for x in labels])[codes]
-        if not is_young.any():
-            return self
-        if is_young.all():
+        if (is_young := self.has_label("matured", "false", "0")).all():
             raise InputError(
                 "none of its decisions has matured, so it shows only the rewards that came early. "
                 "Read it again after the timeout, once expire() has been called."
             )
-        kept = (~is_young).nonzero()[0]
+        return self.without(is_young, "have not matured")
+
+    def without(self, is_left_out: np.ndarray, reason: str) -> "Table":
+        if not is_left_out.any():
+            return self
+        kept = (~is_left_out).nonzero()[0]
 
         def read(place: int) -> Any:
             if not isinstance(column := self.read(place), list):
@@ -75,12 +88,13 @@ class Table(NamedTuple):
             cells = np.array(GAP.join(column).split(GAP), object)[kept]
             return [GAP.join(part) for part in batched(cells, BLOCK)]
 
-        note = f"{self.size - len(kept):,} decisions have not matured, and are left out."
+        note = f"{self.size - len(kept):,} decisions {reason}, and are left out."
         return self._replace(
             size=len(kept),
             read=read,
             place=lambda row: self.place(kept.item(row)),
             notes=(*self.notes, note),
+            left_out=is_left_out,
         )
 
     def error(self, cause: str) -> InputError:

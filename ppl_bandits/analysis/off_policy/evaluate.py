@@ -124,6 +124,8 @@ def _of_fixed(policy: Any, logged: Logged) -> Predictions:
         chances = 1.0 * (np.array(logged.labels) == str(policy).strip())[logged.arms]
     elif np.ndim(policy) == 1:
         chances = arrays.as_arrays("policy", policy).astype(float)
+        if (left_out := logged.table.left_out) is not None and len(chances) == len(left_out):
+            chances = chances[~left_out]
         arrays.check_length("policy", chances, logged.table.size, "row of the log")
         is_valid = (chances >= 0) & (chances <= 1)
         if not is_valid.all():
