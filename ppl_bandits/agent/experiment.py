@@ -82,6 +82,9 @@ class Experiment(NamedTuple):
         A simulation has a row of them for each run.
     set_aside
         What is wrong with each column of the first contexts that is left out for holding text.
+    keeps_unread
+        Whether its rows have the columns that the model does not read, for a later one that does.
+        A stored agent leaves that to its ledger.
     learnt, unsuited
         The number of the ledger's events that it has learnt, and of those that it had to pass over.
     young, matured, backlog
@@ -105,6 +108,7 @@ class Experiment(NamedTuple):
     n_changes: int = 0
     is_quiet: bool = False
     set_aside: tuple[str, ...] = ()
+    keeps_unread: bool = True
     learnt: int = 0
     unsuited: int = 0
     answers: Answers = Answers()
@@ -230,6 +234,9 @@ class Experiment(NamedTuple):
         if set(example) - set(seen) or "reward" in example:
             seen = jax.tree.map(itemgetter(slice(1)), seen) | example
         seen, evaluator = self._first_layout_that_runs(seen)
+        if not self.keeps_unread and (columns := self._columns_read(evaluator)) != self.columns:
+            narrowed = {name: frames.picked(name, x, columns) for name, x in seen.items()}
+            return self._replace(columns=columns)._bound(narrowed)
         stored = {name: evaluator.row[name] for name in seen}
         with np.errstate(all="ignore"):
             shown = jax.tree.map(lambda x, to: np.nan_to_num(x[:1]).astype(to.dtype), seen, stored)
@@ -237,6 +244,19 @@ class Experiment(NamedTuple):
         if self.bandit is not None and self.bandit.model == evaluator.model:
             return now
         return now.with_bandit(self.setup.begin(self.streams.entropy, evaluator))
+
+    def _columns_read(self, evaluator: Evaluator) -> frames.Columns:
+        """Without those that are neither read by name, nor declared."""
+
+        def is_needed(name: str, key: Any) -> bool:
+            is_read = evaluator.programs.reads(f"{name}[{key!r}]", self.setup.require)
+            return is_read or key in self.categories
+
+        found = dict(self.columns)
+        for name in set(CONTEXTS) & found.keys() - self.example.keys():
+            if isinstance(evaluator.row.get(name), dict):
+                found[name] = tuple(x for x in found[name] if is_needed(name, x)) or found[name]
+        return found
 
     def _first_layout_that_runs(self, seen: dict[str, Tree]) -> tuple[Tree, Evaluator]:
         errors = []

@@ -14,7 +14,6 @@ from ppl_bandits.data.arms import Label
 from ppl_bandits.errors import InputError
 from ppl_bandits.model import support
 from ppl_bandits.model.bound import CONTEXTS
-from ppl_bandits.model.columns import Columns
 from ppl_bandits.storage.events import ROW, ROWS, Entry, Event
 
 type Given = dict[str, Any]
@@ -24,21 +23,6 @@ def taken(now: Experiment, given: Given) -> Given:
     """Without any context that the model has no argument for."""
     takes = now.setup.model.data_arguments
     return {name: x if name in takes else None for name, x in given.items()}
-
-
-def columns_read(now: Experiment) -> dict[str, tuple[Any, ...]]:
-    """The named columns, less those of the contexts that the model's results do not depend on."""
-    programs, require = now.running.evaluator.programs, now.setup.require
-    reads = programs.of_rows.reads | programs.of_requests.reads
-    if require is not None:
-        reads |= Columns(programs.requirement(require)).reads
-    found = dict(now.columns)
-    for name in CONTEXTS:
-        if name in found and isinstance(now.stored.get(name), dict):
-            own = [k for k in found[name] if any(x.startswith(f"{name}[{k!r}]") for x in reads)]
-            own += [key for key in found[name] if key in now.categories]
-            found[name] = tuple(key for key in found[name] if key in own) or found[name]
-    return found
 
 
 def completed(now: Experiment, given: Given, rows: int | None = None) -> Given:
@@ -51,9 +35,7 @@ def completed(now: Experiment, given: Given, rows: int | None = None) -> Given:
         if type(value) is dict and (
             keys := [k for k in now.columns.get(name, ()) if k not in value]
         ):
-            read = (now.columns if now.bandit is None else columns_read(now))[name]
-            fillers = {key: None if key in read else 0 for key in keys}
-            given[name] = value | each(lambda x: x if rows is None else [x] * rows, fillers)
+            given[name] = value | dict.fromkeys(keys, None if rows is None else [None] * rows)
     return given
 
 

@@ -62,6 +62,8 @@ def _warned_of(categories: Categories, left_out: dict[str, str]) -> Categories:
 
 
 def _as_stored(now: Experiment, data: dict[str, Tree]) -> dict[str, Tree]:
+    # The first data may have columns that the model has since shown it does not read.
+    data = {name: frames.picked(name, x, now.columns) for name, x in data.items()}
     return frames.as_stored(data, now.stored, now.columns)
 
 

@@ -76,7 +76,7 @@ def of_candidates(value: Any, wanted: Sequence[Label], arms: Sequence[Label]) ->
 
 def picked(name: str, value: Any, columns: Columns) -> Any:
     """Only the remembered columns, so that others may hold anything."""
-    if not isinstance(value, Mapping):
+    if not isinstance(value, Mapping) or name not in columns:
         return value
     if missing := [key for key in columns[name] if key not in value]:
         raise InputError(

@@ -76,6 +76,13 @@ class Programs:
     def of_rows(self) -> Columns:
         return Columns(self.log_likelihood)
 
+    def reads(self, column: str, requirement: str | None) -> bool:
+        """Whether anything depends on a column, such as "context['age']", or on a part of it."""
+        found = self.of_rows.reads | self.of_requests.reads
+        if requirement is not None:
+            found |= Columns(self.requirement(requirement)).reads
+        return any(name.startswith(column) for name in found)
+
     @cached_property
     def examine(self) -> Program:
         examine = partial(support.examine, self.density)

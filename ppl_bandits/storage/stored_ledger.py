@@ -65,27 +65,28 @@ class Store:
             row = connection.execute(agents.select().where(agents.c.name == name)).first()
         self.agent: int | None = row and row.id  # type: ignore[assignment]
         self.default_reward = row and plain.from_text(row.default_reward)
-        self.seeded_openings: int = row.seeded_openings if row else 0
 
-    def register(self, default_reward: Any, is_seeded: bool) -> bool:
-        """Create the agent if need be, record its default reward, and count an opening with a seed.
-
-        Returns False if another process has just done so, and this one has to look again.
-        """
-        own, text = agents.c.name == self.name, plain.as_text(plain.plain(default_reward))
+    def enter(self, is_seeded: bool) -> int:
+        """Create the agent if need be. Returns how often it was opened with a seed before."""
+        own, openings = agents.c.name == self.name, agents.c.seeded_openings
         with self.database.writing() as connection:
-            row = connection.execute(agents.select().where(own)).first()
-            if row and (
-                self.agent is None or (is_seeded and row.seeded_openings != self.seeded_openings)
-            ):
-                self.agent, self.seeded_openings = row.id, row.seeded_openings
-                return False
-            openings = (row.seeded_openings if row else 0) + is_seeded
-            values = {"name": self.name, "default_reward": text, "seeded_openings": openings}
-            connection.execute(agents.update().where(own) if row else agents.insert(), values)
-            agent = connection.scalar(sa.select(agents.c.id).where(own))
-        self.agent, self.default_reward, self.seeded_openings = agent, default_reward, openings
-        return True
+            if connection.scalar(sa.select(agents.c.id).where(own)) is None:
+                blank = {"name": self.name, "default_reward": "null", "seeded_openings": 0}
+                connection.execute(agents.insert(), blank)
+            row = connection.execute(agents.select().where(own)).one()
+            if is_seeded:
+                connection.execute(agents.update().where(own).values({openings: openings + 1}))
+        self.agent = row.id
+        return row.seeded_openings
+
+    def record_default(self, default_reward: Any) -> None:
+        """For those who read its log without opening it."""
+        text = plain.as_text(plain.plain(default_reward))
+        with self.database.writing(self.agent) as connection:
+            changed = agents.update().where(
+                agents.c.id == self.agent, agents.c.default_reward != text
+            )
+            connection.execute(changed.values(default_reward=text))
 
     def damaged(self, number: int, fault: str) -> Exception:
         return self.database.error(f"is damaged: event {number:,} of {self.name!r} {fault}")

@@ -46,7 +46,13 @@ def test_a_changed_model_is_refitted_on_columns_that_the_first_never_read(storag
     rng, agent = np.random.default_rng(0), pb.Agent(slope, ["a"], storage=storage)
     x, towns, rewards = rng.normal(size=60), rng.choice(["n", "s"], 60), rng.normal(size=60)
     requests = [
-        {"x": x[i], "town": towns[i], "day": date(2026, 1, 1), 5: [None, {"deep": "<b>"}]}
+        {
+            "x": x[i],
+            "user": 2**62 + i,
+            "town": towns[i],
+            "day": date(2026, 1, 1),
+            5: [None, {"deep": "<b>"}],
+        }
         for i in range(40)
     ]
     for request, reward in zip(requests[:39], rewards, strict=False):
@@ -54,6 +60,8 @@ def test_a_changed_model_is_refitted_on_columns_that_the_first_never_read(storag
     agent.update("a", rewards[39], requests[39])
     agent.update_batch(["a"] * 20, rewards[40:], pandas.DataFrame({"x": x, "town": towns})[40:])
     assert_follows(agent.draw({"x": 1}, size=2000)[:, 0], normal_law(x, rewards))
+    assert agent.log()["user"].tolist() == [2**62 + i for i in range(39)]
+    assert list(agent._now.stored["context"]) == ["x"]
     first = agent.log().iloc[0]
     assert first[["town", "day", 5]].tolist() == [towns[0], "2026-01-01", [None, {"deep": "<b>"}]]
 
@@ -251,3 +259,14 @@ def test_evaluate_replay_and_analyze_read_the_database(storage, run):
     )
     assert status == 0 and json.loads(out)["rows"] == matured
     assert json.loads(out)["best_arm"]["arm"] == "b"
+
+
+def test_a_column_that_early_requests_lack_counts_as_missing(storage):
+    agent = coins(storage, ["a"], pb.families.Gaussian(), timeout=9, default_reward=0)
+    for id, context in enumerate([None, {"x": 1}, {"x": 1, "town": "n"}, {"town": "n"}]):
+        agent.report(agent.decide(context, id=id).id, 3.0 * (id > 1))
+    with pytest.raises(pb.ModelError, match="stored decision 0 does not suit"):
+        pb.Agent(slope, ["a"], storage=storage)
+    later = pb.Agent(by_town, ["a"], categories={"town": 2}, storage=storage)
+    for town, mean in [("n", 2), (None, 0)]:
+        assert_follows(later.draw({"town": town}, size=2000)[:, 0], stats.norm(mean, 3**-0.5))

@@ -54,18 +54,21 @@ class _StoredArms(NamedTuple):
 def opened(
     storage: Any, name: str, model: Any, given: Setup, start: Start, seed: int | None
 ) -> Opened:
-    """`start` makes a new experiment. Nothing is written until the model has learnt every event."""
+    """`start` makes a new experiment. No event is written until the model has learnt all others."""
     store = Store(Database(storage), name)
+    if store.agent is None:
+        # So that options which are refused leave no empty agent behind.
+        start(given, seed)
+    seed = _own_seed(seed, store.enter(is_seeded=seed is not None))
     while True:
         stored = _StoredArms.of(store.arm_events())
         setup = _with_stored_arms(given, stored, store)
-        fresh = start(setup, _own_seed(seed, store.seeded_openings))
+        fresh = start(setup, seed)._replace(keeps_unread=False)
         checkpoints = Checkpoints(store, options_of(fresh))
         with _progress.showing("Opening the stored agent"):
             resumed = _resumed(store, checkpoints, model, fresh, stored)
             now, ledger = resumed or _refitted(store, fresh, stored)
-        if not store.register(setup.terms.default_reward, seed is not None):
-            continue
+        store.record_default(setup.terms.default_reward)
         new = [_listing(setup, label) for label in given.arms.labels if label not in stored.params]
         if new and ledger.append(new, stored.last) is None:
             continue
@@ -92,9 +95,8 @@ def _listing(setup: Setup, label: Label) -> Event:
 def _with_stored_arms(given: Setup, stored: _StoredArms, store: Store) -> Setup:
     """The stored arms in their order, and then any new ones. Constants that are given win."""
     new = [label for label in given.arms.labels if label not in stored.params]
-    lacking = [
-        x for x in stored.params if x in stored.listed - stored.removed and x not in given.arms
-    ]
+    expected = stored.listed - stored.removed
+    lacking = [label for label in stored.params if label in expected and label not in given.arms]
     if lacking:
         subject = (
             f"The stored agent {store.name!r} has the arms {lacking!r:.200}, which `arms` lacks"
@@ -119,7 +121,7 @@ def _caught_up(
     """The changes of arms up to the event `arms_until` have been made already."""
     is_behind = True
     while is_behind:
-        is_behind = ledger.store.agent is not None and ledger.fetch()
+        is_behind = ledger.fetch()
         while now.learnt < ledger.events:
             now = lessons.next_learnt(now, ledger, unsuited, arms_until)
     return now
@@ -163,9 +165,8 @@ def _refitted(
 
 
 def _with_columns(fresh: Experiment, samples: list[Event]) -> Experiment:
-    """With the columns that the model reads, of the first request that it can take."""
+    """With the shapes and the columns of the first of these requests that the model can take."""
     for event in samples:
         with suppress(InputError):
-            columns = outcomes.columns_read(outcomes.shown(fresh, event))
-            return fresh._replace(columns=columns)
+            return outcomes.shown(fresh, event)._replace(categories=fresh.categories)
     return fresh
