@@ -4,6 +4,7 @@ import math
 import os
 import time
 import uuid
+import warnings
 from datetime import datetime, timedelta
 from numbers import Integral, Real
 from typing import Any
@@ -18,7 +19,9 @@ from ppl_bandits.errors import InputError, InputTypeError
 from ppl_bandits.storage import plain
 from ppl_bandits.storage.events import Entry, Id, Terms
 
-_THOUSAND_YEARS = timedelta(days=365_250).total_seconds()
+_DAY = 86_400
+# About the year 10,000. Today in milliseconds is far past it.
+_LATEST = 2.5e11
 
 
 def read_terms(timeout: Any, default_reward: Any, max_waiting: Any, max_log: Any) -> Terms:
@@ -57,12 +60,12 @@ def seconds(now: Any) -> float:
     """A time with no zone is local, as in `datetime`. pandas itself would take it for UTC."""
     if now is None:
         return time.time()
-    if type(now) in (int, float) and math.isfinite(now):
+    if type(now) in (int, float) and abs(now) < _LATEST:
         return float(now)
     moment = now.astype("datetime64[us]").item() if isinstance(now, np.datetime64) else now
     if isinstance(moment, datetime) and moment == moment:
         return datetime.timestamp(moment)
-    if isinstance(now, np.datetime64) or not _is_number(now):
+    if isinstance(now, np.datetime64) or not _is_number(now) or abs(now) >= _LATEST:
         raise InputError(f"now must be a datetime or a number of seconds, not {now!r}.")
     return float(now)
 
@@ -121,18 +124,24 @@ def is_default(reward: Any, default: Any) -> bool:
         return type(reward) is dict and all(
             is_default(reward.get(k), x) for k, x in default.items()
         )
+    if type(default) is list and type(reward) is list:
+        return all(map(is_default, reward, default))
     return reward == default or (default != default and (reward is None or reward != reward))
 
 
-def check_follows(entry: Entry, latest: Entry | None) -> None:
-    """Refuse a decision that would be at odds with the one before it."""
+def warn_if_postdated(oldest: Entry | None, time: float, terms: Terms) -> None:
+    if oldest and terms.default_reward is not None and oldest.time > time + _DAY:
+        warnings.warn(
+            f"Decision {oldest.id!r:.80} is dated {(oldest.time - time) / _DAY:,.0f} days ahead, "
+            "so it does not expire, and no later one matures. Settle it with report.",
+            stacklevel=3,
+        )
+
+
+def check_form(entry: Entry, latest: Entry | None) -> None:
+    """Refuse a context with names after one without, and the reverse."""
     if latest is None:
         return
-    if entry.time - latest.time > _THOUSAND_YEARS:
-        raise InputError(
-            f"now is {entry.time:g}, over a thousand years after the last decision. "
-            "It must be in seconds."
-        )
     ours, theirs = entry.request[:2], latest.request[:2]
     if (ours == "[{") != (theirs == "[{") and not {ours, theirs} & {"", "[n"}:
         then = "with" if theirs == "[{" else "without"

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 from collections.abc import Mapping
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -85,6 +86,9 @@ class Experiment(NamedTuple):
     keeps_unread
         Whether its rows have the columns that the model does not read, for a later one that does.
         A stored agent leaves that to its ledger.
+    awaits_shapes
+        Whether it is to take the contexts' shapes from its ledger's first data, as all the
+        processes of a stored agent do.
     learnt, unsuited
         The number of the ledger's events that it has learnt, and of those that it had to pass over.
     young, matured, backlog
@@ -109,6 +113,7 @@ class Experiment(NamedTuple):
     is_quiet: bool = False
     set_aside: tuple[str, ...] = ()
     keeps_unread: bool = True
+    awaits_shapes: bool = False
     learnt: int = 0
     unsuited: int = 0
     answers: Answers = Answers()
@@ -165,6 +170,11 @@ class Experiment(NamedTuple):
     def knows_rewards(self) -> bool:
         """Whether their shape is settled."""
         return "reward" in self.example or bool(self.bandit and self.bandit.history.total)
+
+    @property
+    def n_matured(self) -> float:
+        """The number of decisions by id before the young ones."""
+        return math.inf if self.young is None else self.young.first
 
     def with_no_young(self) -> "Experiment":
         """Ready for a first decision by id."""

@@ -12,9 +12,20 @@ import numpy as np
 
 from ppl_bandits.agent import arm_changes, by_id, maturing, outcomes, updates
 from ppl_bandits.agent.experiment import Answers, Experiment
+from ppl_bandits.agent.stored import shapes
 from ppl_bandits.delays.young import Young
 from ppl_bandits.errors import InputError, InputTypeError, ModelError
-from ppl_bandits.storage.events import ARM, BY_ID, DECAY, DECISION, REWARD, ROW, Lesson
+from ppl_bandits.storage.events import (
+    ARM,
+    BY_ID,
+    DECAY,
+    DECISION,
+    REWARD,
+    ROW,
+    UNSUITED,
+    WITH_DATA,
+    Lesson,
+)
 from ppl_bandits.storage.ledger import Ledger
 
 _AT_ONCE = 20_000
@@ -46,20 +57,27 @@ def refuse(lesson: Lesson, error: Exception) -> None:
     ) from error
 
 
+def _noted_and_passed_over(ledger: Ledger, lesson: Lesson, error: Exception) -> None:
+    ledger.note_unsuited(lesson)
+    pass_over(lesson, error)
+
+
 def next_learnt(
-    now: Experiment, ledger: Ledger, unsuited: Unsuited, arms_until: int = 0
+    now: Experiment, ledger: Ledger, unsuited: Unsuited | None = None, arms_until: int = 0
 ) -> Experiment:
     """With some more of the events that the ledger has taken in, if it has any.
 
     The changes of arms up to the event `arms_until` have been made already. The bandit that serves
-    is left for `maturing.refreshed`.
+    is left for `maturing.refreshed`. By default, an event that does not suit is passed over.
     """
     if not (lessons := ledger.lessons(now.learnt, _AT_ONCE)):
         return now
     now = now._replace(learnt=lessons[-1].number)
     if lessons[0].number <= arms_until:
         lessons = [x for x in lessons if x.kind != ARM or x.number > arms_until]
-    return _learnt(now, lessons, unsuited)
+    if now.awaits_shapes and (first := next((x for x in lessons if x.kind in WITH_DATA), None)):
+        now = shapes.shaped(now, [first])
+    return _learnt(now, lessons, unsuited or partial(_noted_and_passed_over, ledger))
 
 
 @np.errstate(all="ignore")
@@ -69,7 +87,7 @@ def _learnt(now: Experiment, lessons: Sequence[Lesson], unsuited: Unsuited) -> E
             now = _with_decisions(now, list(run), unsuited)
         elif kind == ROW:
             now = _in_pieces(now, list(run), _with_single_rows, unsuited)
-        else:
+        elif kind != UNSUITED:
             for lesson in run:
                 now = _in_pieces(now, [lesson], _with_change, unsuited)
     return now

@@ -68,30 +68,22 @@ def _column(now: Experiment, name: str, entries: list[Any]) -> Any:
 def row_event(now: Experiment, arm: Label, given: Given, weight: Any) -> Event:
     """That of an update, once it has been checked."""
     index, given = now.setup.arms.index(arm), {k: frames.of_one_row(k, x) for k, x in given.items()}
-    updates.checked_row(now, index, taken(now, given))
-    return Event(ROW, [now.setup.arms.labels[index], given, arrays.as_weight(weight)])
+    now, weight = updates.checked_row(now, index, taken(now, given))[0], arrays.as_weight(weight)
+    updates.check_room(now, np.ones(1), np.array([weight]))
+    return Event(ROW, [now.setup.arms.labels[index], given, weight])
 
 
 def rows_event(
     now: Experiment, labels: list[Any], given: Given, counts: Any, weights: Any
-) -> Event:
-    """The same for a batch."""
+) -> Event | None:
+    """The same for a batch, if it has anything to learn."""
     arms, given = now.setup.arms, {k: frames.of_rows(k, x) for k, x in given.items()}
     indices = arms.indices(labels, in_rows=True)
-    updates.checked_batch(now, indices, taken(now, given), counts, weights)
+    now, batch = updates.checked_batch(now, indices, taken(now, given), counts, weights)
+    if batch is None:
+        return None
+    updates.check_room(now, *batch[2:])
     return Event(ROWS, [arms.at(indices), given, counts, weights])
-
-
-@np.errstate(all="ignore")
-def shown(now: Experiment, event: Event) -> Experiment:
-    """With the shapes and the columns of an event's request or rows."""
-    if event.kind == ROWS:
-        labels, given, _, _ = event.body
-        return reading.rows(now, len(labels), **taken(now, given))[0]
-    if event.kind == ROW:
-        return reading.one_row(now, **taken(now, event.body[1]))[0]
-    given = taken(now, by_id.outcome_of(Entry.of(event, 0), None))
-    return reading.one_row(now, **{name: given[name] for name in CONTEXTS})[0]
 
 
 @np.errstate(all="ignore")

@@ -143,6 +143,14 @@ def _learn_one(now: Experiment, bandit: Bandit, arm: int, row: Tree, weight: flo
     return Bandit(evaluator, history, posteriors, chooser)
 
 
+def check_room(now: Experiment, counts: np.ndarray, weights: np.ndarray | None) -> None:
+    """Refuse rows that would pass the limits on observations, without learning them."""
+    history, weights = now.running.history, counts if weights is None else weights
+    if (weights != counts).any() or history.is_weighted:
+        history = history._replace(masses=np.append(history.observed, weights.sum()))
+    _check_totals(now, history._replace(total=history.total + int(counts.sum())))
+
+
 def _check_totals(now: Experiment, history: History) -> None:
     # A compiled policy counts in 32 bits, as a compiled sampler does.
     most = now.setup.capabilities.most_observations if now.running.chooser.scores else MAX_ROWS

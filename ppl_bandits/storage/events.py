@@ -9,6 +9,8 @@ type Id = str | int
 # The kinds of event. docs/storage.md lists their bodies.
 DECISION, REWARD, EXPIRY = "decision", "reward", "expiry"
 ROW, ROWS, DECAY, ARM = "row", "rows", "decay", "arm"
+UNSUITED = "unsuited"
+WITH_DATA = (DECISION, ROW, ROWS)
 BY_ID = (DECISION, REWARD, EXPIRY)
 
 
@@ -66,6 +68,11 @@ class Lesson(NamedTuple):
     kind: str
     body: Any
     row: Any = None
+
+    @property
+    def subject(self) -> str:
+        """A name that all the events about one decision share."""
+        return f"decision {self.body.number}" if self.kind in BY_ID else f"event {self.number}"
 
 
 class Terms(NamedTuple):

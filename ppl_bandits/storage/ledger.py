@@ -4,6 +4,7 @@ An event is first appended, which settles that it counts, and then learnt. Eithe
 interrupted at any point, and the next call carries on from there.
 """
 
+import heapq
 import math
 import threading
 from collections import OrderedDict, deque
@@ -33,6 +34,10 @@ class Contents(NamedTuple):
         """The number of decisions before the oldest that waits."""
         return self.waiting[0].number if self.waiting else self.count
 
+    def latest(self, most: int) -> list[Entry]:
+        """Up to so many of the settled decisions, which are the last to have been made."""
+        return sorted(self.settled, key=attrgetter("number"))[-most:]
+
 
 class _Entries:
     """By id, oldest first."""
@@ -50,10 +55,13 @@ class _Entries:
         if self.by_id.pop(entry.id, None):
             self.length -= entry.length
 
+    def is_over(self, most: int) -> bool:
+        return len(self.by_id) > most or self.length > MAX_TEXT
+
     def excess(self, most: int) -> Iterable[Entry]:
         """The oldest, as far as they must go for the rest to be within the limits."""
         count, over = len(self.by_id) - most, self.length - MAX_TEXT
-        for entry in self.by_id.values() if count > 0 or over > 0 else ():
+        for entry in self.by_id.values():
             if count <= 0 and over <= 0:
                 return
             yield entry
@@ -73,6 +81,7 @@ class Ledger:
         self._lock, self._lessons = threading.RLock(), deque[Lesson]()
         self._waiting, self._settled = _Entries(contents.waiting), _Entries(contents.settled)
         self._most_settled = terms.max_log
+        self._settled_order = sorted((entry.number, entry.id) for entry in contents.settled)
         self.latest = max(
             [*contents.waiting, *contents.settled], key=attrgetter("number"), default=None
         )
@@ -84,8 +93,8 @@ class Ledger:
     def append(self, events: Sequence[Event], seen: int) -> Counted:
         """Record events, and say of each whether it counts: a decision is made and settled once.
 
-        They were made in the light of the first `seen` events. If the arms have changed since then,
-        a stored ledger records none that depends on those, and returns None.
+        They were made in the light of the first `seen` events. If another process has changed
+        the arms or shown the first data since then, a stored ledger records none and returns None.
         """
         with self._lock:
             self._catch_up()
@@ -126,25 +135,27 @@ class Ledger:
             self._note_time(entry.time)
             self.count, self.latest = entry.number + 1, entry
         elif kind in BY_ID:
+            heapq.heappush(self._settled_order, (entry.number, entry.id))
             self._settled.add(entry)
             self._waiting.discard(entry)
-            self._trim()
         self.events = number
 
     def _note_time(self, time: float) -> None:
         self._latest_time = max(self._latest_time, time)
         self._slack = max(self._slack, self._latest_time - time)
 
-    def _trim(self) -> None:
-        """Young decisions stay, since a saved agent makes their rows again."""
-        while oldest := next(iter(self._settled.excess(self._most_settled)), None):
-            if self.terms.default_reward is not None and oldest.number > self._matured():
-                return
-            self._settled.discard(oldest)
+    def trim(self, matured: float) -> None:
+        """Drop the earliest settled decisions that are past its limits, of the first `matured`.
 
-    def _matured(self) -> int:
-        oldest = next(iter(self._waiting.by_id.values()), None)
-        return self.count if oldest is None else oldest.number
+        They go in the order in which they were made, so that the rest are a fair sample. Young ones
+        stay, since a saved agent makes their rows again.
+        """
+        with self._lock:
+            settled, order = self._settled, self._settled_order
+            while order and order[0][0] < matured and settled.is_over(self._most_settled):
+                if entry := settled.by_id.get(order[0][1]):
+                    settled.discard(entry)
+                heapq.heappop(order)
 
     def lessons(self, learnt: int, most: int) -> list[Lesson]:
         """Up to so many events after the first `learnt`, which are not asked for again."""
@@ -186,7 +197,15 @@ class Ledger:
 
     def crowded_out(self) -> list[Entry]:
         with self._lock:
-            return list(self._waiting.excess(self.terms.max_waiting))
+            most = self.terms.max_waiting
+            return list(self._waiting.excess(most)) if self._waiting.is_over(most) else []
+
+    def oldest_waiting(self) -> Entry | None:
+        with self._lock:
+            return next(iter(self._waiting.by_id.values()), None)
+
+    def note_unsuited(self, lesson: Lesson) -> None:
+        """That its agent has passed over an event. Only a stored ledger has any use for this."""
 
     def contents(self, events: int | None = None) -> Contents:
         """The decisions that are in memory, now or as they were after so many events."""

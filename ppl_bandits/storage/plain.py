@@ -35,8 +35,8 @@ def plain(value: Any, packs_arrays: bool = False) -> Any:
         return value.isoformat()
     if isinstance(value, Decimal):
         return int(value) if value.is_finite() and value == int(value) else float(value)
-    # An enumeration of numbers or text stands for its value.
-    return value if isinstance(value, str | int | float) else str(value)
+    # A member of an enumeration becomes what it would as the level of a category.
+    return value if isinstance(value, int | float) else str(value)
 
 
 def _of_array(value: Any, packs_arrays: bool) -> Any:

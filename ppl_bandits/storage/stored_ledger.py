@@ -12,7 +12,19 @@ import sqlalchemy as sa
 from ppl_bandits.errors import InputError, InputTypeError
 from ppl_bandits.storage import plain
 from ppl_bandits.storage.database import Database, agents, events, is_about_an_arm
-from ppl_bandits.storage.events import ARM, BY_ID, DECISION, ROW, ROWS, Entry, Event, Id, Terms
+from ppl_bandits.storage.events import (
+    ARM,
+    BY_ID,
+    DECISION,
+    EXPIRY,
+    UNSUITED,
+    WITH_DATA,
+    Entry,
+    Event,
+    Id,
+    Lesson,
+    Terms,
+)
 from ppl_bandits.storage.group_commit import GroupCommit
 from ppl_bandits.storage.ledger import Contents, Counted, Ledger
 
@@ -112,11 +124,18 @@ class Store:
         """With their numbers."""
         return self._selected(_OWN.where(is_about_an_arm).order_by(events.c.number))
 
-    def samples(self) -> list[Event]:
+    def samples(self) -> list[Lesson]:
         """The first and the last event that has a request or rows, if any has."""
-        own, number = _OWN.where(events.c.kind.in_([DECISION, ROW, ROWS])).limit(1), events.c.number
-        ends = [self._selected(own.order_by(order)) for order in (number, number.desc())]
-        return [event for found in ends for _, event in found]
+        own, number = _OWN.where(events.c.kind.in_(WITH_DATA)).limit(1), events.c.number
+        ends = [x for order in (number, number.desc()) for x in self._selected(own.order_by(order))]
+        return [
+            Lesson(n, x.kind, Entry.of(x, 0) if x.kind == DECISION else x.body) for n, x in ends
+        ]
+
+    def passed_over(self) -> set[str]:
+        """The subjects of the events that a running agent has been unable to learn."""
+        notes = self._selected(_OWN.where(events.c.kind == UNSUITED))
+        return {subject for _, note in notes for subject in note.body}
 
     def _events(self, last: int | None) -> Iterator[Event]:
         first = 1
@@ -151,6 +170,18 @@ class _Request(NamedTuple):
     seen: int
 
 
+class _Ground(NamedTuple):
+    """The last event that bears on what may follow: a change of arms, or the first with data."""
+
+    number: int
+    has_data: bool
+
+    def after(self, number: int, kind: str) -> "_Ground":
+        if kind in WITH_DATA and not self.has_data:
+            return _Ground(number, True)
+        return _Ground(number, self.has_data) if kind == ARM else self
+
+
 class StoredLedger(Ledger):
     """It carries on from the `contents` of a checkpoint, or from none."""
 
@@ -159,7 +190,9 @@ class StoredLedger(Ledger):
     def __init__(self, store: Store, terms: Terms, contents: Contents) -> None:
         super().__init__(terms, contents)
         self.store, self._most_settled, self._group = store, 0, GroupCommit()
-        self._arms_changed, self._fetched_at = 0, time.monotonic()
+        self._ground, self._fetched_at = _Ground(0, False), time.monotonic()
+        self._unsuited: list[str] = []
+        self._has_expired = False
         self._last_checksum = 0, 0
 
     @property
@@ -191,13 +224,16 @@ class StoredLedger(Ledger):
             self._catch_up()
             for number, event, checksum in committed:
                 if number == self.events + 1:
-                    self._arms_changed = number if event.kind == ARM else self._arms_changed
+                    self._ground = self._ground.after(number, event.kind)
                     self._last_checksum = number, checksum
                     self._receive(event)
 
     def append(self, events: Sequence[Event], seen: int) -> Counted:
-        pending = []
-        for event in events:
+        if events[0].kind == EXPIRY and not self._has_expired:
+            self.store.record_default(self.terms.default_reward)
+            self._has_expired = True
+        pending, noted = [], self._unsuited[:]
+        for event in [*events, Event(UNSUITED, noted)] if noted else events:
             text = plain.as_text(plain.plain(event.body, packs_arrays=True))
             if len(text) > MAX_EVENT_BYTES:
                 raise InputError(
@@ -209,7 +245,17 @@ class StoredLedger(Ledger):
             else:
                 # As other processes will read it, and out of the caller's reach.
                 pending.append(_Pending(Event(event.kind, plain.from_text(text)), None, text))
-        return self._group.submit(_Request(pending, seen), self._commit)
+        if (counted := self._group.submit(_Request(pending, seen), self._commit)) is None:
+            return None
+        with self._lock:
+            stored = set(noted)
+            self._unsuited = [subject for subject in self._unsuited if subject not in stored]
+        return counted[: len(events)]
+
+    def note_unsuited(self, lesson: Lesson) -> None:
+        """It is stored with the next events, so that no later opening is refused for it."""
+        with self._lock:
+            self._unsuited.append(lesson.subject)
 
     def _commit(
         self, listed: Callable[[], list[_Request]], looks_up_keys: bool = False
@@ -237,9 +283,9 @@ class StoredLedger(Ledger):
     def _admitted(self, requests: list[_Request], taken: set[bytes]) -> tuple[Any, Any, Any]:
         """Each request's result, and the events that count: as rows, and for `_take_in`."""
         results: list[Counted] = []
-        rows, committed, number, arms_changed = [], [], self.events, self._arms_changed
+        rows, committed, number, ground = [], [], self.events, self._ground
         for pending, seen in requests:
-            if seen < arms_changed and any(x.event.kind in (DECISION, ARM) for x in pending):
+            if seen < ground.number and any(x.event.kind in (*WITH_DATA, ARM) for x in pending):
                 results.append(None)
                 continue
             results.append(counted := [])
@@ -250,7 +296,7 @@ class StoredLedger(Ledger):
                 if key is not None:
                     taken.add(key)
                 number += 1
-                arms_changed = number if event.kind == ARM else arms_changed
+                ground = ground.after(number, event.kind)
                 checksum = _checksum(number, event.kind, text)
                 own = {"number": number, "kind": event.kind, "key": key, "body": text}
                 rows.append(own | {"agent": self.store.agent, "checksum": checksum})

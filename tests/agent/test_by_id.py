@@ -1,4 +1,5 @@
 import copy
+import enum
 import itertools
 import linecache
 import os
@@ -278,3 +279,29 @@ def test_threads_decide_while_others_report_and_expire():
     assert agent.summary()["pulls"].tolist() == np.bincount(arms).tolist() and arms.mean() > 0.8
     law = stats.beta(1 + arms @ clicks, 1 + arms @ (1 - clicks))
     assert_follows(agent.draw(size=2000)[:, 1], law)
+
+
+def test_a_log_that_is_cut_short_is_still_a_fair_sample():
+    agent = coins(timeout=60, default_reward=0, max_log=100)
+    for t in range(300):
+        agent.decide(id=t, now=t)
+        if t % 2:
+            agent.report(t, 1, now=t)
+        agent.expire(t)
+    agent.expire(999)
+    assert agent.log()["id"].tolist() == list(range(200, 300))
+
+
+def test_a_decision_from_the_future_is_pointed_out():
+    agent = coins(timeout=60, default_reward=0)
+    agent.decide(id="early", now=10**7)
+    with pytest.warns(UserWarning, match="'early' is dated 116 days ahead"):
+        agent.expire(0)
+
+
+def test_a_member_of_an_enumeration_is_one_level_in_deciding_and_learning():
+    side = enum.Enum("Side", {"LEFT": "l", "RIGHT": "r"}, type=str)
+    agent = pb.Agent(LINEAR, 1, sampler="exact", categories={"side": list(side)})
+    for _ in range(30):
+        agent.report(agent.decide({"side": side.LEFT}).id, 5.0)
+    assert agent.summary({"side": side.LEFT})["lower"].item() > 4

@@ -142,6 +142,8 @@ def test_bad_input_is_not_stored(storage, monkeypatch):
     for call in [
         lambda: agent.report(id, 7),
         lambda: agent.update("a", 1, weight=-1),
+        lambda: agent.update("a", 1, weight=1e18),
+        lambda: agent.update_batch(["a"], [1], weights=[1e18]),
         lambda: agent.update_batch(["a", "b"], [1, 7]),
         lambda: agent.update_batch(["a"] * 999, [1] * 999),
         lambda: agent.add_arm("a"),

@@ -5,6 +5,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -14,6 +15,9 @@ from scipy import stats
 
 import ppl_bandits as pb
 from ppl_bandits.agent import lessons
+from ppl_bandits.storage.database import Database
+from ppl_bandits.storage.events import REWARD, Event
+from ppl_bandits.storage.stored_ledger import Store
 from tests.checks import SIGMAS, assert_follows
 from tests.storage.databases import execute
 
@@ -74,7 +78,8 @@ def test_a_changed_model_is_refitted_on_columns_that_the_first_never_read(storag
     with pytest.warns(UserWarning, match="cannot learn the decision .* stays in the ledger"):
         agent.sync()
     assert agent.report(agent.decide({"x": 0.0, "town": "s"}).id, 0.0)
-    pb.Agent(slope, ["a"], storage=storage)
+    with pytest.warns(UserWarning, match="cannot learn the decision"):
+        pb.Agent(slope, ["a"], storage=storage)
 
 
 def test_a_model_that_cannot_learn_a_stored_row_is_refused_and_changes_nothing(storage):
@@ -270,3 +275,54 @@ def test_a_column_that_early_requests_lack_counts_as_missing(storage):
     later = pb.Agent(by_town, ["a"], categories={"town": 2}, storage=storage)
     for town, mean in [("n", 2), (None, 0)]:
         assert_follows(later.draw({"town": town}, size=2000)[:, 0], stats.norm(mean, 3**-0.5))
+
+
+def test_a_model_may_read_a_column_that_no_request_has_yet(storage):
+    def with_age(context, reward, levels):
+        w = numpyro.sample("w", dist.Normal(0, 1).expand([levels["town"]]))
+        age = jnp.where(jnp.isnan(context["age"]), 1, context["age"])
+        numpyro.sample("reward", dist.Normal(w[context["town"]] * age, 1), obs=reward)
+
+    agent = coins(storage, ["a"], pb.families.Gaussian())
+    for context in [{"x": 1}, {"age": 2}, {"x": 1}]:
+        agent.report(agent.decide(context).id, 1.0)
+    later = pb.Agent(with_age, ["a"], categories={"town": 2}, storage=storage)
+    law = normal_law(np.array([1, 2, 1]), np.ones(3))
+    assert_follows(later.draw({"age": 1, "town": None}, size=2000)[:, 0], law)
+
+
+def test_all_workers_take_their_shapes_from_the_first_request(storage):
+    first, second = (coins(storage, family=pb.families.LinearGaussian()) for _ in range(2))
+    second.warm_up([1.0, 2.0, 3.0])
+    made = first.decide([1.0, 2.0])
+    with pytest.raises(ValueError, match=r"must have shape \(2,\)"):
+        second.decide([1.0, 2.0, 3.0])
+    assert second.report(made.id, 1.0) and second.summary([1.0, 2.0])["pulls"].sum() == 1
+
+
+def test_an_event_that_was_passed_over_blocks_no_later_opening(storage):
+    old, new = coins(storage, family=pb.families.Gaussian()), coins(storage)
+    old.update("a", 0.5)
+    with pytest.warns(UserWarning, match="cannot learn the update in event 3"):
+        new.update("a", 1)
+    new.update("a", 1)
+    with pytest.warns(UserWarning, match="cannot learn the update in event 3"):
+        assert coins(storage, forget="auto").summary()["pulls"].sum() == 2
+
+
+def test_an_agent_that_only_looks_leaves_the_default_reward_alone(storage):
+    agent = coins(storage, ["a"], timeout=1, default_reward=0)
+    agent.decide(now=0), agent.expire(9), coins(storage, ["a"]).summary()
+    assert Store(Database(storage), "default").default_reward == 0
+
+
+def test_a_checkpoint_is_whole_though_another_thread_settles_decisions(storage):
+    agent = coins(storage, timeout=99, default_reward=0)
+    for id in range(3):
+        agent.decide(id=id, now=0)
+    agent.report(1, 1, now=1)
+    # As a thread does that has committed, and has yet to get its turn to learn.
+    learnt = agent._now.learnt
+    agent._ledger.append([Event(REWARD, (0, 2, 1))], learnt)
+    contents = agent._ledger.contents(learnt)
+    assert [[x.id for x in own] for own in contents[:2]] == [[0, 2], [1]]

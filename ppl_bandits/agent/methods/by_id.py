@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from itertools import batched
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from ppl_bandits.agent import best_arm, by_id, decision_log, maturing, outcomes
 from ppl_bandits.agent.decision_log import Decision
 from ppl_bandits.agent.methods.deciding import DecidingMethods
 from ppl_bandits.data.arms import Label, as_list
-from ppl_bandits.errors import InputError
+from ppl_bandits.errors import InputError, StorageError
 from ppl_bandits.storage.events import DECISION, EXPIRY, REWARD, Entry, Event, Id
 
 if TYPE_CHECKING:
@@ -22,6 +23,10 @@ type Time = float | datetime | None
 
 # Other writers wait while so many expiries are committed.
 _EXPIRED_AT_ONCE = 5000
+_CROWDED = (
+    "Too many decisions are waiting for a reward, so the oldest expire early. "
+    "Call expire() now and then, or raise max_waiting."
+)
 _LOST = " It may have been made after the last save before a restart, or have left the log."
 
 
@@ -95,12 +100,11 @@ class ByIdMethods(DecidingMethods):
             self._sync()
         if not counted[0]:
             raise _in_use(id)
-        if (crowded := ledger.crowded_out()) and self._expire(crowded):
-            warnings.warn(
-                "Too many decisions are waiting for a reward, so the oldest expire early. "
-                "Call expire() now and then, or raise max_waiting.",
-                stacklevel=3,
-            )
+        if crowded := ledger.crowded_out():
+            # The decision is stored, so it must be returned. The next one will try again.
+            with suppress(StorageError):
+                if self._expire(crowded):
+                    warnings.warn(_CROWDED, stacklevel=3)
         return Decision(id, *event.body[2:4])
 
     def _chosen(
@@ -119,7 +123,8 @@ class ByIdMethods(DecidingMethods):
         try:
             request = by_id.request_text(arms, context, arm_context, among)
             entry = Entry(id, 0, time, arm, float(chance), request)
-            by_id.check_follows(entry, self._ledger.latest)
+            if "context" in now.setup.model.data_arguments:
+                by_id.check_form(entry, self._ledger.latest)
             row = outcomes.check_request(now, entry)
         except InputError:
             # A request that is refused must not settle the shapes of later ones.
@@ -190,6 +195,7 @@ class ByIdMethods(DecidingMethods):
         time = by_id.seconds(now)
         if self._ledger.is_stored:
             self._sync()
+        by_id.warn_if_postdated(self._ledger.oldest_waiting(), time, self._ledger.terms)
         return self._expire(self._ledger.overdue(time), time)
 
     def _expire(self, entries: list[Entry], time: float | None = None) -> int:
@@ -231,7 +237,7 @@ class ByIdMethods(DecidingMethods):
         """
         refuse_if_forked()
         contents, terms = self._ledger.log(), self._ledger.terms
-        entries = contents.settled if self._ledger.is_stored else contents.settled[-terms.max_log :]
+        entries = contents.settled if self._ledger.is_stored else contents.latest(terms.max_log)
         return decision_log.table(entries, terms.default_reward, contents.matured)
 
     def waiting(self) -> "pandas.DataFrame":

@@ -23,10 +23,8 @@ class SavingMethods(AgentState):
         self._sync()
         now, contents = self._frozen()
         if self._ledger.is_stored:
-            whole = self._ledger.log(now.learnt)
-            kept = {
-                x.id: x for x in (*whole.settled[-now.setup.terms.max_log :], *contents.settled)
-            }
+            logged = self._ledger.log(now.learnt).latest(now.setup.terms.max_log)
+            kept = {entry.id: entry for entry in (*logged, *contents.settled)}
             contents = contents._replace(settled=list(kept.values()))
         saving.save(now, contents, Path(path))
 

@@ -54,13 +54,15 @@ class AgentState:
         """Append the events that suit the agent as it is, and say of each whether it counts."""
         while True:
             seen = self._now.learnt
-            if (counted := self._ledger.append(events_in(self._now), seen)) is not None:
+            if not (events := events_in(self._now)):
+                return []
+            if (counted := self._ledger.append(events, seen)) is not None:
                 return counted
             self._sync()
 
-    def _store(self, event_in: Callable[[Experiment], Event]) -> None:
+    def _store(self, event_in: Callable[[Experiment], Event | None]) -> None:
         """Make a change to a stored agent. `event_in` refuses what could not be learnt."""
-        self._record(lambda now: [event_in(now)])
+        self._record(lambda now: [event] if (event := event_in(now)) else [])
         self._learn()
         self._keep_checkpoint()
 
@@ -72,12 +74,13 @@ class AgentState:
         with self._learning:
             while True:
                 before = self._now
-                now = lessons.next_learnt(before, self._ledger, lessons.pass_over)
+                now = lessons.next_learnt(before, self._ledger)
                 is_last = now.learnt >= self._ledger.events or now is before
                 if is_last and refreshes:
                     now = maturing.refreshed(now, clock)
                 if now is not before:
                     self._commit(before, now)
+                    self._ledger.trim(now.n_matured)
                 if is_last:
                     return
 

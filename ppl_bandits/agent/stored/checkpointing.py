@@ -52,7 +52,7 @@ class Checkpoints:
 
     def __init__(self, store: "Store", options: str) -> None:
         self._store, self._options, self._lock = store, options, threading.Lock()
-        self._due_at, self._unsuited, self._events = float(_FEWEST_EVENTS), 0, -1
+        self._due_at, self._events = float(_FEWEST_EVENTS), -1
 
     def label(self, now: Experiment) -> str:
         """The model counts by its trace, in which the smallest edit shows."""
@@ -78,17 +78,14 @@ class Checkpoints:
         """The next is due once enough has been added to this."""
         size = now.size + len(contents.waiting) + len(contents.settled)
         self._due_at = _work(now) + max(_GROWTH * size, _FEWEST_EVENTS)
-        self._unsuited, self._events = now.unsuited, now.learnt
+        self._events = now.learnt
 
     def claim(self, now: Experiment) -> bool:
-        """Whether one is due, in which case the caller is to write it.
-
-        An event that was passed over calls for one, or the next opening would refuse it.
-        """
-        if now.bandit is None or (_work(now) < self._due_at and now.unsuited == self._unsuited):
+        """Whether one is due, in which case the caller is to write it."""
+        if now.awaits_shapes or now.bandit is None or _work(now) < self._due_at:
             return False
         with self._lock:
-            is_first, self._due_at, self._unsuited = self._due_at < math.inf, math.inf, now.unsuited
+            is_first, self._due_at = self._due_at < math.inf, math.inf
         return is_first
 
     def write(self, now: Experiment, contents: Contents) -> None:

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl_bandits._utils import _progress
-from ppl_bandits.agent import arm_changes, lessons, maturing, outcomes
+from ppl_bandits.agent import arm_changes, lessons, maturing
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.saved import loading
 from ppl_bandits.agent.setup import Setup, has_gamma_by_arm
+from ppl_bandits.agent.stored import shapes
 from ppl_bandits.agent.stored.checkpointing import Checkpoints, options_of
 from ppl_bandits.data.arms import Arms, Label
 from ppl_bandits.errors import InputError, InputTypeError
 from ppl_bandits.storage.database import Database
-from ppl_bandits.storage.events import ARM, Event
+from ppl_bandits.storage.events import ARM, Event, Lesson
 from ppl_bandits.storage.ledger import Contents
 from ppl_bandits.storage.stored_ledger import Store, StoredLedger
 
@@ -63,16 +64,21 @@ def opened(
     while True:
         stored = _StoredArms.of(store.arm_events())
         setup = _with_stored_arms(given, stored, store)
-        fresh = start(setup, seed)._replace(keeps_unread=False)
+        fresh = start(setup, seed)._replace(keeps_unread=False, awaits_shapes=True)
         checkpoints = Checkpoints(store, options_of(fresh))
         with _progress.showing("Opening the stored agent"):
             resumed = _resumed(store, checkpoints, model, fresh, stored)
             now, ledger = resumed or _refitted(store, fresh, stored)
-        store.record_default(setup.terms.default_reward)
+        # One that has none may only be looking, so it leaves that until it lets a decision expire.
+        if setup.terms.default_reward is not None:
+            store.record_default(setup.terms.default_reward)
         new = [_listing(setup, label) for label in given.arms.labels if label not in stored.params]
-        if new and ledger.append(new, stored.last) is None:
+        # Another process may have changed the arms meanwhile.
+        if new and (
+            _StoredArms.of(store.arm_events()) != stored or not ledger.append(new, now.learnt)
+        ):
             continue
-        now = maturing.refreshed(_caught_up(now, ledger, lessons.pass_over))
+        now = maturing.refreshed(_caught_up(now, ledger))
         if now.bandit is not None and not resumed and (now.size or ledger.count):
             checkpoints.write(now, ledger.contents(now.learnt))
         return Opened(now, ledger, checkpoints)
@@ -116,7 +122,10 @@ def _with_stored_arms(given: Setup, stored: _StoredArms, store: Store) -> Setup:
 
 
 def _caught_up(
-    now: Experiment, ledger: StoredLedger, unsuited: lessons.Unsuited, arms_until: int = 0
+    now: Experiment,
+    ledger: StoredLedger,
+    unsuited: lessons.Unsuited | None = None,
+    arms_until: int = 0,
 ) -> Experiment:
     """The changes of arms up to the event `arms_until` have been made already."""
     is_behind = True
@@ -124,6 +133,7 @@ def _caught_up(
         is_behind = ledger.fetch()
         while now.learnt < ledger.events:
             now = lessons.next_learnt(now, ledger, unsuited, arms_until)
+            ledger.trim(now.n_matured)
     return now
 
 
@@ -140,7 +150,7 @@ def _resumed(
             continue
         checkpoints.begin_at(now, contents)
         ledger = StoredLedger(store, setup.terms, contents)
-        now = _caught_up(now, ledger, lessons.pass_over)
+        now = _caught_up(now, ledger)
         with suppress(InputError):
             for label in setup.arms.labels[len(stored.params) :]:
                 now = lessons.with_arm(now, **_listing(setup, label).body)
@@ -160,13 +170,11 @@ def _refitted(
     store: Store, fresh: Experiment, stored: _StoredArms
 ) -> tuple[Experiment, StoredLedger]:
     ledger = StoredLedger(store, fresh.setup.terms, Contents())
-    now = _with_columns(fresh, store.samples())
-    return _caught_up(now, ledger, lessons.refuse, stored.last), ledger
+    now = shapes.shaped(fresh, samples) if (samples := store.samples()) else fresh
+    passed_over = store.passed_over()
 
+    def unsuited(lesson: Lesson, error: Exception) -> None:
+        """A model may fail on an event only if a running agent has already done so."""
+        (lessons.pass_over if lesson.subject in passed_over else lessons.refuse)(lesson, error)
 
-def _with_columns(fresh: Experiment, samples: list[Event]) -> Experiment:
-    """With the shapes and the columns of the first of these requests that the model can take."""
-    for event in samples:
-        with suppress(InputError):
-            return outcomes.shown(fresh, event)._replace(categories=fresh.categories)
-    return fresh
+    return _caught_up(now, ledger, unsuited, stored.last), ledger
