@@ -11,6 +11,7 @@ from ppl_bandits._utils._labels import Labelled, by_label, split
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits._utils._options import finite, positive
 from ppl_bandits.errors import InputError
+from ppl_bandits.families.value_laws import ValueLaws
 
 
 class Posterior(NamedTuple):
@@ -21,28 +22,6 @@ class Posterior(NamedTuple):
 
     sample: Callable[..., Array]
     extent: Callable[[], tuple[Array, Array]]
-
-
-class ValueLaws(NamedTuple):
-    """The laws of independent arms' values, on any one scale that keeps their order.
-
-    `parameters` has a row for each arm. `log_density(x, *columns)` may lack a constant.
-    `extent(*row)` gives a law's centre, a width over which it is smooth, and the reach from the
-    centre within which all but about 1e-9 of it lies.
-    """
-
-    log_density: Callable[..., np.ndarray]
-    extent: Callable[..., tuple[float, float, float]]
-    parameters: np.ndarray
-
-    @classmethod
-    def normal(cls, mean: np.ndarray, sd: np.ndarray) -> "ValueLaws":
-        return cls(
-            lambda x, mean, sd: np.square((x - mean) / sd) / -2,
-            lambda mean, sd: (mean, sd, 6 * sd),
-            # Equal values that are certain then tie, as they do in a decision.
-            np.array([mean, sd + 1e-150]).T,
-        )
 
 
 class Family(ABC):

@@ -18,7 +18,8 @@ from ppl_bandits._utils._labels import Labelled, aligned
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits._utils._options import finite, positive
 from ppl_bandits.errors import InputError, ModelError
-from ppl_bandits.families.base import Family, Posterior, ValueLaws
+from ppl_bandits.families.base import Family, Posterior
+from ppl_bandits.families.value_laws import ValueLaws
 
 
 def _regression(features: Array, reward: Array, prior_sd: Array, noise_sd: Array) -> None:

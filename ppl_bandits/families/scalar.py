@@ -1,17 +1,15 @@
 """Families for arms with no context."""
 
-import math
-
 import jax.numpy as jnp
-import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpy.typing import ArrayLike
 
 from ppl_bandits._utils._arrays import Array, Random, fold_in, namespace, normal
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.families.base import Family, Posterior, ValueLaws
+from ppl_bandits.families.base import Family, Posterior
 from ppl_bandits.families.gamma import log_gamma
+from ppl_bandits.families.value_laws import ValueLaws
 
 # Under a smaller shape, draws are often rounded to the edge of their range, where they tie.
 _SMALLEST_SHAPE = 0.5
@@ -27,12 +25,6 @@ def _totals(counts: Array | None, *terms: Array) -> tuple[Array, ...]:
 def _count_and_sum(params: Tree, data: Tree, counts: Array, first: Tree) -> Tree:
     """The number of observations and the sum of their rewards. See `Family.statistics`."""
     return _totals(counts, data["reward"])
-
-
-def _log_extent(ratio: float, variance: float) -> tuple[float, float, float]:
-    """That of a Beta's logit or a Gamma's logarithm, whose tails are exponential at worst."""
-    width = math.sqrt(variance)
-    return math.log(ratio), width, 6 * width + 15 * variance
 
 
 class Gaussian(Family):
@@ -128,11 +120,7 @@ class Bernoulli(Family):
     def value_laws(hyper: Tree, request: Tree) -> ValueLaws | None:
         if min(hyper.ravel().tolist()) < _SMALLEST_SHAPE:
             return None
-        return ValueLaws(
-            lambda x, alpha, beta: alpha * x - (alpha + beta) * np.log1p(np.exp(x)),
-            lambda alpha, beta: _log_extent(alpha / beta, 1 / alpha + 1 / beta),
-            hyper,
-        )
+        return ValueLaws.beta(hyper)
 
 
 class Poisson(Family):
@@ -172,11 +160,7 @@ class Poisson(Family):
     def value_laws(hyper: Tree, request: Tree) -> ValueLaws | None:
         if hyper[0].min() < _SMALLEST_SHAPE:
             return None
-        return ValueLaws(
-            lambda x, shape, rate: shape * x - rate * np.exp(x),
-            lambda shape, rate: _log_extent(shape / rate, 1 / shape),
-            np.array([hyper[0][:, 0], hyper[1]]).T,
-        )
+        return ValueLaws.gamma(hyper[0][:, 0], hyper[1])
 
 
 class NormalInverseGamma(Family):
@@ -260,8 +244,4 @@ class NormalInverseGamma(Family):
         mean, weight, shape, scale = hyper
         if shape.min() < _SMALLEST_SHAPE:
             return None
-        return ValueLaws(
-            lambda x, df, mean, width: (df + 1) / -2 * np.log1p(((x - mean) / width) ** 2 / df),
-            lambda df, mean, width: (mean, width, width * math.sqrt(df * math.expm1(40 / df))),
-            np.array([2 * shape, mean, (scale / shape / weight) ** 0.5]).T,
-        )
+        return ValueLaws.student(2 * shape, mean, (scale / shape / weight) ** 0.5)

@@ -1,13 +1,15 @@
 """The chance that an arm has the highest value, which is Thompson sampling's of choosing it."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import starmap
 from operator import add, sub
+from typing import Any
 
 import numpy as np
 
-from ppl_bandits.families.base import ValueLaws
+from ppl_bandits.families.value_laws import ValueLaws
 
 _MOST_NODES = 128
 # Quadrature's nodes are evenly spaced within so many widths of the middle. Further out, each step
@@ -69,7 +71,16 @@ def chance_by_quadrature(laws: ValueLaws, arm: int) -> float | None:
     wider ones need less, so its size grows only with the logarithm of their ratio. It is None
     if a law is not finite.
     """
-    centres, widths, reaches = zip(*starmap(laws.extent, laws.parameters.tolist()), strict=True)
+    rows = tuple(map(tuple, laws.parameters.tolist()))
+    return _integrated(laws.log_density, laws.extent, rows, arm)
+
+
+# While rewards are late, the same laws serve many decisions.
+@lru_cache(16)
+def _integrated(
+    log_density: Callable[..., np.ndarray], extent: Callable[..., Any], rows: Any, arm: int
+) -> float | None:
+    centres, widths, reaches = zip(*starmap(extent, rows), strict=True)
     if not math.isfinite(sum(centres) + sum(reaches)):
         return None
     lowest_best = max(map(sub, centres, reaches))
@@ -81,7 +92,7 @@ def chance_by_quadrature(laws: ValueLaws, arm: int) -> float | None:
     middle, unit = centres[narrowest], widths[narrowest]
     furthest = max(abs(centres[b] - middle) + reaches[b] for b in arms)
     nodes, log_spacings = _nodes(int(math.asinh(furthest / unit / _EVEN_WIDTHS) / _STEP) + 2)
-    logs = laws.log_density(middle + unit * nodes, *laws.parameters.take(arms, 0).T[..., None])
+    logs = log_density(middle + unit * nodes, *np.array([rows[b] for b in arms]).T[..., None])
     logs += log_spacings
     logs -= np.maximum.reduce(logs, 1, keepdims=True)
     masses = np.exp(logs, out=logs)

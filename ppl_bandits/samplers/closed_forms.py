@@ -106,13 +106,11 @@ class ClosedForms(NamedTuple):
     def chance(self, request: Tree, candidates: np.ndarray, arm: int) -> float | None:
         if self.evaluator.model.joint:
             return None
-        is_everyone = len(candidates) == len(self.sums)
-        laws = self.family.value_laws(
-            self.hyper if is_everyone else _picked(self.hyper, candidates), request
-        )
-        return laws and chance_by_quadrature(
-            laws, arm if is_everyone else candidates.tolist().index(arm)
-        )
+        hyper, place = self.hyper, arm
+        if len(candidates) < len(self.sums):
+            hyper, place = _picked(hyper, candidates), candidates.tolist().index(arm)
+        laws = self.family.value_laws(hyper, request)
+        return laws and chance_by_quadrature(laws, place)
 
     def _with(self, history: History, changed: dict[int, Tree]) -> "ClosedForms":
         """With other sums for some posteriors."""

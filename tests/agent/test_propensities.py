@@ -12,7 +12,8 @@ from scipy import integrate, stats
 import ppl_bandits as pb
 from benchmarks import truth
 from models import hierarchical_clicks
-from ppl_bandits.samplers.chances import chance_if_independent
+from ppl_bandits.families.value_laws import ValueLaws
+from ppl_bandits.samplers.chances import chance_by_quadrature, chance_if_independent
 from tests.checks import SIGMAS
 
 SHAPE = (3, 4)
@@ -81,3 +82,16 @@ def test_arms_that_tie_for_certain_share_the_chance():
     agent = pb.Agent(F.LinearGaussian(), 4, sampler="exact", seed=0)
     agent.update(0, 1.0, [1.0, 2.0])
     assert agent.select([0.0, 0.0], return_probability=True)[1] == pytest.approx(0.25, abs=1e-3)
+
+
+@given(
+    st.lists(st.tuples(st.floats(0, 7), st.floats(-3, 3)), min_size=2, max_size=6),
+    st.floats(0.01, 0.99),
+)
+def test_the_chances_of_arms_of_any_widths_add_up(arms, rate):
+    powers, scores = np.transpose(arms)
+    counts = 10**powers
+    clicks = (counts * rate + scores * np.sqrt(counts * rate * (1 - rate))).clip(0, counts)
+    laws = ValueLaws.beta(0.5 + np.column_stack([clicks, counts - clicks]))
+    chances = [chance_by_quadrature(laws, arm) for arm in range(len(arms))]
+    assert sum(chances) == pytest.approx(1, abs=1e-3)
