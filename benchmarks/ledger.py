@@ -18,6 +18,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import sqlalchemy as sa
 from numpyro.infer import MCMC, NUTS
 
 import ppl_bandits as pb
@@ -96,7 +97,7 @@ def _rate(write: Callable[[], int], seconds: float = 2.0) -> float:
         return sum(pool.map(work, range(THREADS))) / seconds
 
 
-def _bare_writer(path: Path, is_grouped: bool) -> Callable[[], int]:
+def _bare_writer(path: Path, is_grouped: bool, pause: float) -> Callable[[], int]:
     """Inserts of a row like a decision's, through Python's own driver."""
     group, connection = (
         GroupCommit(),
@@ -112,15 +113,17 @@ def _bare_writer(path: Path, is_grouped: bool) -> Callable[[], int]:
         for part in [rows] if is_grouped else [[row] for row in rows]:
             connection.execute("BEGIN IMMEDIATE")
             connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", part)
+            time.sleep(pause)
             connection.commit()
         return [1] * len(rows)
 
     return lambda: group.submit((os.urandom(16).hex(), time.time(), 1, 0.5), commit)
 
 
-def _agents_writer(path: Path, sampler: str) -> Callable[[], int]:
+def _agents_writer(path: Path, sampler: str, pause: float) -> Callable[[], int]:
     agent = pb.Agent(pb.families.Bernoulli(), 3, sampler=sampler, storage=path, **LATE)
     agent.warm_up()
+    sa.event.listen(agent._ledger.store.database._engine, "commit", lambda _: time.sleep(pause))
     rng = np.random.default_rng(0)
 
     def write() -> int:
@@ -130,38 +133,43 @@ def _agents_writer(path: Path, sampler: str) -> Callable[[], int]:
     return write
 
 
-def threads() -> None:
+def _rates(pause: float) -> np.ndarray:
+    """The writers take turns. Each commit takes longer by `pause`, as on a slower disk."""
     with tempfile.TemporaryDirectory() as folder:
         paths = (Path(folder, str(number)) for number in itertools.count())
-        writers = {
-            "Bare inserts, each with its own commit": _bare_writer(next(paths), False),
-            "Bare inserts that share commits": _bare_writer(next(paths), True),
-            "`decide` and `report`, `exact`": _agents_writer(next(paths), "exact"),
-            "`decide` and `report`, `sgld`": _agents_writer(next(paths), "sgld"),
-        }
-        rates = np.mean([[_rate(x) for x in writers.values()] for _ in range(6)][1:], axis=0)
-    rows = [
-        [name, round(rate), *(f"{rate / bare:.2f}" for bare in rates[:2])]
-        for name, rate in zip(writers, rates, strict=True)
-    ]
-    _publish("threads", ["Writer", "Calls a second", "Over the first", "Over the second"], rows)
+        writers = [_bare_writer(next(paths), is_grouped, pause) for is_grouped in (True, False)]
+        writers += [_agents_writer(next(paths), sampler, pause) for sampler in ("exact", "sgld")]
+        return np.mean([[_rate(x) for x in writers] for _ in range(6)][1:], axis=0)
 
 
-def _stored(path: Path, model: Any = truth.logistic) -> pb.Agent:
-    return pb.Agent(model, 3, storage=path, timeout=10_000, default_reward=0)
+def threads() -> None:
+    names = ["Bare inserts that share commits", "Bare inserts, each with its own commit"]
+    names += ["`decide` and `report`, `exact`", "`decide` and `report`, `sgld`"]
+    columns = []
+    for rates in map(_rates, (0, 0.004)):
+        columns += [list(map(round, rates)), [f"{x / rates[0]:.2f}" for x in rates]]
+    header = ["Writer", "Calls a second", "Ratio", "With 4 ms more a commit", "Ratio"]
+    _publish("threads", header, zip(names, *columns, strict=True))
 
 
-def _fill(path: Path, contexts: np.ndarray, arms: np.ndarray, clicks: np.ndarray) -> None:
+def _stored(path: Path, timeout: int) -> pb.Agent:
+    return pb.Agent(truth.logistic, 3, storage=path, timeout=timeout, default_reward=0)
+
+
+def _fill(
+    path: Path, timeout: int, contexts: np.ndarray, arms: np.ndarray, clicks: np.ndarray
+) -> None:
     """Through the ledger, as one call for each decision would take a quarter of an hour."""
-    agent, block = _stored(path), 5000
+    agent, block = _stored(path, timeout), 5000
     for start in range(0, len(arms), block):
-        events = []
+        made, settled = [], []
         for t in range(start, start + block):
-            request = plain.as_text([contexts[t].tolist(), None, None])
-            events.append(Event(DECISION, (t, t, arms.item(t), 1 / 3, request)))
-            events += [Event(REWARD, (t, t + 1, 1))] * clicks.item(t)
-            events += [Event(EXPIRY, (t - 10_001,))] * (t > 10_000 and not clicks.item(t - 10_001))
-        agent._ledger.append(events, agent._now.learnt)
+            request, old = plain.as_text([contexts[t].tolist(), None, None]), t - timeout - 1
+            made.append(Event(DECISION, (t, t, arms.item(t), 1 / 3, request)))
+            settled += [Event(REWARD, (t, t + 1, 1))] * clicks.item(t)
+            settled += [Event(EXPIRY, (old,))] * (old >= 0 and not clicks.item(old))
+        for events in (made, settled):
+            assert all(agent._ledger.append(events, agent._now.learnt))
         agent.sync()
 
 
@@ -169,10 +177,10 @@ def _resident_megabytes() -> float:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
 
 
-def _time_opening(path: Path) -> tuple[float, float]:
+def _time_opening(path: Path, timeout: int) -> tuple[float, float]:
     """The seconds up to a first decision, compiling included, and the memory that is then held."""
     began = time.perf_counter()
-    agent = _stored(path)
+    agent = _stored(path, timeout)
     agent.select(np.ones(FEATURES))
     return time.perf_counter() - began, _resident_megabytes()
 
@@ -191,20 +199,22 @@ def _in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def opening() -> None:
     rng, rows = np.random.default_rng(0), []
-    for size in (10**5, 10**6):
+    for size, timeout in [(10**5, 10**4), (10**6, 10**4), (10**6, 10**6)]:
         contexts, arms = rng.normal(size=(size, FEATURES)).round(4), rng.integers(3, size=size)
         clicks = rng.logistic(size=size) < contexts[:, 0] / 2
         with tempfile.TemporaryDirectory() as folder:
-            _in_new_process(_fill, path := Path(folder, "agent.db"), contexts, arms, clicks)
-            seconds, memory = _in_new_process(_time_opening, path)
+            path = Path(folder, "agent.db")
+            _in_new_process(_fill, path, timeout, contexts, arms, clicks)
+            seconds, memory = _in_new_process(_time_opening, path, timeout)
             on_disk = path.stat().st_size // size
             with closing(sqlite3.connect(path)) as connection, connection:
                 connection.execute("DELETE FROM ppl_bandits_checkpoints")
-            refit, _ = _in_new_process(_time_opening, path)
+            refit, _ = _in_new_process(_time_opening, path, timeout)
         nuts = _in_new_process(_time_nuts, contexts.astype("f"), clicks.astype("f"))
-        rows.append([size, *(f"{x:.1f}" for x in (seconds, refit, nuts)), round(memory), on_disk])
-    header = ["Decisions", "Opening, s", "Refitting, s", "One NUTS run, s", "Memory, MB"]
-    _publish("opening", [*header, "Bytes a decision on disk"], rows)
+        times = [f"{x:.1f}" for x in (seconds, refit, nuts)]
+        rows.append([size, timeout, *times, round(memory), on_disk])
+    header = ["Decisions", "Not matured", "Opening, s", "Refitting, s", "One NUTS run, s"]
+    _publish("opening", [*header, "Memory, MB", "Bytes a decision on disk"], rows)
 
 
 if __name__ == "__main__":
