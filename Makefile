@@ -21,7 +21,7 @@ test: install
 test-lowest: $(UV)
 	$(UV) venv --quiet --clear --python $(PYTHON) .venv-lowest
 	$(UV) pip install --quiet --python .venv-lowest --resolution lowest-direct --compile-bytecode \
-		--editable ".[dask,optuna,sklearn,funsor]"
+		--editable ".[dask,optuna,postgresql,sklearn,funsor]"
 	$(UV) pip install --quiet --python .venv-lowest --group test
 	.venv-lowest/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder $(TESTS)
 

@@ -209,3 +209,16 @@ def test_the_command_ranks_models(run, tmp_path):
     ].replace("\n", " ").replace("  ", " ")
     status, _, error = run("evaluate", path, "--model", "bernoulli")
     assert status == 2 and "With bernoulli: log.csv: line 2: The reward" in error
+
+
+def test_decisions_that_have_not_matured_are_left_out_however_that_is_spelt(tmp_path):
+    def written(yes, no):
+        rows = [f"a,1,{row % 2},reported,{yes}" for row in range(40)]
+        lines = ["arm,probability,reward,status,matured", *rows, f"a,1,1,reported,{no}"]
+        (path := tmp_path / "log.csv").write_text("\n".join(lines))
+        return path
+
+    for words in [("True", "False"), ("t", "f"), ("YES", "NO"), ("1.0", "0.0")]:
+        assert pb.evaluate("a", written(*words)).rows == 40
+    with pytest.raises(ValueError, match="2: the column 'matured' must be true or false"):
+        pb.evaluate("a", written("WAHR", "FALSCH"))

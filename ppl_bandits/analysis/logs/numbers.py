@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ppl_bandits.analysis.logs.tables import GAP, Table
+from ppl_bandits.analysis.logs.tables import FALSE, GAP, TRUE, Table
 
-_WORDS = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(
-    ("false", "f", "no", "n"), "0"
-)
+_WORDS = dict.fromkeys(TRUE, "1") | dict.fromkeys(FALSE, "0")
 _WORDS |= dict.fromkeys(("", "null", "na", "nan", "none", "n/a", "#n/a", "\\n"), "nan")
 _UNIT = re.compile(r"%|[a-z]{0,2}[$¢£¥₠-₿]|usd|eur|gbp|chf|jpy|cad|aud|inr|kr\.?|zł")
 _OTHER = {".": ",", ",": "."}

@@ -12,6 +12,7 @@ from ppl_bandits.errors import InputError
 
 # A column of text is a list of blocks, each of which has its cells joined by this.
 GAP, BLOCK = "\0", 2**14
+TRUE, FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
 
 
 def as_cell(value: Any) -> str:
@@ -70,7 +71,11 @@ class Table(NamedTuple):
         """Without the rows of an agent's log that came ahead of decisions which still wait."""
         if not self.is_of_an_agent:
             return self
-        if (is_young := self.has_label("matured", "false", "0")).all():
+        is_young = self.has_label("matured", *FALSE)
+        if (is_unclear := ~is_young & ~self.has_label("matured", *TRUE)).any():
+            place = self.place(int(is_unclear.argmax()))
+            raise InputError(f"{place}: the column 'matured' must be true or false.")
+        if is_young.all():
             raise InputError(
                 "none of its decisions has matured, so it shows only the rewards that came early. "
                 "Read it again after the timeout, once expire() has been called."
