@@ -18,7 +18,10 @@ from models import embeddings, ids
 
 
 class Case(NamedTuple):
-    """`exact` gives draws by site from a sampler that needs no gradients, if there is one."""
+    """`exact` gives draws by site from a sampler that needs no gradients, if there is one.
+
+    If some sites are `judged`, the others are not.
+    """
 
     model: Callable[..., None]
     n_arms: int
@@ -26,6 +29,7 @@ class Case(NamedTuple):
     rewards: np.ndarray
     contexts: Any
     exact: Callable[[], dict[str, np.ndarray]] | None = None
+    judged: tuple[str, ...] = ()
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -189,6 +193,47 @@ def wide() -> Case:
     return Case(embeddings.model, 1, np.zeros(size, int), solved, x)
 
 
+def five_clicks(size: int = 100_000) -> Case:
+    """A vague prior, and so few clicks that the first thousands of rows have none."""
+
+    def model(context: Any, reward: Any) -> None:
+        w = numpyro.sample("w", dist.Normal(0, 100).expand([2]).to_event(1))
+        numpyro.sample("reward", dist.Bernoulli(logits=w[0] + w[1] * context), obs=reward)
+
+    rng, clicks = np.random.default_rng(0), np.zeros(size)
+    x = rng.normal(size=size)
+    clicks[rng.choice(size, 5, replace=False)] = 1
+    return Case(model, 1, np.zeros(size, int), clicks, x, partial(_clicks_by_quadrature, x, clicks))
+
+
+def _clicks_by_quadrature(x: np.ndarray, clicks: np.ndarray) -> dict[str, np.ndarray]:
+    levels, slopes = np.linspace(-17, -7.5, 191), np.linspace(-3, 3, 121)
+    grid = np.stack(np.meshgrid(levels, slopes), axis=-1).reshape(-1, 2)
+    counts, edges = np.histogram(x, 400)
+    logits = grid[:, :1] + grid[:, 1:] * (edges[1:] + edges[:-1]) / 2
+    fit = grid @ [clicks.sum(), clicks @ x] - np.logaddexp(0, logits) @ counts
+    chances = softmax(fit - (grid**2).sum(axis=1) / 2e4)
+    return {"w": np.random.default_rng(0).choice(grid, 40_000, p=chances)}
+
+
+def low_rank(users: int = 60, items: int = 20, rank: int = 3, size: int = 900) -> Case:
+    """Its factors can be rotated with no change in any prediction, so some of those are judged."""
+
+    def model(context: Any, reward: Any) -> None:
+        taste = numpyro.sample("taste", dist.Normal().expand([users, rank]).to_event(2))
+        traits = numpyro.sample("traits", dist.Normal().expand([items, rank]).to_event(2))
+        noise = numpyro.sample("noise", dist.HalfNormal(1))
+        numpyro.deterministic("predicted", taste[:10] @ traits[:10].T)
+        expected = (taste[context["user"]] * traits[context["item"]]).sum(axis=-1)
+        numpyro.sample("reward", dist.Normal(expected, noise), obs=reward)
+
+    rng = np.random.default_rng(0)
+    user, item = rng.integers(users, size=size), rng.integers(items, size=size)
+    true = rng.normal(size=(users, rank)) @ rng.normal(size=(rank, items))
+    ratings, contexts = rng.normal(true[user, item], 0.3), {"user": user, "item": item}
+    return Case(model, 1, np.zeros(size, int), ratings, contexts, judged=("predicted", "noise"))
+
+
 MADE_UP: dict[str, Callable[[], Case]] = {
     "laplace": partial(_regression, dist.Laplace),
     "quantile": partial(_regression, partial(dist.AsymmetricLaplaceQuantile, quantile=0.9)),
@@ -198,6 +243,8 @@ MADE_UP: dict[str, Callable[[], Case]] = {
     "horseshoe": horseshoe,
     "embeddings": wide,
     "many_ids": many_ids,
+    "five_clicks": five_clicks,
+    "low_rank": low_rank,
 }
 
 

@@ -59,6 +59,7 @@ def truth(folder: Path, name: str, case: Case) -> dict[str, Moments]:
         return {k: Moments(*x, *(errors + 0 * x)) for k, x in sites.items()}
     if not (path := CACHE / f"{name}.npz").exists():
         draws = case.exact() if case.exact else _by_nuts(case)
+        draws = {site: draws[site] for site in case.judged or draws}
         CACHE.mkdir(parents=True, exist_ok=True)
         np.savez(path, **{site: np.array(moments(x)) for site, x in draws.items()})  # type: ignore[arg-type]
     return {site: Moments(*x) for site, x in np.load(path).items()}

@@ -32,7 +32,7 @@ def _energy(tuning: Tuning, target: Target, data: Tree) -> Evaluate:
         def add(number: jax.Array, total: RunningSum) -> RunningSum:
             return total.add(energy.of_rows(target, z[0], *tile_of_rows(number)))
 
-        of_prior = energy.of_prior(target, z[0], 1.0, 0.0)
+        of_prior = energy.of_prior(target, z[0], 1.0)
         tiles = (count + tile - 1) // tile
         total = of_prior + jax.lax.fori_loop(0 * tiles, tiles, add, RunningSum.like(of_prior)).value
         return (total if tuning.control is None else total + tuning.control(z[0]))[None]

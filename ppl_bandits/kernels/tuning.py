@@ -78,7 +78,7 @@ def tuned(target: Target, data: Tree, settings: Settings, first_batch: int | Non
     energy, weights = energy_of([Tempered(source, [(estimate, 1.0)], 1.0)]), pool.weights[None]
     chains = Chains(z := pool.z[None].astype(float), energy(z))
     highest, centres = chains.energy.max(), {}
-    if centred := tempering.in_best_coordinates(recipe, [0], energy, chains, weights):
+    if centred := recipe.centred([0], energy, chains, weights):
         centres, chains = jax.tree.map(lambda x: x[0], centred[0].centring), centred[1]
     fit = fitted(chains, weights, recipe.kernel())
     modes = fit.modes.get(0)

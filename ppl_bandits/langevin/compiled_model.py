@@ -28,9 +28,9 @@ _CALLS_KEPT = 8
 
 
 class Terms(NamedTuple):
-    """One pool's energy: the rows at some places with their weights, and two powers.
+    """One pool's energy: the rows at some places with their weights, and three powers.
 
-    Those are the powers of the prior and of the starting law.
+    Those are the powers of the prior, the starting law, and the prior of a hierarchy's effects.
     """
 
     posterior: int
@@ -38,6 +38,7 @@ class Terms(NamedTuple):
     weights: np.ndarray
     prior: float = 0.0
     base: float = 0.0
+    effects: float = 0.0
 
 
 class CompiledModel:
@@ -95,6 +96,10 @@ class CompiledModel:
     def _hierarchy(self) -> Hierarchy | None:
         return hierarchy_of(self.targets_of(0))
 
+    @property
+    def has_hierarchy(self) -> bool:
+        return self._hierarchy is not None
+
     def centred(
         self, posteriors: Sequence[int], energy: Energy, chains: Chains, weights: np.ndarray
     ) -> tuple[Centred, Chains] | None:
@@ -118,18 +123,18 @@ def _of_one_row(programs: Programs, params: Tree, z: jax.Array, row: Tree) -> ja
 def _energies(
     programs: Programs, z: jax.Array, params: Tree, tiles: Tree, weights: jax.Array, plan: jax.Array
 ) -> jax.Array:
-    """`plan` has a column for each lane: whether it is filled, its tiles' range, and two powers."""
-    is_filled, firsts, stops, priors, bases = plan
+    """`plan` has a column for each lane: whether it is filled, its tiles' range, and its powers."""
+    (is_filled, firsts, stops), powers = plan[:3], plan[3:]
 
     def fill(lane: jax.Array, results: jax.Array) -> jax.Array:
         target = Target(programs.density, jax.tree.map(itemgetter(lane), params), jnp.ones(()))
-        own, prior, base = z[lane], priors[lane], bases[lane]
+        own = z[lane]
 
         def add(tile: jax.Array, total: jax.Array) -> jax.Array:
             data = jax.tree.map(itemgetter(tile), tiles)
             return total + energy.of_rows(target, own, data, weights[tile])
 
-        total = jnp.where((prior != 0) | (base != 0), energy.of_prior(target, own, prior, base), 0)
+        total = jnp.where(powers[:, lane].any(), energy.of_prior(target, own, *powers[:, lane]), 0)
         total = jax.lax.fori_loop(firsts[lane].astype(int), stops[lane].astype(int), add, total)
         return results.at[lane].set(total)
 
@@ -191,7 +196,7 @@ class _TiledEnergy:
                     terms.places[start],
                 )
                 weights[used:filled], weights[filled:end] = terms.weights[start:stop], 0
-            powers = (0, 0) if start else (terms.prior, terms.base)
+            powers = (0, 0, 0) if start else (terms.prior, terms.base, terms.effects)
             plan.append((1, used // tile, end // tile, *powers))
             used = end
 
@@ -200,7 +205,7 @@ class _TiledEnergy:
             column.take(places[:used], 0, room[:used], "clip")
             return room.reshape(self._tiles, tile, *column.shape[1:])
 
-        table = np.zeros((5, model.lanes), model.dtype)
+        table = np.zeros((6, model.lanes), model.dtype)
         table.T[: len(plan)] = plan
         if params := model.targets.params:
             own = model.targets_of([self._terms[x.pool].posterior for x in lanes])

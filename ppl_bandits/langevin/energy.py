@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from ppl_bandits._utils._arrays import Array, namespace
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.model import sites
-from ppl_bandits.model.target import Density, Target, log_density
+from ppl_bandits.model.hierarchy import hierarchy_of
+from ppl_bandits.model.target import Density, Target, log_density, prior_terms
 
 ENERGY, MAGNITUDE, GRADIENT = 0, 1, slice(2, None)
 
@@ -85,17 +86,19 @@ def tile_length(density: Density) -> int:
     return 16 if density.dim <= 32 else 64 if density.dim <= 128 else 128
 
 
-def of_prior(target: Target, z: jax.Array, prior: Any, base: Any) -> jax.Array:
-    """That of the prior and of the starting law, each raised to its power."""
-    density = target.density
+def of_prior(target: Target, z: jax.Array, prior: Any, base: Any = 0, effects: Any = 0) -> Array:
+    """That of the prior, the starting law and a hierarchy's effects, each raised to its power."""
+    density, hierarchy = target.density, hierarchy_of(target)
+    of_effects = density.terms_of(hierarchy.effects if hierarchy else ())
 
     def energy(z: jax.Array) -> jax.Array:
-        if density.prior_can_be_drawn:
-            return -(prior + base) * target.log_prior(z)
-        latents = density.unflatten(z)
-        start = log_density(density, density.drawn_terms, target.params, z, density.placeholder())
-        start += sum(sites.stand_in_log_density(latents[x]) for x in sorted(density.flat_sites))
-        return -prior * target.log_prior(z) - base * start
+        latents, total = density.unflatten(z), jnp.zeros((), z.dtype)
+        for name, term in prior_terms(density, target.params, z).items():
+            power = prior + base if name in density.drawn_terms else prior
+            total -= (power + effects if name in of_effects else power) * term
+        for name in sorted(density.flat_sites):
+            total -= base * sites.stand_in_log_density(latents[name])
+        return total
 
     return _evaluation(jax.vmap(energy, 1), z, 0)
 

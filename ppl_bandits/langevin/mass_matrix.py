@@ -59,6 +59,12 @@ class MassMatrix(NamedTuple):
     def gradient(self, gradient: Array) -> Array:
         return self._times(self.root.mT, gradient if self.basis is None else gradient * self.scale)
 
+    @property
+    def log_volume(self) -> Array:
+        """For each pool, the log determinant of `position`."""
+        within = np.linalg.slogdet(self.root)[1]
+        return within if self.basis is None else within + np.log(self.scale).sum(axis=(1, 2))
+
     def only(self, pools: Any) -> "MassMatrix":
         return MassMatrix(*(None if x is None else x[pools] for x in self))
 

@@ -74,7 +74,7 @@ def found(mass: MassMatrix, chains: Chains, resolution: float, fewest: float) ->
         return None
     columns = zip(*masses, strict=True)
     stacked = MassMatrix(*(None if x[0] is None else np.concatenate(x) for x in columns))
-    log_volumes = np.linalg.slogdet(stacked.root)[1]
+    log_volumes = stacked.log_volume
     if not np.isfinite(log_volumes).all():
         return None
     spread = np.average(stacked.spread, weights=np.bincount(labels))

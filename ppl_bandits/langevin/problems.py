@@ -10,6 +10,8 @@ MAX_GRAININESS = 0.2
 # The remainder's whitened force times the size of a plain step, past which its bias shows.
 MAX_PLAIN_BIAS = 0.2
 
+# A pool that has yet to be drawn. It is started before it serves.
+UNSTARTED = 1 << 26
 # Bits beyond those of the warnings, for faults that stop a decision.
 BROKEN = 1 << 27
 DRAW_NOT_FINITE = 1 << 28
@@ -49,14 +51,17 @@ MESSAGES = {
         "no candidate met the requirement in several draws, so one was chosen at random. Keep an "
         "arm that always meets it, such as the present default."
     ),
+    "rough": (
+        "the chains were given a fixed effort, so their draws follow the posterior only roughly."
+    ),
 }
 BITS = {name: 1 << place for place, name in enumerate(MESSAGES)}
 # What to do about these depends on the sampler and the model.
 NEED_ADVICE = 0b11
-# This is no concern of decisions, so only draws of the parameters warn of it.
-OF_PARAMETERS = BITS["scattered"]
+# These are no concern of decisions, so only draws of the parameters warn of them.
+OF_PARAMETERS = BITS["scattered"] | BITS["rough"]
 # Such a pool's chains may be anywhere, so it is begun again.
-CHAINS_ASTRAY = BITS["improper"] | DRAW_NOT_FINITE
+CHAINS_ASTRAY = BITS["improper"] | DRAW_NOT_FINITE | UNSTARTED
 POOL_ADVICE = (
     "Tighter priors, features of about unit scale or a larger max_gradients may help, and "
     "pb.diagnose shows how far off the draws are."

@@ -37,13 +37,16 @@ class Density:
     flat_sites: frozenset[str]
     digest: Digest | None = None
 
+    def terms_of(self, latents: Collection[str]) -> frozenset[str]:
+        """Those of some latents, with their Jacobians."""
+        # A scope puts its prefix before a Jacobian's name too.
+        jacobians = tuple(f"_{name}_log_det" for name in latents)
+        return frozenset(x for x in self.term_sites if x in latents or x.endswith(jacobians))
+
     @cached_property
     def drawn_terms(self) -> frozenset[str]:
-        """The terms of the latents that can be drawn from, with their Jacobians."""
-        drawn = dict(self.latent_shapes).keys() - self.flat_sites
-        # A scope puts its prefix before a Jacobian's name too.
-        jacobians = tuple(f"_{name}_log_det" for name in drawn)
-        return frozenset(x for x in self.term_sites if x in drawn or x.endswith(jacobians))
+        """The terms of the latents that can be drawn from."""
+        return self.terms_of(dict(self.latent_shapes).keys() - self.flat_sites)
 
     @cached_property
     def prior_can_be_drawn(self) -> bool:
@@ -127,6 +130,14 @@ def log_density(
     return jnp.asarray(sum(rest, first), z.dtype)
 
 
+@partial(jax.jit, static_argnums=0)
+def prior_terms(density: Density, params: Tree, z: jax.Array) -> dict[str, jax.Array]:
+    """The terms that read no data, by name."""
+    terms, _ = density.trace(params, z, density.placeholder())
+    kept = density.term_sites - density.likelihood_sites
+    return {name: jnp.asarray(term, z.dtype) for name, term in terms.items() if name in kept}
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Target:
@@ -167,9 +178,7 @@ class Target:
         jax.Array
             That of `z`, which includes the Jacobian of `constrain`.
         """
-        density = self.density
-        names = density.term_sites - density.likelihood_sites
-        return log_density(density, names, self.params, z, density.placeholder())
+        return sum(prior_terms(self.density, self.params, z).values(), z[:0].sum())
 
     def log_likelihood(self, z: jax.Array, data: Tree) -> jax.Array:
         """Evaluate the log likelihood of some rows.

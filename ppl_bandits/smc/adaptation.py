@@ -36,12 +36,15 @@ class Goal(NamedTuple):
     extra
         A pool cannot measure a small correlation, so a move whose draws are to be independent
         goes on for this many times as long again.
+    most_gradients
+        A limit that applies beside that of the settings.
     """
 
     step_size: float = QUARTER_TURN
     is_last: bool = True
     is_routine: bool = False
     extra: int = 0
+    most_gradients: float = math.inf
 
 
 class Adaptation:
@@ -54,6 +57,7 @@ class Adaptation:
 
     def __init__(self, goal: Goal, settings: Settings) -> None:
         self.goal, self._settings = goal, settings
+        self._most = int(min(settings.max_gradients, max(goal.most_gradients, 2)))
         self.spread, self.is_scattered = 1.0, False
         self.modes: Modes | None = None
         # What a hopeless move has left of the step need not hold up this one.
@@ -75,8 +79,8 @@ class Adaptation:
     def is_finished(self) -> bool:
         if self._settings.takes_plain_steps or self.trajectories >= self._needed:
             return True
-        most = self._settings.max_gradients
-        return self.gradients + leapfrog_steps(self.spread, self.step_size, most)[0] >= most
+        steps, _ = leapfrog_steps(self.spread, self.step_size, self._most)
+        return self.gradients + steps >= self._most
 
     @property
     def mixes_slowly(self) -> bool:
@@ -88,7 +92,7 @@ class Adaptation:
         """The number and size of the next trajectory's steps."""
         # One long step seldom leaves a heavy tail, so after a first try they are shorter.
         longest = min(self.step_size, QUARTER_TURN / 2) if self.trajectories else self.step_size
-        return leapfrog_steps(self.spread, longest, self._settings.max_gradients)
+        return leapfrog_steps(self.spread, longest, self._most)
 
     def record(
         self,

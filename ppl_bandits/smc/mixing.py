@@ -10,6 +10,8 @@ from ppl_bandits.langevin.energy import Chains
 
 # A mean that moves by more sd than this was not the posterior's, unless chance explains it.
 _MOST_DRIFT = 0.6
+# Nor was a variance that has since grown by this factor.
+_MOST_WIDENING = 16.0
 # The share of a gradient's mean square that its mean may have: at this, the mean is 3 sd.
 _MOST_IN_THE_MEAN = 0.9
 _FEWEST_COMPARED, _MOST_STRICT = 32, 8
@@ -104,7 +106,9 @@ class Memory:
             found = np.maximum(found, correlations.mean(axis=1))
         self._slowest[pools] = excess.argmax(axis=1)
 
-        if len(drifted := (shifts > self._chance.drift).any(axis=1).nonzero()[0]):
+        has_widened = now.squares > _MOST_WIDENING * before.squares + 1e-30
+        has_drifted = (shifts > self._chance.drift).any(axis=1) | has_widened[:, :-1].any(axis=1)
+        if len(drifted := has_drifted.nonzero()[0]):
             self.restart(np.arange(len(self._slowest))[pools][drifted], chains.only(drifted))
             found[drifted] = of_energy[drifted] = 1
         return found, of_energy

@@ -3,12 +3,14 @@
 This is the bookkeeping. `tempering` does the arithmetic, for the paths of a batch together.
 """
 
+import math
 from functools import partial
 
 import numpy as np
 
 from ppl_bandits.data.history import Selection
 from ppl_bandits.langevin import problems
+from ppl_bandits.langevin.trajectory import MAX_STEPS, QUARTER_TURN
 from ppl_bandits.smc import control_variate, improper
 from ppl_bandits.smc.adaptation import Goal
 from ppl_bandits.smc.control_variate import MOST_GROWTH, Estimate, Tempered, saves
@@ -16,15 +18,18 @@ from ppl_bandits.smc.move import MoveStats
 from ppl_bandits.smc.pool import Pool, Recipe
 from ppl_bandits.smc.source import Source
 
-# A load comes in blocks, each of which makes the rows four times as many.
-_FIRST_BLOCK, _BLOCK_GROWTH = 512, 4
-# Modes are sought again until so many rows have weighed them.
-_MOST_SEARCHED = 4096
+# A load comes in blocks, each of which makes the rows up to four times as many.
+_FIRST_BLOCK, _BLOCK_GROWTH = 1023, 4
+# A pool with several modes begins again until so many rows have weighed them.
+_MOST_WEIGHING = 4096
 # The reference points are renewed when the pool has drifted this many sd from them.
 _MOST_DRIFT, _DRIFT_BETWEEN_STAGES = 1.0, 3.0
 _FINAL_AUDITS = 3
-# Stages are forced to lengthen, so that none of a surprise takes more than about this many.
-_MOST_STAGES = 200
+# A path leaps to its end once its stages have taken so many gradients. That would lose all modes
+# but one, so a path that has met several may take more.
+_STAGE_GRADIENTS, _STAGE_GRADIENTS_WITH_MODES = 500, 2500
+# It also leaps once its early blocks have cost so many gradients of one chain on all the rows.
+_BLOCK_GRADIENTS = 2048
 
 
 class Path:
@@ -36,7 +41,8 @@ class Path:
 
     def __init__(self, pool: Pool, source: Source, recipe: Recipe, patience: float = 1.0) -> None:
         self.z, self.weights, self.rows, self.stats = pool.z, pool.weights, pool.rows, pool.stats
-        self._searched, reference = pool.searched, pool.reference
+        self._modes_weighed, self.next_search = pool.modes_weighed, pool.next_search
+        reference = pool.reference
         self.source, self._recipe, self._patience = source, recipe, patience
         self.needs_start = not self.rows or bool(self.stats.problems & problems.CHAINS_ASTRAY)
         self._is_new = self.needs_start
@@ -45,14 +51,15 @@ class Path:
             self._reference = control_variate.aged(reference, source)
         self.stop, self.power, self.is_bridging, self.is_finished = self.rows, 0.0, False, False
         self.needs_block, self._old, self._new = True, Estimate(), Estimate()
-        self._stages = self._audits = 0
-        self._has_been_lost, self._is_searching, self._first_block = False, False, _FIRST_BLOCK
+        self._stages = self._audits = self._gradients = self._rows_read = 0
+        self._has_been_lost, self._is_reweighing, self._first_block = False, False, _FIRST_BLOCK
 
     def start(self, z: np.ndarray) -> None:
         """Begin from draws of the starting law."""
         source, blank = self.source, self._recipe.unstarted()
-        self.z, self.weights, self.rows, self.stats = z, blank.weights, 0, blank.stats
-        self._reference, self._searched, self.power = None, 0, 0.0
+        self.z, self.weights, self.rows = z, blank.weights, 0
+        self.stats, self.next_search = blank.stats._replace(problems=0), blank.next_search
+        self._reference, self._modes_weighed, self.power = None, 0, 0.0
         self.is_bridging = not (source.model.density.prior_can_be_drawn and source.gamma == 1)
         self.needs_start, self.needs_block = False, True
         self.is_finished = not (source.size or self.is_bridging)
@@ -61,7 +68,9 @@ class Path:
         """Choose the rows that come next, unless some are part way in, and audit the estimates."""
         source, self.needs_block = self.source, False
         if not self.power:
-            self.stop = min(source.size, max(_BLOCK_GROWTH * self.rows, self._first_block))
+            self.stop = source.size
+            while self.stop > max(_BLOCK_GROWTH * (self.rows + 1), self._first_block):
+                self.stop //= _BLOCK_GROWTH
             if self._has_been_lost and source.model.density.flat_sites:
                 # The posterior of the first rows was improper. That of all rows may not be.
                 self.stop = source.size
@@ -115,8 +124,7 @@ class Path:
 
     def raise_power(self, bearable: float) -> float:
         """Begin a stage, given the increment that the weights can bear. Returns theirs."""
-        forced = self.power * (self._stages / _MOST_STAGES) ** 2 / len(self.z) ** 0.5
-        weighed = increment = max(bearable, forced)
+        weighed = increment = bearable
         # Chains that mix slowly cannot make up for a stage that the weights do not bear.
         if not problems.has(self.stats.problems, "slow_mixing"):
             given = self.power, self.rows, self.stop - self.rows, self.stop == self.source.size
@@ -142,16 +150,68 @@ class Path:
     def goal(self, extra: int) -> Goal:
         """That of the present stage's move. `extra` is for the last one."""
         is_routine = not extra and self._recipe.regime.is_routine(self.rows, self.source.size)
-        is_last = self._is_at_the_end
-        return Goal(self.stats.step_size, is_last, is_routine, extra if is_last else 0)
+        if not self._is_at_the_end:
+            return Goal(self.stats.step_size, False, is_routine, 0, self._gradients_left)
+        # The posterior of fewer rows than parameters can be the hardest, and matters the least.
+        may_be_rough = not extra and self.source.mass < len(self.z)
+        most = _STAGE_GRADIENTS if may_be_rough else math.inf
+        return Goal(self.stats.step_size, True, is_routine, extra, most)
 
-    def end_stage(self, z: np.ndarray, weights: np.ndarray, stats: MoveStats) -> None:
+    @property
+    def _gradients_left(self) -> int:
+        most = _STAGE_GRADIENTS_WITH_MODES if self._modes_weighed else _STAGE_GRADIENTS
+        return most - self._gradients
+
+    @property
+    def needs_leap(self) -> bool:
+        """Whether its stages have cost too much for it to take any more."""
+        if self.is_finished or not (self.is_bridging or self.rows < self.source.size):
+            return False
+        if self._gradients_left <= MAX_STEPS // 4:
+            return True
+        if not self._rows_read or self._modes_weighed:
+            return False
+        cost = self.source.cost(0, self.source.size)
+        most = max(_BLOCK_GRADIENTS * cost / len(self.weights), _STAGE_GRADIENTS * _FIRST_BLOCK)
+        return self._rows_read > most
+
+    @property
+    def needs_search(self) -> bool:
+        """Whether its chains have just been moved, with enough rows to look for a distant mode."""
+        is_settled = self._stages > 0 and not (self.power or self.needs_start)
+        is_sound = not self.stats.problems & problems.CHAINS_ASTRAY
+        return is_settled and is_sound and 0 < self.rows >= self.next_search
+
+    def continue_from(self, z: np.ndarray, rows: int) -> None:
+        """With equally weighted chains that are near the posterior of so many rows."""
+        if rows > self.rows:
+            self.next_search = 0
+        self.z, self.weights, self.rows = z, np.full(z.shape[1], 1 / z.shape[1]), rows
+        self.power, self.is_bridging, self.is_finished, self.needs_block = 0.0, False, False, True
+        self._reference, self._stages, self._audits = None, 0, 0
+        self.stats = self.stats._replace(step_size=QUARTER_TURN, problems=0)
+
+    def end_stage(self, z: np.ndarray, weights: np.ndarray, stats: MoveStats, goal: Goal) -> None:
         """Take the moved chains, and decide what comes next."""
+        self._gradients += stats.gradients
+        if self.stop < self.source.size:
+            rows = len(self._old.rows.places) + len(self._new.rows.places)
+            self._rows_read += stats.gradients * rows
+        if goal.is_last and stats.gradients + MAX_STEPS > goal.most_gradients:
+            faults = stats.problems & ~problems.NEED_ADVICE | problems.BITS["rough"]
+            stats = stats._replace(problems=faults, modes=1)
         # One stage's modes may be only a heavy tail's stragglers.
-        if stats.modes > 1 and not self._searched and (self._is_at_the_end or self.stats.modes > 1):
-            self._searched = 1 if self.rows else self.stop
+        if (
+            stats.modes > 1
+            and not self._modes_weighed
+            and (self._is_at_the_end or self.stats.modes > 1)
+        ):
+            self._modes_weighed = 1 if self.rows else self.stop
         self.z, self.weights, self.stats = z, weights, stats
         self._stages += 1
+        if self.power < 1:
+            # The rows have come as a surprise.
+            self.next_search = 0
         if self.is_bridging and self.source.model.density.flat_sites and improper.has_run_off(z):
             if self.stop < self.source.size:
                 return self.lose()
@@ -173,12 +233,12 @@ class Path:
             return
         # A mode that early rows spoke against has no chains left, though later ones may favour it.
         # Tempering all rows together weighs the modes by all of them from the start.
-        searchable = min(self.rows, _MOST_SEARCHED)
-        if self._is_searching:
-            self._searched = searchable if self._searched else 0
-        elif self._recipe.regime.weighs_modes and 0 < 2 * self._searched <= searchable:
-            self._is_searching = self.needs_start = self._is_new = True
-            self._first_block, self._stages, self._audits = searchable, 0, 0
+        together = min(self.rows, _MOST_WEIGHING)
+        if self._is_reweighing:
+            self._modes_weighed = together if self._modes_weighed else 0
+        elif self._recipe.regime.weighs_modes and 0 < 2 * self._modes_weighed <= together:
+            self._is_reweighing = self.needs_start = self._is_new = True
+            self._first_block, self._stages, self._audits, self._gradients = together, 0, 0, 0
             return
         self.is_finished = True
 
@@ -199,7 +259,15 @@ class Path:
         if reference and reference.rows and saves(reference.batch, source.cost(0, source.size)):
             reference = control_variate.extended(reference, source, source.size)
         z = self.z.astype(source.model.dtype, copy=False)
-        return Pool(z, self.weights, source.size, self.stats, reference, self._searched)
+        return Pool(
+            z,
+            self.weights,
+            source.size,
+            self.stats,
+            reference,
+            self._modes_weighed,
+            self.next_search,
+        )
 
     def _check_propriety(self, rng: np.random.Generator) -> None:
         source, density = self.source, self.source.model.density

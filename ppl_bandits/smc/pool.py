@@ -4,16 +4,23 @@ New rows change the weights. When the weights have grown uneven, or the pool has
 its size, it is resampled and moved. Rows that would spoil the weights come in by tempering.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from ppl_bandits.langevin import problems
+from ppl_bandits.langevin.centring import Centred
+from ppl_bandits.langevin.energy import Chains, Energy
 from ppl_bandits.langevin.settings import Settings
 from ppl_bandits.smc import mixing
+from ppl_bandits.smc.adaptation import Goal
 from ppl_bandits.smc.control_variate import Reference
-from ppl_bandits.smc.move import Kernel, MoveStats
+from ppl_bandits.smc.move import Kernel, MoveStats, move
 from ppl_bandits.smc.regimes import Regime, regime_for
 from ppl_bandits.smc.source import Model
+
+_FIRST_SEARCH = 4
 
 
 class Pool(NamedTuple):
@@ -23,8 +30,10 @@ class Pool(NamedTuple):
     ----------
     reference
         The control variate's points, once gradients read a batch of the rows.
-    searched
+    modes_weighed
         Once a move has met several modes, the most rows that were tempered in together.
+    next_search
+        The number of rows at which it is to look for a distant mode.
     """
 
     z: np.ndarray
@@ -32,7 +41,8 @@ class Pool(NamedTuple):
     rows: int
     stats: MoveStats
     reference: Reference | None = None
-    searched: int = 0
+    modes_weighed: int = 0
+    next_search: int = _FIRST_SEARCH
 
 
 class Recipe(NamedTuple):
@@ -52,8 +62,34 @@ class Recipe(NamedTuple):
         chance = mixing.by_chance(model.density.latent_shapes, model.chains, is_strict)
         return Kernel(self.settings, float(np.finfo(model.dtype).eps), chance, self.regime.slack)
 
+    def centred(
+        self, posteriors: Sequence[int], energy: Energy, chains: Chains, weights: np.ndarray
+    ) -> tuple[Centred, Chains] | None:
+        """Any coordinates that suit a hierarchy better than its own. Plain steps keep to those."""
+        if self.settings.takes_plain_steps:
+            return None
+        return self.model.centred(posteriors, energy, chains, weights)
+
+    def moved(
+        self,
+        rng: np.random.Generator,
+        posteriors: Sequence[int],
+        energy: Energy,
+        z: np.ndarray,
+        weights: np.ndarray,
+        goals: list[Goal],
+        is_strict: bool = False,
+    ) -> tuple[np.ndarray, list[MoveStats]]:
+        """As `move`, in the best coordinates. Positions come and go in the model's own."""
+        chains = Chains(z := z.astype(float, copy=False), energy(z))
+        if centred := self.centred(posteriors, energy, chains, weights):
+            energy, chains = centred
+        z, stats = move(rng, energy, chains, weights, goals, self.kernel(is_strict))
+        return centred[0].placed(z) if centred else z.astype(self.model.dtype), stats
+
     def unstarted(self) -> Pool:
         """A pool that has yet to be drawn from the starting law."""
         chains = self.model.chains
         z = np.zeros((self.model.density.dim, chains), self.model.dtype)
-        return Pool(z, np.full(chains, 1 / chains), 0, MoveStats(np.zeros(chains, bool)))
+        stats = MoveStats(np.zeros(chains, bool), problems=problems.UNSTARTED)
+        return Pool(z, np.full(chains, 1 / chains), 0, stats)

@@ -33,6 +33,10 @@ class Model(Protocol):
     lanes: int
     dtype: Any
 
+    @property
+    def has_hierarchy(self) -> bool:
+        """Whether `centred` gives other coordinates."""
+
     def gamma(self, posterior: int) -> float:
         """The power to which the posterior is raised."""
 
@@ -63,6 +67,11 @@ class Source:
         self.model, self.history, self.posterior = model, history, posterior
         self.size, self.gamma = history.sizes.item(posterior), model.gamma(posterior)
         self._merged: dict[tuple[int, int], Selection | None] = {}
+
+    @property
+    def mass(self) -> float:
+        """The number of observations, by their weights."""
+        return self.history.mass(self.posterior)
 
     def evaluate(self, z: np.ndarray, rows: Selection, prior: float = 0.0) -> np.ndarray:
         """The evaluation of some rows, and of the prior to a power, at one pool's positions."""

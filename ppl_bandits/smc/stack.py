@@ -23,7 +23,8 @@ class Notes(NamedTuple):
 
     stats: MoveStats
     reference: Reference | None
-    searched: int
+    modes_weighed: int
+    next_search: int
 
 
 class Moved(NamedTuple):
@@ -36,8 +37,8 @@ class Moved(NamedTuple):
     moves
         How often each pool has been moved, which gives each move its own random numbers.
     row_limits
-        The rows past which a pool is moved for its control variate's sake, or -1 if it cannot be
-        weighed at all.
+        The rows past which a pool is moved for the sake of its control variate or of a search, or
+        -1 if it cannot be weighed at all.
     faults
         Each pool's bits of `problems`, or None if no pool has any.
     """
@@ -159,9 +160,9 @@ class Stack(NamedTuple):
         return Stack(moved, *own, discounts)
 
     def without_references(self) -> "Stack":
-        """For rows that have been renumbered. The pools' next moves choose new points."""
+        """For rows that have been renumbered. The next moves pick new points, and search."""
         (z, notes), places = self.moved.chains.distinct()
-        notes = _objects([own._replace(reference=None) for own in notes])
+        notes = _objects([own._replace(reference=None, next_search=0) for own in notes])
         limits = np.where(self.moved.row_limits < 0, -1, _NO_LIMIT)
         chains = Table.of((z, notes), places)
         return self._replace(moved=self.moved._replace(chains=chains, row_limits=limits))
@@ -169,7 +170,7 @@ class Stack(NamedTuple):
 
 def _columns(pools: Sequence[Pool]) -> tuple[Any, Any, np.ndarray, np.ndarray, np.ndarray]:
     """The entries of both tables, and the pools' rows, row limits and faults."""
-    notes = _objects([Notes(x.stats, x.reference, x.searched) for x in pools])
+    notes = _objects([Notes(x.stats, x.reference, x.modes_weighed, x.next_search) for x in pools])
     return (
         (np.array([x.z.T for x in pools]), notes),
         _weight_entries(np.array([x.weights for x in pools])),
@@ -188,8 +189,8 @@ def _row_limit(pool: Pool) -> int:
         return -1
     # Work on the reference points grows with the rows, so an update does it and not a decision.
     if pool.reference is not None and pool.rows <= pool.reference.lasts_until:
-        return pool.reference.lasts_until
-    return _NO_LIMIT
+        return min(pool.reference.lasts_until, pool.next_search - 1)
+    return pool.next_search - 1
 
 
 def _objects(items: Sequence[Any]) -> np.ndarray:

@@ -4,16 +4,13 @@ The pools of a batch take their stages together, and each drops out when it has 
 one stage, which is only a move.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from ppl_bandits._utils import _progress
 from ppl_bandits.data.history import History
-from ppl_bandits.langevin.centring import Centred
-from ppl_bandits.langevin.energy import ENERGY, Chains, Energy
+from ppl_bandits.langevin.energy import ENERGY
+from ppl_bandits.smc import search
 from ppl_bandits.smc.control_variate import energy_of
-from ppl_bandits.smc.move import move
 from ppl_bandits.smc.path import Path
 from ppl_bandits.smc.pool import Pool, Recipe
 from ppl_bandits.smc.source import Source
@@ -56,6 +53,11 @@ def _ready_for_a_stage(rng: np.random.Generator, recipe: Recipe, paths: list[Pat
         drawn = recipe.model.start(rng, [path.source.posterior for path in unstarted])
         for path, z in zip(unstarted, drawn, strict=True):
             path.start(z)
+    for path in paths:
+        if path.needs_leap:
+            search.leap(rng, recipe, path)
+    if due := [path for path in paths if path.needs_search]:
+        search.search(rng, recipe, due)
     unfinished = [path for path in paths if not path.is_finished]
     for path in unfinished:
         if path.needs_block:
@@ -92,29 +94,14 @@ def _weigh(paths: list[Path]) -> list[Path]:
 
 
 def _move(rng: np.random.Generator, recipe: Recipe, paths: list[Path], thorough: bool) -> None:
-    z = np.array([path.z for path in paths], float)
-    weights = np.array([path.weights for path in paths])
+    z, weights = np.array([x.z for x in paths], float), np.array([x.weights for x in paths])
     energy = energy_of([path.energy() for path in paths])
-    chains, posteriors = Chains(z, energy(z)), [path.source.posterior for path in paths]
-    centred = in_best_coordinates(recipe, posteriors, energy, chains, weights)
-
-    kernel = recipe.kernel(is_strict=thorough and z.shape[2] < _FEW_CHAINS)
+    is_strict = thorough and z.shape[2] < _FEW_CHAINS
     # A thorough move goes on for as long again, or twice that if few chains must follow a scale.
-    extra = 1 if kernel.chance.correlation.all() else 2
+    extra = 1 if recipe.kernel(is_strict).chance.correlation.all() else 2
     goals = [path.goal(extra if thorough else 0) for path in paths]
-    if centred:
-        energy, chains = centred
-    z, stats = move(rng, energy, chains, weights, goals, kernel)
-    z = centred[0].placed(z) if centred else z.astype(recipe.model.dtype)
+    posteriors = [path.source.posterior for path in paths]
+    z, stats = recipe.moved(rng, posteriors, energy, z, weights, goals, is_strict)
     even = np.full(z.shape[2], 1 / z.shape[2])
-    for path, own, own_stats in zip(paths, z, stats, strict=True):
-        path.end_stage(own, even, own_stats)
-
-
-def in_best_coordinates(
-    recipe: Recipe, posteriors: Sequence[int], energy: Energy, chains: Chains, weights: np.ndarray
-) -> tuple[Centred, Chains] | None:
-    """Any coordinates that suit a hierarchy better than its own. Plain steps keep to those."""
-    if recipe.settings.takes_plain_steps:
-        return None
-    return recipe.model.centred(posteriors, energy, chains, weights)
+    for path, goal, own, own_stats in zip(paths, goals, z, stats, strict=True):
+        path.end_stage(own, even, own_stats, goal)

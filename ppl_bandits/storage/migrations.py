@@ -180,7 +180,9 @@ def _pools_from_2(old: dict[str, np.ndarray], data: Document) -> dict[str, np.nd
         "pools.z": old["chains.z"].mT,
         "pools.weights": old["weights"],
         "pools.rows": old["rows"],
-        "pools.searched": old["chains.searched"],
+        "pools.modes_weighed": old["chains.searched"],
+        # Its chains may lie in a false mode, so its next move searches.
+        "pools.next_search": 0 * old["rows"] + 1,
         "pools.has_reference": has_reference,
         "stats.step_size": old["chains.effort.step"],
     }

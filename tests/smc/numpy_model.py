@@ -27,6 +27,7 @@ class NumpyModel:
     lanes: int = 16
     dtype: type = np.float64
     rows_read: int = 0
+    has_hierarchy = False
 
     @property
     def density(self):

@@ -72,7 +72,9 @@ class Pools(NamedTuple):
     def begin(cls, sampler: "ULA", evaluator: Evaluator, history: History, entropy: int) -> "Pools":
         design, everyone = Design.of(sampler, evaluator, entropy), np.arange(len(history.sizes))
         blank = cls(design, Stack.of([design.recipe.unstarted()], 0 * everyone))
-        return blank._moved(history, everyone)
+        # A prior that has to be tempered to is left until it is needed, which it may never be.
+        is_drawn = design.model.density.prior_can_be_drawn & (design.model.gammas(everyone) == 1)
+        return blank._moved(history, everyone[is_drawn | (history.sizes > 0)])
 
     def _moved(
         self,
@@ -137,7 +139,12 @@ class Pools(NamedTuple):
         self, rng: np.random.Generator, history: History, among: np.ndarray, chains: int, size: int
     ) -> Iterator[Draws]:
         # Rows that are waiting are learnt first.
-        design, stack = self._moved(history, among[self.stack.rows[among] < history.sizes[among]])
+        is_behind = self.stack.rows[among] < history.sizes[among]
+        if (faults := self.stack.moved.faults) is not None:
+            is_behind |= faults[among] & (problems.UNSTARTED | problems.BITS["rough"]) != 0
+        design, stack = self._moved(
+            history, among[is_behind], thorough=is_behind.any() and faults is not None
+        )
         pools = {pool: stack.pool(pool) for pool in among.tolist()}
         for length in _progress.each_of(
             blocks(size, chains * len(among) * design.model.density.dim)
@@ -219,8 +226,7 @@ class Pools(NamedTuple):
         is_lost = np.isin(used, list(dropped.changed)) | (rows[used] <= 0)
         # New reference points take a pass over all rows, which no decision should wait for.
         had_reference = np.array([stack.pool(p).reference is not None for p in used.tolist()], bool)
-        if had_reference.any():
-            stack = stack.without_references()
+        stack = stack.without_references()
         # Each counts as moved, so that `merge` takes no pool that knows the rows' old places.
         moved = stack.moved._replace(moves=stack.moved.moves + (before.sizes > 0))
         now = Pools(self.design, stack._replace(moved=moved, rows=rows))

@@ -54,7 +54,7 @@ def carried(
     is_tempered = ~is_weighed & (starts == rows)
     old = [stack.pool(pool) for pool in pools.tolist()]
     is_near = is_finite & (gains.var(axis=1) <= recipe.model.density.dim)
-    is_near &= np.array([not pool.searched for pool in old])
+    is_near &= np.array([not pool.modes_weighed for pool in old])
     has_widened = history.posterior_masses[pools] + 1 < _LEAST_KEPT * before.posterior_masses[pools]
     is_lost = ~(is_weighed | is_tempered | is_near) | has_widened | (sizes == 0)
 

@@ -23,6 +23,7 @@ def _record(saved: Arrays, prefix: str, fields: tuple[str, ...], place: int) -> 
     return {name: x if x.ndim else x.item() for name, x in entries.items()}
 
 
+_OF_POOL = tuple(name for name in Pool._fields if name not in ("stats", "reference"))
 _OF_REFERENCE = tuple(name for name in Reference._fields if name != "age")
 
 
@@ -36,7 +37,7 @@ def arrays_of(stack: Stack) -> Arrays:
         "which": which.ravel(),
         "moves": stack.moved.moves,
         "draws_left": stack.draws_left,
-        **_columns("pools", ("z", "weights", "rows", "searched"), pools),
+        **_columns("pools", _OF_POOL, pools),
         **_columns("stats", MoveStats._fields, [pool.stats for pool in pools]),
         "pools.has_reference": np.array([pool.reference is not None for pool in pools]),
         **_columns("references", _OF_REFERENCE, references),
@@ -64,7 +65,7 @@ def stack_of(saved: Arrays, recipe: Recipe, size: int) -> tuple[Stack, np.ndarra
             age = Age(**_record(saved, "ages", Age._fields, own := next(places)))
             reference = Reference(**_record(saved, "references", _OF_REFERENCE, own), age=age)
         stats = MoveStats(**_record(saved, "stats", MoveStats._fields, place))
-        own_fields = _record(saved, "pools", ("z", "weights", "rows", "searched"), place)
+        own_fields = _record(saved, "pools", _OF_POOL, place)
         pools.append(Pool(**own_fields, stats=stats, reference=reference))
     stack = Stack.of([*pools, blank], np.where(which < 0, len(pools), which))
     moved = stack.moved._replace(moves=saved["moves"])
