@@ -30,9 +30,9 @@ nav:
   - Home: index.md
   - Tutorial: tutorial.md
   - How-tos:
-      [models.md, gallery.md, experiment.md, serving.md, storage.md, slates.md, forgetting.md, best-arm.md, theory.md,
-       analyze.md, evaluation.md, simulation.md, scaling.md, diagnostics.md, studies.md, tuning.md, plugins.md,
-       sampler-plugin.md]
+      [models.md, gallery.md, choosing-a-model.md, experiment.md, serving.md, storage.md, slates.md, forgetting.md,
+       best-arm.md, theory.md, analyze.md, evaluation.md, simulation.md, scaling.md, diagnostics.md, studies.md,
+       tuning.md, plugins.md, sampler-plugin.md]
   - Explanations: [method.md, stopping.md, architecture.md]
   - Reference: [agent.md, samplers.md, saving.md, log-files.md, api.md]
   - Benchmarks:

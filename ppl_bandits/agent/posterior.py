@@ -91,24 +91,26 @@ def paired_draws(
     return drawn.z[0], drawn.values[0]
 
 
-def posterior_tree(
-    setup: Setup,
-    bandit: Bandit,
-    rng: np.random.Generator,
-    draws: int,
-    chains: int,
-    categories: Categories,
-    columns: Columns,
-) -> "xarray.DataTree":
+def parameter_draws(
+    setup: Setup, bandit: Bandit, rng: np.random.Generator, draws: int, chains: int
+) -> Draw:
     model = bandit.model
     limits.check_draws(draws * chains, model.n_posteriors * model.density.dim + model.n_arms)
     request = {name: x for name, x in model.density.blank().items() if name in CONTEXTS}
-    *drawn, faults = chains_of_draws(bandit, rng, request, chains, _PARTING_DRAWS + draws)
+    with _progress.showing("Drawing from the posterior"):
+        *drawn, faults = chains_of_draws(bandit, rng, request, chains, _PARTING_DRAWS + draws)
     z, info, values = jax.tree.map(lambda x: x[:, _PARTING_DRAWS:], drawn)
     # Values in a made-up context mean nothing, and are neither checked nor returned.
     faults = faults & ~VALUE_NOT_FINITE if request else faults
     health.report(faults, setup.arms, advice=bandit.posteriors.advice, parameters=True)
-    tree = as_tree(setup, bandit, Draw(z, info, None if request else values, faults))
+    return Draw(z, info, None if request else values, faults)
+
+
+def labelled_tree(
+    setup: Setup, bandit: Bandit, drawn: Draw, categories: Categories, columns: Columns
+) -> "xarray.DataTree":
+    """`as_tree`, with the categories' levels as coordinates."""
+    tree = as_tree(setup, bandit, drawn)
     if categories:
         label = _with_features if setup.family else _with_levels
         tree["posterior"] = label(tree["posterior"].to_dataset(), bandit, categories, columns)  # type: ignore[assignment]

@@ -6,13 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppl_bandits._utils import _options, _progress
+from ppl_bandits._utils import _options
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.agent import arm_changes, best_arm, maturing, posterior, propensities, reading
+from ppl_bandits.agent import (
+    arm_changes,
+    best_arm,
+    judging,
+    maturing,
+    posterior,
+    propensities,
+    reading,
+)
 from ppl_bandits.agent.best_arm import Verdict
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.methods.state import AgentState, View
 from ppl_bandits.data.arms import Label
+from ppl_bandits.model.predictive import Wanted
 
 if TYPE_CHECKING:
     import pandas
@@ -293,33 +302,65 @@ class LookingMethods(AgentState):
         )
 
     def posterior(
-        self, draws: int = 1000, chains: int = 4, *, seed: int | None = None
+        self,
+        draws: int = 1000,
+        chains: int = 4,
+        *,
+        log_likelihood: bool = False,
+        predictive: bool = False,
+        max_observations: int | None = None,
+        seed: int | None = None,
     ) -> "xarray.DataTree":
         """Draw the model's parameters from the posterior, for ArviZ.
+
+        With `log_likelihood` or `predictive`, the result is for judging the model. It then ignores
+        the sampler's `gamma` and `output_noise`, and any decisions that have not matured. A row is
+        listed as so many observations as its count and weight say, with a fraction rounded up or
+        down by chance. Agents with the same rows and weights list the same observations.
 
         Parameters
         ----------
         draws, chains
             The length and number of the chains. They all start from the agent's own state, so
             their R-hat shows slow mixing, but not a mode that the agent has never found.
+        log_likelihood
+            Add the group of that name, for `arviz.loo` and `arviz.compare`.
+        predictive
+            Add the groups `observed_data` and `posterior_predictive`, for ArviZ's predictive plots.
+        max_observations
+            List only a sample of so many observations. The posterior is still that of all.
         seed
             Makes the result repeatable.
 
         Returns
         -------
         xarray.DataTree
-            The latent sites, and the deterministic ones that read no data. The arms' labels and
-            the categories' levels are coordinates.
+            Its `posterior` has the latent sites, and the deterministic ones that read no data. The
+            arms' labels and the categories' levels are coordinates.
+
+        Examples
+        --------
+        >>> import arviz
+        >>> agent = pb.Agent(pb.families.Bernoulli(), ["a", "b"], sampler="exact")
+        >>> agent.update_batch(["a", "a", "b", "b"], [1, 0, 1, 0], counts=[10, 40, 20, 30])
+        >>> scores = arviz.loo(agent.posterior(log_likelihood=True, seed=0))
+        >>> print(scores.n_data_points, round(scores.elpd))
+        100 -61
         """
         draws = _options.whole_number("draws", draws)
         chains = _options.whole_number("chains", chains)
-        now, _ = self._read(lambda now: (now if now.bandit is None else now.ready({}), None))
-        present = arm_changes.present_only(now.setup, now.running)
+        wanted = Wanted(bool(log_likelihood), bool(predictive))
+        if max_observations is not None:
+            max_observations = _options.whole_number("max_observations", max_observations)
+        # The default that stands in for a reward which may yet come is no observation.
+        view = maturing.for_verdicts if any(wanted) else maturing.for_summaries
+        now, _ = self._read(lambda now: (now if now.bandit is None else now.ready({}), None), view)
         rng = now.streams.for_reading(seed).generator()
-        with _progress.showing("Drawing from the posterior"):
-            return posterior.posterior_tree(
-                *present, rng, draws, chains, now.categories, now.columns
-            )
+        if any(wanted):
+            return judging.judged_tree(now, rng, draws, chains, wanted, max_observations)
+        setup, bandit = arm_changes.present_only(now.setup, now.running)
+        drawn = posterior.parameter_draws(setup, bandit, rng, draws, chains)
+        return posterior.labelled_tree(setup, bandit, drawn, now.categories, now.columns)
 
     def _asked(
         self,
