@@ -1,7 +1,7 @@
 """The groups by which ArviZ judges a model: log likelihoods, outcomes and their replicates."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,7 +21,6 @@ from ppl_bandits.model.predictive import Pointwise, Wanted
 if TYPE_CHECKING:
     import xarray
 
-_SAMPLE = ("chain", "draw")
 # ArviZ fits a tail to at least so many of an observation's lowest log likelihoods.
 _LEAST_TAIL = 5
 
@@ -50,10 +49,9 @@ def judged_tree(
     with _progress.showing("Evaluating the observations"):
         found = predictive.evaluate(bandit.evaluator, wanted, rng, z, listed.data, owners)
     tree = posterior.labelled_tree(setup, bandit, drawn, now.categories, now.columns)
-    labels = np.array(setup.arms.coordinate())
-    for name, group in _groups(found, listed, labels, chains).items():
-        used = {axis: tree["posterior"][axis] for axis in _SAMPLE if axis in group.dims}
-        tree[name] = group.assign_coords(used)
+    axes = _Axes(listed, np.array(setup.arms.coordinate()), tree["posterior"])
+    for name, group in _groups(found, axes).items():
+        tree[name] = group
     return tree
 
 
@@ -80,56 +78,68 @@ def _untempered(setup: Setup, bandit: Bandit, entropy: int) -> tuple[Setup, Band
         return setup, setup.restart(entropy, bandit)
 
 
-def _groups(
-    found: Pointwise, listed: Observations, labels: np.ndarray, chains: int
-) -> dict[str, "xarray.Dataset"]:
-    """ArviZ cannot leave out what is masked, so a site has only the observations that it counts."""
-    from xarray import DataArray, Dataset
+class _Axes(NamedTuple):
+    """Names the axes of arrays over the observations with some `numbers`."""
 
-    def array(values: np.ndarray, numbers: np.ndarray, prefix: str, name: str) -> DataArray:
-        """From the axes (observation, ...), for the observations with these `numbers`."""
+    listed: Observations
+    labels: np.ndarray
+    posterior: Any
+
+    def of_data(
+        self, values: np.ndarray, numbers: np.ndarray, prefix: str, name: str = ""
+    ) -> "xarray.DataArray":
+        """For the axes (observation, ...)."""
+        import xarray
+
         axis = f"{prefix}observation"
         coords = {
             axis: numbers,
-            f"{prefix}arm": (axis, labels[listed.arms[numbers]]),
-            f"{prefix}row": (axis, listed.rows[numbers]),
+            f"{prefix}arm": (axis, self.labels[self.listed.arms[numbers]]),
+            f"{prefix}row": (axis, self.listed.rows[numbers]),
         }
         own = {f"{name}_dim_{i}": np.arange(size) for i, size in enumerate(values.shape[1:])}
-        return DataArray(values, coords | own, [axis, *own])
+        return xarray.DataArray(values, coords | own, [axis, *own])
 
-    def of_draws(values: np.ndarray, like: DataArray) -> DataArray:
-        """From the axes (observation, draw, ...)."""
-        values = np.moveaxis(values.reshape(len(values), chains, -1, *values.shape[2:]), 0, 2)
-        return DataArray(values, like.coords, [*_SAMPLE, *like.dims])
+    def of_draws(self, values: np.ndarray, like: "xarray.DataArray") -> "xarray.DataArray":
+        """For the axes (observation, draw, ...)."""
+        sample = {axis: self.posterior[axis].values for axis in ("chain", "draw")}
+        values = values.reshape(len(values), len(sample["chain"]), -1, *values.shape[2:])
+        return like.expand_dims(sample).copy(deep=False, data=np.moveaxis(values, 0, 2))
 
-    def scored(terms: list[np.ndarray], counts: np.ndarray, prefix: str) -> DataArray:
-        numbers = counts.nonzero()[0]
-        values = _for_leaving_out(terms, numbers, listed.shares)
-        return of_draws(values, array(numbers, numbers, prefix, ""))
+    def of_terms(
+        self, terms: list[np.ndarray], numbers: np.ndarray, prefix: str
+    ) -> "xarray.DataArray":
+        values = _for_leaving_out(terms, numbers, self.listed.shares)
+        return self.of_draws(values, self.of_data(numbers, numbers, prefix))
 
-    counts = {name: x.reshape(len(x), -1).any(axis=1) for name, x in found.unmasked.items()}
-    if not (is_counted := np.any(list(counts.values()), axis=0)).any():
+
+def _groups(found: Pointwise, axes: _Axes) -> dict[str, Any]:
+    """ArviZ cannot leave out what is masked, so a site has only the observations that it counts."""
+    from xarray import Dataset
+
+    counted = {site: np.unique(x.nonzero()[0]) for site, x in found.unmasked.items() if x.any()}
+    if not counted:
         raise InputError("The model masks all of the agent's outcomes, so none can judge it.")
-    is_alone, observed, replicates, by_site = len(counts) == 1, {}, {}, {}
-    for site, unmasked in found.unmasked.items():
-        # A DataTree reads a slash, which a scope puts in a name, as a path.
-        name = site.replace("/", ".")
+    is_alone, observed, replicates, by_site = len(found.unmasked) == 1, {}, {}, {}
+    for site, numbers in counted.items():
+        name = posterior.as_variable(site)
         prefix = "" if is_alone else f"{name}_"
-        if site in found.observed and counts[site].any():
-            # Outcomes that are masked in part have their other entries listed one by one.
-            is_whole = unmasked[counts[site]].all()
-            numbers, *entries = (counts[site] if is_whole else unmasked).nonzero()
-            observed[name] = array(found.observed[site][numbers, *entries], numbers, prefix, name)
-            replicates[name] = of_draws(
-                found.replicates[site][numbers, :, *entries], observed[name]
-            )
         if site in found.log_likelihoods and not is_alone:
-            by_site[name] = scored([found.log_likelihoods[site]], counts[site], prefix)
-    groups: dict[str, Any] = {}
+            by_site[name] = axes.of_terms([found.log_likelihoods[site]], numbers, prefix)
+        if site in found.observed:
+            # An array that is masked in part has its other entries listed one by one.
+            unmasked = found.unmasked[site]
+            own, *entries = (numbers,) if unmasked[numbers].all() else unmasked.nonzero()
+            observed[name] = axes.of_data(found.observed[site][own, *entries], own, prefix, name)
+            drawn = found.replicates[site][own, :, *entries]
+            replicates[name] = axes.of_draws(drawn, observed[name])
+    groups = {}
     if found.log_likelihoods:
-        whole = scored(list(found.log_likelihoods.values()), is_counted, "")
-        # `loo` and `compare` want one variable, and `loo_pit` each site's under its own name.
-        name = "+".join(sorted(counts)).replace("/", ".")
+        numbers = np.unique(np.concatenate(list(counted.values())))
+        whole = axes.of_terms(list(found.log_likelihoods.values()), numbers, "")
+        # `loo` and `compare` want one variable, and `loo_pit` looks each site's up by its name,
+        # which finds a coordinate too.
+        name = posterior.as_variable("+".join(sorted(found.unmasked)))
         groups["log_likelihood"] = Dataset({name: whole} | by_site).set_coords(list(by_site))
     if observed:
         groups |= {"observed_data": Dataset(observed), "posterior_predictive": Dataset(replicates)}

@@ -117,6 +117,11 @@ def labelled_tree(
     return tree
 
 
+def as_variable(name: str) -> str:
+    """A DataTree reads a slash, which a scope puts in a name, as a path."""
+    return name.replace("/", ".")
+
+
 def _shown(category: Category) -> dict[str, int]:
     """The levels that have been met, and the last."""
     return category.codes | {category.other: category.room}
@@ -127,13 +132,13 @@ def _with_levels(
 ) -> "xarray.Dataset":
     leading, sites = 2 if bandit.model.joint else 3, dict(draws.data_vars)
     for site, axes in levels.level_axes(bandit.evaluator.programs).items():
-        if (name := site.replace("/", ".")) not in sites:
+        if (name := as_variable(site)) not in sites:
             continue
         for axis, column in axes.items():
             own, shown, dimension = (
                 sites[name],
                 _shown(categories[column]),
-                column.replace("/", "."),
+                as_variable(column),
             )
             while dimension in sites or dimension in (*own.dims, "arm"):
                 dimension += "_level"
@@ -173,8 +178,7 @@ def as_tree(setup: Setup, bandit: Bandit, drawn: Draw) -> "xarray.DataTree":
         dims = {name: ["arm"] for name in (*sites, *stats)}
     if drawn.values is not None:
         sites["value"], dims["value"] = drawn.values, ["arm"]
-    # A DataTree reads a slash, which a scope puts in a name, as a path.
-    sites, dims = ({name.replace("/", "."): x for name, x in d.items()} for d in (sites, dims))
+    sites, dims = ({as_variable(name): x for name, x in d.items()} for d in (sites, dims))
     groups = {"posterior": sites} | ({"sample_stats": stats} if stats else {})
     return arviz.from_dict(groups, coords={"arm": setup.arms.coordinate()}, dims=dims)
 
@@ -182,7 +186,7 @@ def as_tree(setup: Setup, bandit: Bandit, drawn: Draw) -> "xarray.DataTree":
 def _arm_dimensions(evaluator: Evaluator, sites: Tree) -> dict[str, list[str]]:
     axes = added_arms.layout_of(evaluator.programs).axes
     return {
-        name: [f"{name.replace('/', '.')}_dim_{i}" for i in range(axes["value", name])] + ["arm"]
+        name: [f"{as_variable(name)}_dim_{i}" for i in range(axes["value", name])] + ["arm"]
         for name in sites
         if ("value", name) in axes
     }

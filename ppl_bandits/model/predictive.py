@@ -55,20 +55,22 @@ def shapes(evaluator: Evaluator, wanted: Wanted) -> Pointwise:
     params, row = each(itemgetter(0), evaluator.targets.params), _cast(density.blank(), dtype)
     draw = np.zeros(density.dim, dtype), np.zeros(2, np.uint32)
 
-    @jax.jit
     def of_row(draw: Tree) -> Pointwise:
         return _of_row(density, wanted, params, row, draw[0], as_key(draw[1]))
 
     with jax.enable_x64(dtype == np.float64):
-        found = of_row.eval_shape(draw)
-        moves = outputs_reading(of_row.__wrapped__, draw) if wanted.predictive else found
-    for name in found.observed:
+        if wanted.predictive:
+            _refuse_moving_outcomes(outputs_reading(of_row, draw))
+        return jax.eval_shape(of_row, draw)
+
+
+def _refuse_moving_outcomes(moves: Pointwise) -> None:
+    for name in moves.observed:
         if moves.observed[name] or moves.unmasked[name]:
             raise ModelError(
                 f"What the site {name!r} observes, or its mask, depends on a latent, so it has no "
                 f"outcome to predict. Compute both from the data alone, {_OTHERWISE}"
             )
-    return found
 
 
 def evaluate(
@@ -153,7 +155,7 @@ def _of_row(
         found.unmasked[name] = jnp.broadcast_to(unmasked, shape).squeeze()
         if wanted.predictive:
             # ArviZ tells counts from measurements by their type.
-            dtype = jnp.int32 if getattr(law.support, "is_discrete", False) else z.dtype
+            dtype = int if getattr(law.support, "is_discrete", False) else z.dtype
             drawn = _replicate(site, shape, jax.random.fold_in(key, number))
             found.observed[name] = jnp.broadcast_to(site["value"], shape).squeeze().astype(dtype)
             found.replicates[name] = drawn.squeeze().astype(dtype)

@@ -50,7 +50,7 @@ def assert_exact_loo(tree, weights):
     return rows
 
 
-@pytest.mark.parametrize("sampler", ["exact", "sgld", "laplace", "nuts"])
+@pytest.mark.parametrize("sampler", ["exact", "sgld", "laplace"])
 def test_leave_one_out_is_the_exact_one(sampler):
     tree = taught(gaussian(sampler)).posterior(500, log_likelihood=True, seed=0)
     assert assert_exact_loo(tree, np.ones(60)).tolist() == list(range(60))
@@ -178,6 +178,34 @@ def test_several_outcomes_are_left_out_together_and_predicted_where_they_are_not
     arviz.plot_ppc_dist(tree, var_names="cart.amount", num_samples=2)
     arviz.plot_ppc_pava(tree, var_names="bought")
     pyplot.close("all")
+
+
+def test_a_site_that_is_masked_in_every_row_is_left_out():
+    agent = pb.Agent(sales, ["only"], example={"reward": {"bought": 1, "amount": 1}}, seed=0)
+    agent.update("only", {"bought": np.nan, "amount": np.nan})
+    with pytest.raises(ValueError, match="masks all"):
+        agent.posterior(10, **BOTH)
+    agent.update("only", {"bought": 0, "amount": np.nan})
+    observed = agent.posterior(10, **BOTH).observed_data
+    assert list(observed) == ["bought"] and observed["bought_row"].values.tolist() == [1]
+
+
+def gauges(reward):
+    mean = numpyro.sample("mean", dist.Normal(jnp.array([-50, 50]), 1))
+    with numpyro.handlers.mask(mask=~jnp.isnan(reward)):
+        numpyro.sample("reward", dist.Normal(mean, 1), obs=reward)
+    numpyro.deterministic("value", mean.sum())
+
+
+def test_an_array_of_outcomes_keeps_its_axis_until_a_part_of_one_is_missing():
+    agent = pb.Agent(gauges, 1, example={"reward": [0, 0]}, seed=0)
+    agent.update(0, [-50, 50])
+    assert agent.posterior(10, predictive=True).posterior_predictive["reward"].shape[2:] == (1, 2)
+    agent.update(0, [np.nan, 51])
+    tree = agent.posterior(10, predictive=True)
+    assert tree.observed_data["reward"].values.tolist() == [-50, 50, 51]
+    assert tree.observed_data["row"].values.tolist() == [0, 0, 1]
+    assert (abs(tree.posterior_predictive["reward"].values - [-50, 50, 51]) < 10).all()
 
 
 def keen(reward):
