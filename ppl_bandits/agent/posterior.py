@@ -91,28 +91,35 @@ def paired_draws(
     return drawn.z[0], drawn.values[0]
 
 
-def posterior_tree(
-    setup: Setup,
-    bandit: Bandit,
-    rng: np.random.Generator,
-    draws: int,
-    chains: int,
-    categories: Categories,
-    columns: Columns,
-) -> "xarray.DataTree":
+def parameter_draws(
+    setup: Setup, bandit: Bandit, rng: np.random.Generator, draws: int, chains: int
+) -> Draw:
     model = bandit.model
     limits.check_draws(draws * chains, model.n_posteriors * model.density.dim + model.n_arms)
     request = {name: x for name, x in model.density.blank().items() if name in CONTEXTS}
-    *drawn, faults = chains_of_draws(bandit, rng, request, chains, _PARTING_DRAWS + draws)
+    with _progress.showing("Drawing from the posterior"):
+        *drawn, faults = chains_of_draws(bandit, rng, request, chains, _PARTING_DRAWS + draws)
     z, info, values = jax.tree.map(lambda x: x[:, _PARTING_DRAWS:], drawn)
     # Values in a made-up context mean nothing, and are neither checked nor returned.
     faults = faults & ~VALUE_NOT_FINITE if request else faults
     health.report(faults, setup.arms, advice=bandit.posteriors.advice, parameters=True)
-    tree = as_tree(setup, bandit, Draw(z, info, None if request else values, faults))
+    return Draw(z, info, None if request else values, faults)
+
+
+def labelled_tree(
+    setup: Setup, bandit: Bandit, drawn: Draw, categories: Categories, columns: Columns
+) -> "xarray.DataTree":
+    """`as_tree`, with the categories' levels as coordinates."""
+    tree = as_tree(setup, bandit, drawn)
     if categories:
         label = _with_features if setup.family else _with_levels
         tree["posterior"] = label(tree["posterior"].to_dataset(), bandit, categories, columns)  # type: ignore[assignment]
     return tree
+
+
+def as_variable(name: str) -> str:
+    """A DataTree reads a slash, which a scope puts in a name, as a path."""
+    return name.replace("/", ".")
 
 
 def _shown(category: Category) -> dict[str, int]:
@@ -125,13 +132,13 @@ def _with_levels(
 ) -> "xarray.Dataset":
     leading, sites = 2 if bandit.model.joint else 3, dict(draws.data_vars)
     for site, axes in levels.level_axes(bandit.evaluator.programs).items():
-        if (name := site.replace("/", ".")) not in sites:
+        if (name := as_variable(site)) not in sites:
             continue
         for axis, column in axes.items():
             own, shown, dimension = (
                 sites[name],
                 _shown(categories[column]),
-                column.replace("/", "."),
+                as_variable(column),
             )
             while dimension in sites or dimension in (*own.dims, "arm"):
                 dimension += "_level"
@@ -171,8 +178,7 @@ def as_tree(setup: Setup, bandit: Bandit, drawn: Draw) -> "xarray.DataTree":
         dims = {name: ["arm"] for name in (*sites, *stats)}
     if drawn.values is not None:
         sites["value"], dims["value"] = drawn.values, ["arm"]
-    # A DataTree reads a slash, which a scope puts in a name, as a path.
-    sites, dims = ({name.replace("/", "."): x for name, x in d.items()} for d in (sites, dims))
+    sites, dims = ({as_variable(name): x for name, x in d.items()} for d in (sites, dims))
     groups = {"posterior": sites} | ({"sample_stats": stats} if stats else {})
     return arviz.from_dict(groups, coords={"arm": setup.arms.coordinate()}, dims=dims)
 
@@ -180,7 +186,7 @@ def as_tree(setup: Setup, bandit: Bandit, drawn: Draw) -> "xarray.DataTree":
 def _arm_dimensions(evaluator: Evaluator, sites: Tree) -> dict[str, list[str]]:
     axes = added_arms.layout_of(evaluator.programs).axes
     return {
-        name: [f"{name.replace('/', '.')}_dim_{i}" for i in range(axes["value", name])] + ["arm"]
+        name: [f"{as_variable(name)}_dim_{i}" for i in range(axes["value", name])] + ["arm"]
         for name in sites
         if ("value", name) in axes
     }
