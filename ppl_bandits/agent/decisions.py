@@ -1,6 +1,8 @@
 """Decisions: a draw from every posterior, the arms' values under it, and the policy's choice."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -14,6 +16,7 @@ from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data.history import History
 from ppl_bandits.langevin.problems import BITS, FATAL
+from ppl_bandits.model import overflow
 from ppl_bandits.policies import choosing
 
 # A pool that is due is moved between blocks, so a block is no longer than a pool is large.
@@ -143,7 +146,10 @@ def _by_thompson(
     values = evaluator.unguarded_values(z[0], request, (), present)
     scores = values.tolist()
     if faults is not None or not math.isfinite(sum(scores)):
-        now = _reported(now, arms.spread(health.faults_of(z, values, faults)), candidates)
+        cause = partial(overflow.in_values, evaluator, z, request, present)
+        now = _reported(
+            now, arms.spread(health.faults_of(z, values, faults)), candidates, None, cause
+        )
     if after is not posteriors:
         now = now.with_bandit(bandit := Bandit(evaluator, history, after, chooser))
     if candidates is not arms.present:
@@ -231,7 +237,8 @@ def _draw(
     values = evaluator.unguarded_values(z, request, (), present)
     if faults is not None or not np.isfinite(values).all():
         found = health.faults_of(z, values, faults, kept=int(requests.runs is not None))
-        now = _reported(now, arms.spread(found), candidates, requests.runs)
+        cause = partial(overflow.in_values, evaluator, z, request, present)
+        now = _reported(now, arms.spread(found), candidates, requests.runs, cause)
     if after is not posteriors:
         now = now.with_bandit(Bandit(evaluator, history, after, chooser))
     if (require := now.setup.require) is None:
@@ -241,7 +248,11 @@ def _draw(
 
 
 def _reported(
-    now: Experiment, faults: np.ndarray, candidates: np.ndarray, runs: np.ndarray | None = None
+    now: Experiment,
+    faults: np.ndarray,
+    candidates: np.ndarray,
+    runs: np.ndarray | None = None,
+    cause: Callable[[], str] = str,
 ) -> Experiment:
     """Raise for the candidates' fatal faults, and warn of those that are new.
 
@@ -256,7 +267,9 @@ def _reported(
     if not news.any():
         return now
     advice = now.running.posteriors.advice
-    health.report(news & FATAL if now.is_quiet else news, now.setup.arms, advice=advice)
+    health.report(
+        news & FATAL if now.is_quiet else news, now.setup.arms, advice=advice, cause=cause
+    )
     return now._replace(warned=now.warned | news & ~FATAL)
 
 

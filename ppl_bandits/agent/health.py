@@ -1,6 +1,7 @@
 """Turns a sampler's fault bits into errors and warnings."""
 
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -21,12 +22,13 @@ _FATAL_MESSAGES = {
         "follow the posterior. Look for a likelihood that jumps or is not finite, such as a "
         "support that moves with a latent."
     ),
-    problems.VALUE_NOT_FINITE: (
-        'the value of a draw is not finite. Tighten the priors, or give the model a "value" site '
-        "that stays finite, such as a median or the logarithm of the mean."
-    ),
+    problems.VALUE_NOT_FINITE: "the value of a draw is not finite.",
     problems.INELIGIBLE_CHOICE: "the policy chose an index that is not one of them.",
 }
+_VALUE_ADVICE = (
+    'Rescale any large features, tighten the priors, or make the site "value" something that stays '
+    "finite, such as a median or the logarithm of the mean."
+)
 
 
 def faults_of(
@@ -43,11 +45,21 @@ def faults_of(
 
 
 def report(
-    faults: np.ndarray, arms: Arms, where: str = "", advice: str = "", parameters: bool = False
+    faults: np.ndarray,
+    arms: Arms,
+    where: str = "",
+    advice: str = "",
+    parameters: bool = False,
+    cause: Callable[[], str] = str,
 ) -> None:
-    """Raise for any arm's fatal fault, and warn of the rest, with the sampler's `advice`."""
+    """Raise for any arm's fatal fault, and warn of the rest, with the sampler's `advice`.
+
+    `cause` is asked why a value is not finite, and gives "" if it cannot tell.
+    """
     for bit, message in _FATAL_MESSAGES.items():
         if (faults & bit).any():
+            if bit == problems.VALUE_NOT_FINITE:
+                message = f"{message} {cause() or _VALUE_ADVICE}"
             raise SamplerError(f"{_subject(faults & bit, arms)}{where}: {message}")
     faults = faults if parameters else faults & ~problems.OF_PARAMETERS
     for bit, message in problems.by_bit(advice):

@@ -12,6 +12,7 @@ from ppl_bandits.agent import health
 from ppl_bandits.agent.decisions import Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.data import limits
+from ppl_bandits.model import overflow
 from ppl_bandits.stopping.discounts import draws_for
 
 _SAMPLE = 2048
@@ -107,5 +108,11 @@ def averaged_draws(
             whole = group._replace(counts=group.counts / group.counts.sum())
             own += _sums(now, z[-1:], shared, whole)[0, 0] - own[-1]
     faults = arms.spread(faults | health.faults_of(z, values))
-    health.report(faults, arms, advice=bandit.posteriors.advice)
+
+    def cause() -> str:
+        given = bandit.evaluator, np.array(kept)
+        found = (overflow.in_values(*given, shared | x.requests, arms.present) for x in groups)
+        return next(filter(None, found), "")
+
+    health.report(faults, arms, advice=bandit.posteriors.advice, cause=cause)
     return Averages(np.array(kept), values, wins, np.concatenate(qualifying, axis=1))

@@ -1,5 +1,7 @@
 """Draws that are made for a user to look at. They leave the agent's posteriors as they are."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -15,7 +17,7 @@ from ppl_bandits.data.arms import Arms
 from ppl_bandits.data.categories import Categories, Category
 from ppl_bandits.data.frames import Columns
 from ppl_bandits.langevin.problems import VALUE_NOT_FINITE
-from ppl_bandits.model import added_arms, levels
+from ppl_bandits.model import added_arms, levels, overflow
 from ppl_bandits.model.bound import CONTEXTS
 from ppl_bandits.model.evaluator import Evaluator
 
@@ -70,14 +72,18 @@ def qualified_draws(
     limits.check_draws(size, len(arms))
     evaluator, present = bandit.evaluator, arms.present
     values, qualified, faults = [], [], np.zeros(len(present), np.int32)
+    cause: Callable[[], str] = str
     # A block at a time, so that the parameters behind the values are not all held at once.
     with _progress.showing("Drawing from the posterior"):
         for (z,), _, known in bandit.fresh_draws(rng, 1, size, present):
             values.append(evaluator.values_of_many(z, request, present))
             if require:
                 qualified.append(evaluator.qualifies(require, z, request, (), present))
-            faults |= health.faults_of(z, values[-1], known)
-    health.report(arms.spread(faults) * arms.mask(watched), arms, advice=bandit.posteriors.advice)
+            faults |= (own := health.faults_of(z, values[-1], known))
+            if (own & VALUE_NOT_FINITE).any():
+                cause = partial(overflow.in_values, evaluator, z, request, present)
+    faults = arms.spread(faults) * arms.mask(watched)
+    health.report(faults, arms, advice=bandit.posteriors.advice, cause=cause)
     holds = arms.spread(np.concatenate(qualified)) if require else None
     return arms.spread(np.concatenate(values)), holds
 

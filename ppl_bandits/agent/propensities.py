@@ -1,6 +1,7 @@
 """The chance that an arm has, or had, of being served."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from ppl_bandits.agent import decisions, health, posterior
 from ppl_bandits.agent.decisions import Decided, Drawn, Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.bandit import Bandit
+from ppl_bandits.model import overflow
 from ppl_bandits.policies import choosing
 
 TRIALS, SLATE_TRIALS = 1024, 4096
@@ -78,7 +80,9 @@ def choices(
     values = np.zeros((*z.shape[:2], len(arms.present)))
     if z.size:
         values = bandit.evaluator.values_of_many(z, request, arms.present)
-        health.report(arms.spread(health.faults_of(z, values)) * arms.mask(candidates), arms)
+        faults = arms.spread(health.faults_of(z, values)) * arms.mask(candidates)
+        cause = partial(overflow.in_values, bandit.evaluator, z, request, arms.present)
+        health.report(faults, arms, cause=cause)
     return decisions.choose(now, bandit, rng, Drawn(arms.spread(values), None), candidates)[1]
 
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 
 import jax
 import numpy as np
 
 from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits.data import arrays
-from ppl_bandits.model import support
+from ppl_bandits.model import overflow, support
+from ppl_bandits.model.bound import CONTEXTS
 from ppl_bandits.model.evaluator import Evaluator
 
 
@@ -51,8 +53,21 @@ def checked_rows(evaluator: Evaluator, arms: np.ndarray, given: dict[str, Tree])
             refuse(~same, lambda _: "is missing (NaN) where the model does not mask it")
     density = evaluator.model.density
     faults = with_overflows(evaluator, rows, faults, log_likelihoods)
+    first = int((faults != support.VALID).argmax())
+    if faults[first] == support.not_finite(density) and (
+        cause := _large_features(evaluator, arms[first], each(itemgetter(first), rows))
+    ):
+        raise arrays.RowError(f"The log likelihood is not finite. {cause}", first, len(arms))
     refuse(faults != support.VALID, lambda row: support.describe_fault(density, int(faults[row])))
     return rows
+
+
+def _large_features(evaluator: Evaluator, arm: int, row: Tree) -> str:
+    def is_finite(request: Tree) -> bool:
+        faults, log_likelihoods = evaluator.faults(np.array([arm]), arrays.one_row(row | request))
+        return bool(faults[0] == support.VALID and np.isfinite(log_likelihoods[0]))
+
+    return overflow.too_large({k: x for k, x in row.items() if k in CONTEXTS}, is_finite)
 
 
 @np.errstate(all="ignore")

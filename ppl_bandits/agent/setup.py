@@ -22,7 +22,7 @@ from ppl_bandits.errors import InputError, ModelError
 from ppl_bandits.families.base import Family
 from ppl_bandits.forgetting import rules
 from ppl_bandits.forgetting.rules import Rule
-from ppl_bandits.model import contract
+from ppl_bandits.model import contract, overflow
 from ppl_bandits.model.bound import BoundModel
 from ppl_bandits.model.evaluator import Evaluator
 from ppl_bandits.model.target import Density, Target
@@ -98,7 +98,7 @@ class Setup:
         precision = sampler_registry.precision(self.sampler)
         targets = Target(density, *arrays.in_precision((self.padded_params, self.gamma), precision))
         model = BoundModel(density, len(self.arms), self.model.joint, self.indices)
-        return Evaluator(model, targets, trusted=self.family is not None)
+        return Evaluator(model, targets)
 
     def chooser(self, density: Density) -> Chooser:
         """The policy before its first choice."""
@@ -181,13 +181,15 @@ class Setup:
             )
         request = jax.tree.map(itemgetter(0), arrays.check_contexts(seen, evaluator))
         values = evaluator.values(z, request)
-        if not np.isfinite(values).all():
-            arrays.refuse_stray(evaluator.stray_request(request), 1)
-        if (bad := ~np.isfinite(values)).any():
+        if not (bad := ~np.isfinite(values)).any():
+            return
+        arrays.refuse_stray(evaluator.stray_request(request), 1)
+        # A narrow prior, or some rows, can make up for a large feature. If not, a draw names it.
+        if not overflow.in_values(evaluator, z, request, None):
+            advice = contract.advice_on_value(evaluator.model.density, evaluator.params_of(0))
             raise ModelError(
                 f"The value of {self.arms.named(bad)} is {values[bad][0]} in the middle of the "
-                "prior. Ordinal, categorical and some heavy-tailed rewards have no mean. "
-                + contract.VALUE_ADVICE
+                f"prior. {advice}"
             )
 
 

@@ -149,11 +149,14 @@ class FromModel:
         model = handlers.substitute(density.call, target.constrain(z))
         if isinstance(density.call, discrete.SummedOut):
             # The row's discrete latents are drawn, and the same again for each outcome.
-            plain = handlers.substitute(density.call.model, target.constrain(z))
+            plain, latents = density.call.model, target.constrain(z)
             latent_key, key = jax.random.split(key)
 
-            def model(*given: Tree) -> None:
-                handlers.seed(plain, latent_key)(*given)
+            def run_on(reward: Tree) -> Callable[[], None]:
+                return partial(plain, target.params, data | {"reward": reward})
+
+            drawn = discrete.drawn_before_the_reward(latent_key, run_on, data["reward"], latents)
+            model = handlers.substitute(plain, latents | drawn)
 
         # One outcome at a time, in the model's order, since a later one may read an earlier one.
         waiting = list(range(len(outcomes)))

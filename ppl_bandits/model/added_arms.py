@@ -90,7 +90,7 @@ class Layout:
             found = _entries(density.on_row(params, row), density.unflatten(z))
             return found | {("worth", ""): contract.value(density, params, z, row)}
 
-        return Program(entries, *self._programs.log_likelihood.shapes, verified=False)
+        return Program(entries, *self._programs.log_likelihood.shapes, is_rough=True)
 
     def entries(self, arms: int, params: Tree, z: np.ndarray, row: Tree) -> dict[Any, np.ndarray]:
         """Those that are shared or belong to the first `arms` arms, at each of the points `z`."""

@@ -3,10 +3,11 @@
 from functools import partial
 
 import jax
+from numpyro import handlers
 
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.errors import ModelError
-from ppl_bandits.model import sites
+from ppl_bandits.model import discrete, sites
 from ppl_bandits.model.target import Call, Density
 from ppl_bandits.model.tracing.flow import outputs_reading
 
@@ -41,13 +42,17 @@ def analyse(call: Call, params: Tree, row: Tree) -> Density:
             )
 
     flat: set[str] = set()
+    param_sites: list[str] = []
 
     def terms(data: Tree, params: Tree, latents: sites.Latents) -> dict[str, jax.Array]:
         found, trace = sites.log_terms(partial(call, params, data), latents)
         flat.update(name for name in latents if not sites.can_be_drawn(trace[name]))
+        param_sites.extend(name for name, site in trace.items() if site["type"] == "param")
         return found
 
     reads_data = outputs_reading(terms, one_row, params, latents)
+    for name in param_sites:
+        _refuse_if_frozen(name, discrete.as_written(call), params, one_row, latents)
     for name in latents:
         if reads_data[name]:
             raise ModelError(
@@ -64,3 +69,27 @@ def analyse(call: Call, params: Tree, row: Tree) -> Density:
         term_sites=frozenset(reads_data),
         flat_sites=frozenset(flat),
     )
+
+
+def _refuse_if_frozen(name: str, call: Call, *shapes: Tree) -> None:
+    """Nothing learns a `numpyro.param`. One that a prior or a handler has replaced is harmless."""
+
+    def traced(value: Tree, params: Tree, data: Tree, latents: sites.Latents) -> Tree:
+        def substitute(site: sites.Site) -> Tree:
+            return value if site["name"] == name and site["value"] is None else None
+
+        run = handlers.substitute(partial(call, params, data), substitute_fn=substitute)
+        # The seed is for discrete latents, which are drawn here and not summed out.
+        return sites.log_terms(handlers.seed(run, 0), latents)
+
+    def outputs(*given: Tree) -> Tree:
+        terms, trace = traced(*given)
+        return terms, [x["value"] for x in trace.values() if x["type"] == "deterministic"]
+
+    initial = jax.eval_shape(lambda *given: traced(None, *given)[1][name]["value"], *shapes)
+    if any(jax.tree.leaves(outputs_reading(outputs, initial, *shapes))):
+        raise ModelError(
+            f"The site {name!r} is a numpyro.param, which sampling would leave at its first value. "
+            "To learn it, give it a prior with numpyro.sample, or for a network's weights with one "
+            "of the random_*_module functions. To keep it fixed, write it as a plain constant."
+        )

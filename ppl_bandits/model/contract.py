@@ -20,6 +20,7 @@ from ppl_bandits.model.tracing.flow import outputs_reading
 
 DATA_ARGUMENTS = ("reward", "context", "arm_context", "arm")
 VALUE_ADVICE = 'Say what an arm is worth with numpyro.deterministic("value", ...).'
+_SOURCES = {"value": 'The site "value"', "reward": 'The mean of the site "reward"'}
 
 
 class ShapeError(ModelError):
@@ -152,30 +153,49 @@ def check_rows(density: Density, params: Tree, seen: Tree, n_arms: int) -> Densi
 def value(density: Density, params: Tree, z: jax.Array, row: Tree) -> jax.Array:
     """What the arm and context in `row` are worth under the parameters `z`."""
     _, trace = density.trace(params, z, row)
-    types = {name: site["type"] for name, site in trace.items()}
-    if isinstance(density.call, discrete.SummedOut):
-        run = replace(density, call=density.call.model, digest=None).on_row(params, row)
-        latents = {name: trace[name]["value"] for name, _ in density.latent_shapes}
-        types = discrete.site_types(run, latents)
-    if types.get("value") == "deterministic":
-        name, source = "value", 'The site "value"'
-    elif types.get("reward") == "sample":
-        name, source = "reward", 'The mean of the site "reward"'
-    else:
-        raise ModelError(f'The model has neither a "value" nor a "reward" site. {VALUE_ADVICE}')
+    latents = {name: trace[name]["value"] for name, _ in density.latent_shapes}
+    name = _source_of_value(density, params, row, trace)
     try:
         if name not in trace:
-            worth = discrete.expected_value(run, latents, name)
+            run_on = partial(_plain_run, density, params, row)
+            worth = discrete.expected_value(run_on, row["reward"], latents, name)
         else:
             worth = trace[name]["value"] if name == "value" else trace[name]["fn"].mean
     except NotImplementedError:
         raise ModelError(f'The site "reward" has no mean. {VALUE_ADVICE}') from None
     if jnp.size(worth) != 1:
         raise ModelError(
-            f"{source} has shape {jnp.shape(worth)} for one row, but must be a scalar or have one "
-            f"entry a row (in a joint model, index it with [arm]). {VALUE_ADVICE}"
+            f"{_SOURCES[name]} has shape {jnp.shape(worth)} for one row, but must be a scalar or "
+            f"have one entry a row (in a joint model, index it with [arm]). {VALUE_ADVICE}"
         )
     return jnp.asarray(worth, z.dtype).reshape(())
+
+
+def advice_on_value(density: Density, params: Tree) -> str:
+    """For a model whose value is not finite."""
+    row = density.placeholder()
+    trace = density.trace(params, jnp.zeros(density.dim), row)[1]
+    if _source_of_value(density, params, row, trace) == "value":
+        return 'Check the site "value", and any constants and context that it reads.'
+    return f"Ordinal, categorical and some heavy-tailed rewards have no mean. {VALUE_ADVICE}"
+
+
+def _source_of_value(density: Density, params: Tree, row: Tree, trace: dict[str, Any]) -> str:
+    types = {name: site["type"] for name, site in trace.items()}
+    if isinstance(density.call, discrete.SummedOut):
+        latents = {name: trace[name]["value"] for name, _ in density.latent_shapes}
+        types = discrete.site_types(_plain_run(density, params, row, row["reward"]), latents)
+    if types.get("value") == "deterministic":
+        return "value"
+    if types.get("reward") == "sample":
+        return "reward"
+    raise ModelError(f'The model has neither a "value" nor a "reward" site. {VALUE_ADVICE}')
+
+
+def _plain_run(density: Density, params: Tree, row: Tree, reward: Tree) -> sites.Run:
+    """The user's model, in which nothing is summed out."""
+    plain = replace(density, call=discrete.as_written(density.call), digest=None)
+    return plain.on_row(params, row | {"reward": reward})
 
 
 def requirement(density: Density, name: str, params: Tree, z: jax.Array, row: Tree) -> jax.Array:

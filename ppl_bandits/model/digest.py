@@ -15,7 +15,7 @@ import numpyro
 
 from ppl_bandits._utils._numerics import Tree, is_key
 from ppl_bandits.model import sites
-from ppl_bandits.model.tracing.flow import CALLS, Flow, Node
+from ppl_bandits.model.tracing.flow import Flow, Node
 
 _THIS_PROCESS = uuid.uuid4()
 
@@ -69,7 +69,7 @@ def _described(thing: Any) -> Any:
         return [_described(entry) for entry in thing]
     if not hasattr(thing, "consts"):
         return thing if isinstance(thing, int | float | str) else None
-    flow = Flow.of(thing, inlined=CALLS)
+    flow = Flow.of(thing)
     places = {node: place for place, node in enumerate([*flow.arguments, *flow.nodes])}
 
     def named(node: Node) -> Any:

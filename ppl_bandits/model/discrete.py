@@ -11,8 +11,10 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro import handlers
 
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.errors import ModelError
 from ppl_bandits.model.sites import HANDLERS, Latents, Run, Site
+from ppl_bandits.model.tracing.flow import outputs_reading
 
 FACTOR = "summed-out sites"
 # Enumeration takes the axes to the left of these, which are left to the model's plates.
@@ -33,26 +35,67 @@ class SummedOut:
         numpyro.factor(FACTOR, _log_sum(run, visible.latents, lambda site: True))
 
 
-def expected_value(run: Run, latents: Latents, name: str) -> jax.Array:
-    """The mean of the site `name` on one row, over the discrete latents.
+def as_written(call: Callable[..., Any]) -> Callable[..., Any]:
+    return call.model if isinstance(call, SummedOut) else call
+
+
+def expected_value(
+    run_on: Callable[[Tree], Run], reward: Tree, latents: Latents, name: str
+) -> jax.Array:
+    """The mean of the site `name` on one row, over the discrete latents, before any reward.
 
     It is the derivative at 0 of their log sum, once that is tilted by the site's value.
     """
+    counts = _before_the_reward(run_on, reward, latents)
 
     def tilted(tilt: jax.Array) -> jax.Array:
-        def counts(site: Site) -> bool:
-            return not site["is_observed"] or site["name"] == FACTOR
-
-        return _log_sum(_Tilted(run, name, tilt), latents, counts)
+        return _log_sum(_Tilted(run_on(reward), name, tilt), latents, counts)
 
     return jax.jvp(tilted, (0.0,), (1.0,))[1]
 
 
+def drawn_before_the_reward(
+    key: jax.Array, run_on: Callable[[Tree], Run], reward: Tree, latents: Latents
+) -> Latents:
+    """The discrete latents of one row, from the law over which `expected_value` averages."""
+    counts = _before_the_reward(run_on, reward, latents)
+    model = handlers.block(
+        handlers.substitute(run_on(reward), latents),
+        hide_fn=lambda site: site["type"] == "sample" and not counts(site),
+    )
+    inferred = _funsor().infer_discrete(model, -_PLATES - 1, rng_key=key)
+    with HANDLERS, handlers.block():
+        trace = handlers.trace(inferred).get_trace()
+    return {
+        k: x["value"] for k, x in trace.items() if x["type"] == "sample" and not x["is_observed"]
+    }
+
+
+def _before_the_reward(
+    run_on: Callable[[Tree], Run], reward: Tree, latents: Latents
+) -> Callable[[Site], bool]:
+    """A test that every site passes but those that are observed and read the reward."""
+
+    def observed_terms(reward: Tree) -> dict[str, Tree]:
+        return {
+            name: (site["fn"].log_prob(site["value"]), site["scale"])
+            for name, site in _drawn(run_on(reward), latents).items()
+            if site["type"] == "sample" and site["is_observed"]
+        }
+
+    reads = outputs_reading(observed_terms, reward)
+    return lambda site: not any(jax.tree.leaves(reads.get(site["name"])))
+
+
 def site_types(run: Run, latents: Latents) -> dict[str, str]:
     """Of all the model's sites, of which `SummedOut` hides some."""
+    return {name: site["type"] for name, site in _drawn(run, latents).items()}
+
+
+def _drawn(run: Run, latents: Latents) -> dict[str, Site]:
+    """A trace in which the discrete latents are drawn."""
     with HANDLERS, handlers.block():
-        trace = handlers.trace(handlers.seed(handlers.substitute(run, latents), 0)).get_trace()
-    return {name: site["type"] for name, site in trace.items()}
+        return handlers.trace(handlers.seed(handlers.substitute(run, latents), 0)).get_trace()
 
 
 def _funsor() -> Any:

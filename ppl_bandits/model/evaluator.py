@@ -24,9 +24,9 @@ _EXAMINED_TOGETHER = 1024
 class Evaluator:
     """`targets` holds host arrays, and `row` has the types in which rows are stored."""
 
-    def __init__(self, model: BoundModel, targets: Target, trusted: bool) -> None:
+    def __init__(self, model: BoundModel, targets: Target) -> None:
         self.model, self.targets, density = model, targets, model.density
-        self.programs = programs_of(density, each(itemgetter(0), targets.params), trusted)
+        self.programs = programs_of(density, each(itemgetter(0), targets.params))
         self.params_of = partial(params_of, targets)
         self.row = jax.tree.map(self._stored, density.row)
         arms = np.arange(model.n_arms) if model.indices is None else np.array(model.indices)

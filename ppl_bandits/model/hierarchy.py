@@ -93,7 +93,7 @@ def _found(density: Density, params: Any, precision: Any) -> Hierarchy | None:
 
     jaxpr, shapes = jax.make_jaxpr(traced, return_shape=True)(dict(params), latents, density.row)
     labels = [None] * len(params) + sorted(latents) + [_DATA] * len(density.row_leaves)
-    flow = Flow.of(jaxpr, labels)
+    flow = Flow.of(jaxpr, labels, inlined=("jit", "remat2"))
     likelihood, priors = jax.tree.unflatten(jax.tree.structure(shapes), flow.results)
     users = defaultdict(list)
     for node in flow.behind(likelihood):

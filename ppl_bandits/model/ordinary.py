@@ -101,6 +101,8 @@ def find_split(model: Callable[..., Any], bound: Any, names: Sequence[str] | Non
         options = " or ".join(f"rows={split.rows!r}" for split in found)
         raise ModelError(f"Several groups of arguments could be the rows. Choose one: {options}.")
     if not found and refusals and refusals[0][0] > _WORTH_BATCHING:
+        # A model that cannot be sampled at all is refused, with no warning about its rows.
+        _density(model, bound, Split())
         _, group, reason = refusals[0]
         warnings.warn(
             f"SGLD cannot split {group} into rows, so every gradient reads all the data. If only "

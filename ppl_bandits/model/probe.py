@@ -31,7 +31,7 @@ def _terms(density: Density, params: Any, rows: int) -> Program:
         return sites.log_terms(run, density.unflatten(z))[0]
 
     offset = jax.ShapeDtypeStruct((density.dim,), jax.dtypes.canonicalize_dtype(float))
-    return Program(terms, dict(params), offset, as_rows(density.row, rows), verified=False)
+    return Program(terms, dict(params), offset, as_rows(density.row, rows), is_rough=True)
 
 
 def _together_and_apart(density: Density, params: Tree, offsets: np.ndarray, trials: Tree) -> Tree:

@@ -24,20 +24,23 @@ class Program:
     Parameters
     ----------
     function, shapes
-        A function that returns a tree of arrays, and the shapes of its arguments.
-    verified
-        Whether the first results of a translation are compared with JAX's, at the price of one
-        small compilation. If they differ, JAX is used from then on.
+        A function that returns a tree of arrays, and the shapes of its arguments. Those are a
+        posterior's constants, and then a draw and a row, as far as it needs them.
+    is_rough
+        Whether it serves only to check a model or to find a point to start from. It then need not
+        take XLA's side of a threshold that a number meets to within rounding.
     """
 
-    def __init__(self, function: Callable[..., Tree], *shapes: Tree, verified: bool) -> None:
+    def __init__(
+        self, function: Callable[..., Tree], *shapes: Tree, is_rough: bool = False
+    ) -> None:
         self.jaxpr, results = jax.make_jaxpr(function, return_shape=True)(*shapes)
         self.shapes = shapes
         self._results, self.structure = jax.tree.flatten(results)
         self._arguments, self._given = jax.tree.flatten(shapes)
-        self._translated = translate(self.jaxpr, shapes, range(len(shapes)))
+        self._draw = None if is_rough else 1
+        self._translated = translate(self.jaxpr, shapes, range(len(shapes)), self._draw)
         self._specialised: dict[tuple[int, ...], Any] = {}
-        self._in_doubt = verified and self._translated is not None
 
     @property
     def is_translated(self) -> bool:
@@ -51,15 +54,13 @@ class Program:
         If only some arguments have lanes, naming their positions as `varying` saves time.
         Calling the program does the same, and also keeps NumPy from warning of overflows.
         """
-        if self._in_doubt:
-            self._verify(lanes, tree_leaves(arguments))
         if self._translated is None:
             return self._compiled(lanes, tree_leaves(arguments))
         if varying is None:
             found = self._translated(*arguments)
         else:
             if varying not in self._specialised:
-                self._specialised[varying] = translate(self.jaxpr, self.shapes, varying)
+                self._specialised[varying] = translate(self.jaxpr, self.shapes, varying, self._draw)
             found = self._specialised[varying](*arguments)
         if not lanes or (len(found) == 1 and found[0].shape == lanes + self._results[0].shape):
             return found
@@ -69,18 +70,6 @@ class Program:
         ]
 
     __call__ = np.errstate(all="ignore")(unguarded)
-
-    def _verify(self, lanes: tuple[int, ...], leaves: list[Any]) -> None:
-        assert self._translated is not None
-        size = min(math.prod(lanes), self._block)
-        first = self._flattened(lanes, leaves, np.arange(size))
-        found = self._translated(*jax.tree.unflatten(self._given, first))
-        for ours, theirs in zip(found, self._compiled((size,), first), strict=True):
-            # Terms that cancel leave rounding in proportion to the largest of them.
-            scale = np.abs(1.0 * theirs[np.isfinite(theirs)]).max(initial=0)
-            if not np.allclose(ours, theirs, 1e-3, 1e-4 * scale, equal_nan=True):
-                self._translated = None
-        self._in_doubt = False
 
     @cached_property
     def _block(self) -> int:
@@ -92,7 +81,7 @@ class Program:
             one = jaxpr_as_fun(self.jaxpr)
             return jax.vmap(one, axis_size=self._block)(*leaves)
 
-        return jitted.__wrapped__(on_block, runs_once=self.is_translated)
+        return jitted.__wrapped__(on_block)
 
     def _flattened(self, lanes: tuple[int, ...], leaves: list[Any], chosen: Any) -> list[Any]:
         places = np.unravel_index(chosen, lanes or (1,))

@@ -16,32 +16,31 @@ from ppl_bandits.model.tracing.flow import outputs_reading
 
 
 class Programs:
-    """Each takes one posterior's `params`, and then a draw `z` and a row, as far as it needs them.
+    """Each takes one posterior's `params`, and then a draw `z` and a row, if it needs them."""
 
-    A `trusted` model is one of the package's own, whose translations the tests verify.
-    """
-
-    def __init__(self, density: Density, params: Tree, trusted: bool) -> None:
-        self.density, self._params, self._trusted = density, params, trusted
+    def __init__(self, density: Density, params: Tree) -> None:
+        self.density, self._params = density, params
         self._z = jax.ShapeDtypeStruct((density.dim,), jnp.result_type(float))
         self._requirements: dict[str, Program] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return programs_of, (self.density, self._params, self._trusted)
+        return programs_of, (self.density, self._params)
 
-    def _program(self, function: Callable[..., Tree], *shapes: Tree, verified: bool) -> Program:
-        return Program(function, self._params, *shapes, verified=verified and not self._trusted)
+    def _program(
+        self, function: Callable[..., Tree], *shapes: Tree, is_rough: bool = False
+    ) -> Program:
+        return Program(function, self._params, *shapes, is_rough=is_rough)
 
     def _target(self, params: Tree) -> Target:
         return Target(self.density, params, jnp.ones(()))
 
     @cached_property
     def centre(self) -> Program:
-        return self._program(lambda params: self._target(params).prior_centre(), verified=False)
+        return self._program(lambda params: self._target(params).prior_centre(), is_rough=True)
 
     @cached_property
     def log_prior(self) -> Program:
-        return self._program(lambda p, z: self._target(p).log_prior(z), self._z, verified=False)
+        return self._program(lambda p, z: self._target(p).log_prior(z), self._z, is_rough=True)
 
     def _of_request(self, function: Callable[..., jax.Array]) -> Program:
         """Its row has no reward."""
@@ -50,7 +49,7 @@ class Programs:
             return function(params, z, self.density.placeholder() | row)
 
         row = {name: x for name, x in self.density.row.items() if name != "reward"}
-        return self._program(completed, self._z, row, verified=True)
+        return self._program(completed, self._z, row)
 
     @cached_property
     def value(self) -> Program:
@@ -66,7 +65,7 @@ class Programs:
     @cached_property
     def log_likelihood(self) -> Program:
         of_row = partial(log_density, self.density, self.density.likelihood_sites)
-        return self._program(of_row, self._z, self.density.row, verified=True)
+        return self._program(of_row, self._z, self.density.row)
 
     @cached_property
     def of_requests(self) -> Columns:
@@ -86,7 +85,7 @@ class Programs:
     @cached_property
     def examine(self) -> Program:
         examine = partial(support.examine, self.density)
-        return self._program(examine, self._z, self.density.row, verified=False)
+        return self._program(examine, self._z, self.density.row)
 
     @cached_property
     def sites(self) -> Program:
@@ -105,17 +104,17 @@ class Programs:
             found = record(density.placeholder(), params, z)
             return {name: value for name, value in found.items() if not reads_data[name]}
 
-        return self._program(without_data, self._z, verified=True)
+        return self._program(without_data, self._z)
 
 
-def programs_of(density: Density, params: Tree, trusted: bool = False) -> Programs:
+def programs_of(density: Density, params: Tree) -> Programs:
     """Agents on the same model share them."""
     canonical = jax.dtypes.canonicalize_dtype
     shapes = tuple((name, x.shape, canonical(x.dtype)) for name, x in sorted(params.items()))
-    return _shared(density, shapes, trusted, canonical(float))
+    return _shared(density, shapes, canonical(float))
 
 
 @lru_cache(256)
-def _shared(density: Density, shapes: Any, trusted: bool, precision: Any) -> Programs:
+def _shared(density: Density, shapes: Any, precision: Any) -> Programs:
     params = {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape, dtype in shapes}
-    return Programs(density, params, trusted)
+    return Programs(density, params)

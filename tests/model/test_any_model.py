@@ -12,7 +12,10 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import ppl_bandits as pb
+from ppl_bandits.model.columns import Columns
+from ppl_bandits.model.program import Program
 from tests.checks import assert_follows, law_on
+from tests.compiling import quick_jit
 
 NAN, ENUMERATE = float("nan"), {"enumerate": "parallel"}
 
@@ -147,6 +150,97 @@ def test_a_code_out_of_range_is_refused_that_the_model_provides_for(how):
     assert "1 observations" in repr(agent)
 
 
+def by_scan(effect, codes):
+    return jax.lax.scan(lambda _, code: (None, effect[code]), None, codes)[1]
+
+
+def by_while(effect, codes):
+    def step(state):
+        i, signs = state
+        return i + 1, signs.at[i].set(jnp.array([1.0, -1, 2, 3, 1])[codes[i]])
+
+    start = 0, jnp.zeros(len(codes))
+    return effect[0] * jax.lax.while_loop(lambda x: x[0] < len(codes), step, start)[1]
+
+
+def by_cond(effect, codes, lowest=-9):
+    def one(code):
+        return jax.lax.cond(code >= lowest, lambda: effect[code], lambda: 0.0)
+
+    return jax.lax.map(one, codes)
+
+
+def by_switch(effect, code):
+    return jax.lax.switch(code, [lambda i=i: effect[i] for i in range(5)])
+
+
+def by_custom_jvp(effect, codes):
+    pick = jax.custom_jvp(lambda effect, codes: effect[codes])
+    pick.defjvp(lambda given, tangents: (given[0][given[1]], tangents[0][given[1]]))
+    return pick(effect, codes)
+
+
+ROUTES = {
+    "vmap": lambda effect, codes: jax.vmap(lambda code: effect[code])(codes),
+    "vmap of rows": lambda x, codes: jax.vmap(lambda code: jnp.outer(x, x)[code].sum())(codes),
+    "checkpoint": jax.checkpoint(lambda effect, codes: effect[codes]),
+    "scan": by_scan,
+    "while": by_while,
+    "cond": by_cond,
+    "switch": lambda effect, codes: jax.lax.map(lambda code: by_switch(effect, code), codes),
+    "vmap of switch": jax.vmap(by_switch, (None, 0)),
+    "custom_jvp": by_custom_jvp,
+    "dynamic_slice": lambda x, codes: jax.lax.dynamic_slice(jnp.append(x, 1), codes[:1], [2]).sum(),
+    "take_along_axis": lambda effect, codes: jnp.take_along_axis(effect, codes, 0),
+    "unsigned": lambda effect, codes: effect[codes.astype(jnp.uint8)],
+    "equal ends": lambda effect, codes: effect[0] * jnp.array([1.0, 2, 3, 2, 1])[codes],
+    "table of codes": lambda effect, codes: effect[jnp.array([0, 1, 1, 2, 0])[codes]],
+    "table of flags": lambda x, codes: x[0] * jnp.take(jnp.arange(5) % 2 == 0, codes),
+    "threshold": lambda x, codes: x[0] * (jnp.array([1.0, 20, 30, 20, 1])[codes] > 10),
+}
+
+
+def stray_among(how):
+    """What the checks of an agent's requests find, without the agent."""
+
+    def value(params, z, row):
+        return how(z, row["context"][None]).sum()
+
+    effect = np.float32([0.3, -1, 2, 0.5, 0.3])
+    columns = Columns(Program(value, {}, effect, {"context": np.int32(0)}))
+    return lambda *codes: columns.stray((len(codes),), {}, effect, {"context": np.int32(codes)})
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_code_out_of_range_is_found_by_every_route(route):
+    stray = stray_among(ROUTES[route])
+    assert stray(0, 1, 2, 3, 4) is None
+    for code in (-1, 5, 99):
+        message = f"context gives the index {code}, but the model's levels there run from 0 to 4."
+        assert stray(4, code, 0) == ((1,), message)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        lambda effect, codes: by_cond(effect, codes, lowest=0),
+        lambda effect, codes: (codes >= 0) * by_scan(effect, codes),
+        lambda effect, codes: ROUTES["vmap"](effect, codes.clip(0, 4)),
+        lambda effect, codes: jnp.take(effect, codes - 9, fill_value=0),
+        lambda effect, codes: jax.nn.one_hot(codes, 5) @ effect,
+    ],
+    ids=["branch not taken", "multiplied by 0", "clipped", "filled", "one_hot"],
+)
+def test_a_code_out_of_range_that_picks_nothing_is_allowed(how):
+    assert stray_among(how)(2, -1) is None
+
+
+def test_an_agent_refuses_a_code_out_of_range_inside_a_loop():
+    agent = pb.Agent(looking_up(by_scan), 1, seed=0)
+    with pytest.raises(ValueError, match="Row 1: context gives the index 99"):
+        agent.update_batch([0, 0], [1.0, 1.0], [4, 99])
+
+
 def test_a_simulation_stops_at_a_code_out_of_range():
     model = looking_up(lambda effect, code: effect[code])
     world = pb.envs.FromModel(model, 2, context=np.array([0] * 20 + [7]))
@@ -184,6 +278,45 @@ def test_an_environment_draws_enumerated_latents():
     now = world.round(keys[0], truth, 0)
     rewards = jax.jit(jax.vmap(lambda key: world.reward(key, truth, now, 0)))(keys)
     assert np.mean(rewards > 10) == pytest.approx(0.3, abs=0.03)
+
+
+def class_seen_in(how):
+    def model(context, reward):
+        gap = numpyro.sample("gap", dist.Normal(10, 1))
+        with numpyro.plate("rows", len(reward)):
+            kind = numpyro.sample("kind", dist.Bernoulli(0.3), infer=ENUMERATE)
+            how(dist.Normal(kind, 0.5), context)
+            numpyro.factor("doubt", -kind * reward**2)
+            numpyro.sample("reward", dist.Normal(gap * kind, 1), obs=reward)
+
+    return model
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        lambda law, context: numpyro.sample("seen", law, obs=context),
+        lambda law, context: numpyro.factor("seen", law.log_prob(context)),
+    ],
+    ids=["observed", "factor"],
+)
+def test_the_value_follows_what_the_context_tells_of_an_enumerated_class(how):
+    contexts = np.array([-3.0, 0.2, 0.9, 4.0])
+    odds = 0.3 * stats.norm.pdf(contexts, 1, 0.5) / (0.7 * stats.norm.pdf(contexts, 0, 0.5))
+    chances = odds / (1 + odds)
+    world = pb.envs.FromModel(class_seen_in(how), 1, params={"gap": [20.0]}, context=contexts)
+    truth = world.init(jax.random.key(0))
+
+    def played(key):
+        first, second = jax.random.split(key)
+        now = world.round(first, truth, 0)
+        return now.context, now.means[0], world.reward(second, truth, now, 0)
+
+    seen, means, rewards = quick_jit(jax.vmap(played))(jax.random.split(jax.random.key(1), 8000))
+    for context, chance in zip(contexts, chances, strict=True):
+        own = np.isclose(seen, context)
+        np.testing.assert_allclose(means[own], 20 * chance, 1e-4, 1e-4)
+        assert np.mean(rewards[own] > 10) == pytest.approx(chance, abs=4 * 0.5 / own.sum() ** 0.5)
 
 
 def test_an_enumerated_latent_in_the_prior():

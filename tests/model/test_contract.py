@@ -1,11 +1,14 @@
 """What a model may be, and how one that cannot work is refused."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from numpyro.infer import MCMC
 from numpyro.infer.reparam import LocScaleReparam
 from numpyro.infer.util import potential_energy
 from scipy import stats
@@ -15,6 +18,7 @@ from models import hierarchical_clicks, revenue
 from ppl_bandits.agent.setup import configure
 from ppl_bandits.data.arms import Arms
 from ppl_bandits.data.rows import Store, rows_of
+from ppl_bandits.model import contract
 from ppl_bandits.samplers import potential
 from tests.checks import assert_follows
 from tests.compiling import quick_jit
@@ -70,6 +74,11 @@ def value_reads_reward(reward):
     numpyro.deterministic("value", location + reward)
 
 
+def value_is_nan(reward):
+    observe(location := mean(), reward)
+    numpyro.deterministic("value", jnp.log(location - 1))
+
+
 def value_for_every_arm(arm, n_arms, reward):
     means = numpyro.sample("means", dist.Normal().expand([n_arms]))
     observe(numpyro.deterministic("value", means)[arm], reward)
@@ -92,7 +101,44 @@ def python_branch(reward):
     observe(mean() if reward[0] > 0 else -mean(), reward)
 
 
+def frozen_noise(reward):
+    numpyro.sample("reward", dist.Normal(mean(), numpyro.param("noise", 1.0)), obs=reward)
+
+
+def frozen_prior(reward):
+    observe(numpyro.sample("mean", dist.Normal(numpyro.param("level", lambda key: 0.0))), reward)
+
+
+def frozen_value(reward):
+    observe(location := mean(), reward)
+    numpyro.deterministic("value", location * numpyro.param("price", 2.0))
+
+
+def frozen_class(reward):
+    location = mean()
+    with numpyro.plate("rows", len(reward)):
+        share = dist.Bernoulli(numpyro.param("share", 0.3))
+        kind = numpyro.sample("kind", share, infer={"enumerate": "parallel"})
+        observe(location * kind, reward)
+
+
+def network(priors):
+    """Its weights are a param until priors replace them, as in NumPyro's random modules."""
+
+    def model(reward):
+        weights = numpyro.param("net$params", {"bias": 0.0, "scale": 1.0})
+        weights = weights | {name: numpyro.sample(name, dist.Normal()) for name in priors}
+        observe(weights["bias"] * weights["scale"], reward)
+
+    return model
+
+
 REFUSALS = [
+    (frozen_noise, "'noise' is a numpyro.param.*give it a prior"),
+    (frozen_prior, "'level' is a numpyro.param"),
+    (frozen_value, "'price' is a numpyro.param"),
+    (frozen_class, "'share' is a numpyro.param"),
+    (network(["bias"]), "'net.params' is a numpyro.param"),
     (centred_context, "not independent at the site 'reward'.*outside the model"),
     (standardised_reward, "not independent"),
     (rows_broadcast, "not independent"),
@@ -102,6 +148,7 @@ REFUSALS = [
     (per_row, "'effect' has an entry for each row"),
     (no_value, 'neither a "value" nor a "reward" site'),
     (value_reads_reward, "value depends on 'reward'"),
+    (value_is_nan, 'is nan in the middle of the prior. Check the site "value"'),
     (value_for_every_arm, "index it with \\[arm\\]"),
     (prior_reads_data, "prior of 'mean' depends on the data"),
     (never_observed, "obs=reward"),
@@ -120,6 +167,55 @@ def test_refusals_name_the_cause_before_any_reward(model, cause):
     context = 0.0 if model in (centred_context, rows_broadcast, prior_reads_data) else None
     with pytest.raises(pb.ModelError, match=f"(?s){cause}"):
         pb.Agent(model, 3).select(context)
+
+
+@pytest.mark.parametrize("kernel", [pb.SGLD, pb.ULA])
+def test_the_kernels_refuse_a_param(kernel):
+    mcmc = MCMC(kernel(frozen_noise), num_warmup=1, num_samples=1, progress_bar=False)
+    with pytest.raises(pb.ModelError, match="'noise' is a numpyro.param"):
+        mcmc.run(jax.random.key(0), np.zeros(1000))
+
+
+def density_of(model, **seen):
+    return configure(model, Arms(1), None, "sgld", "thompson").describe(seen).model.density
+
+
+@pytest.mark.parametrize(
+    ("model", "dim"),
+    [
+        (network(["bias", "scale"]), 2),
+        (numpyro.handlers.lift(frozen_noise, {"noise": dist.HalfNormal()}), 2),
+        (numpyro.handlers.substitute(frozen_noise, {"noise": 2.0}), 1),
+    ],
+    ids=["sampled", "lifted", "substituted"],
+)
+def test_a_param_that_has_been_replaced_is_accepted(model, dim):
+    assert density_of(model).dim == dim
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        jax.jit,
+        jax.checkpoint,
+        lambda f: lambda x: jax.lax.cond(True, f, f, x),
+        lambda f: lambda x: jax.lax.scan(lambda both, _: (f(both[1]), None), (1.0, x), length=1)[0],
+        lambda f: lambda x: jax.lax.while_loop(lambda s: s[0] < 2, lambda s: f(s[1]), (1.0, x)),
+    ],
+    ids=["jit", "checkpoint", "cond", "scan", "while"],
+)
+def test_one_helper_may_return_both_a_priors_scale_and_a_feature(wrap):
+    def model(context, reward, helper=lambda x: (jnp.asarray(2.0), x / 10)):
+        scale, feature = wrap(helper)(context)
+        observe(numpyro.sample("w", dist.Normal(0, scale)) * feature, reward)
+
+    def bound(model):
+        seen = {"context": np.ones(1), "reward": np.ones(1)}
+        return contract.bind(contract.read_signature(model, 1, ()), {}, seen)
+
+    assert bound(model).likelihood_sites == {"reward"}
+    with pytest.raises(pb.ModelError, match="prior of 'w' depends on the data"):
+        bound(partial(model, helper=lambda x: (2 + x[0] ** 2, x)))
 
 
 def test_a_model_with_no_context_is_refused_at_once():
@@ -325,6 +421,38 @@ def test_a_value_that_overflows_is_an_error_and_never_an_argmax():
     agent = pb.Agent(model, 40, sampler="laplace", seed=0)
     with pytest.raises(pb.SamplerError, match="value of a draw is not finite"):
         agent.select()
+
+
+def spending(context, reward):
+    w = numpyro.sample("w", dist.Normal(0, 1).expand([2]))
+    location = context["people"] @ w + 0 * context["time"]
+    numpyro.sample("reward", dist.LogNormal(location, 1), obs=reward)
+    numpyro.deterministic("value", jnp.exp(location + 0.5))
+
+
+def test_a_large_feature_is_named_until_the_posterior_makes_up_for_it():
+    agent, request = pb.Agent(spending, 1, seed=0), {"people": [3.0, 55_000.0], "time": 1e6}
+    message = r"overflows on context\['people'\]\[1\] = 55000\. Rescale"
+    batch = {name: [x] * 50 for name, x in request.items()}
+    for call in (partial(agent.draw, request, size=50), partial(agent.select_batch, batch)):
+        with pytest.raises(pb.SamplerError, match=message):
+            call()
+
+    x = RNG.uniform([0, 20_000], [3, 90_000], (50, 2))
+    y = x @ [0.2, 3e-5] + RNG.normal(size=50)
+    agent.update_batch([0] * 50, np.exp(y), {"people": x, "time": np.ones(50)})
+    covariance, row = np.linalg.inv(x.T @ x + np.eye(2)), np.array(request["people"])
+    law = stats.norm(row @ covariance @ x.T @ y + 0.5, np.sqrt(row @ covariance @ row))
+    assert_follows(np.log(agent.draw(request, size=2000)[:, 0]), law)
+
+
+def test_a_row_that_a_large_feature_makes_overflow_names_it():
+    def model(context, reward):
+        w = numpyro.sample("w", dist.Normal(9, 1).expand([2]))
+        numpyro.sample("reward", dist.Poisson(jnp.exp(context @ w)), obs=reward)
+
+    with pytest.raises(ValueError, match=r"Row 1: .* overflows on context\[0\] = 55000\."):
+        pb.Agent(model, 1).update_batch([0, 0], [1, 1], [[0.0, 0.0], [55_000.0, 2.0]])
 
 
 def test_too_many_parameters_for_laplace_are_refused_quickly():

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from ppl_bandits.analysis.off_policy import estimators
 from ppl_bandits.analysis.off_policy.estimators import Predictions
 from ppl_bandits.analysis.off_policy.logged import AgentRows, Logged
 from ppl_bandits.data.arrays import RowError
+from ppl_bandits.model import overflow
 from ppl_bandits.policies import choosing
 
 # The frozen policy is so many draws, of which each row's chances are counted over some.
@@ -88,7 +90,8 @@ def _chances(
     z = z[(rng.integers(len(z)) + np.arange(trials * each)) % len(z)]
     given = requests.over_draws(), (requests.size,), now.setup.arms.present
     spread, values = now.setup.arms.spread, bandit.evaluator.values(z, *given)
-    health.report(spread(health.faults_of(z, values)) * offered, now.setup.arms)
+    cause = partial(overflow.in_values, bandit.evaluator, z, given[0], given[2])
+    health.report(spread(health.faults_of(z, values)) * offered, now.setup.arms, cause=cause)
     values = spread(values).reshape(-1, each, n_arms)
     drawn, counted = Drawn(values[:, : bandit.chooser.n_draws], None), None
     if require is not None:

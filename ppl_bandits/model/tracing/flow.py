@@ -9,8 +9,17 @@ from jax.extend.core import Literal
 
 from ppl_bandits._utils._numerics import Tree
 
+type Reads = frozenset[Any]
+type ValueOf = Callable[["Node"], Any]
+
 # The operations that call a jaxpr, each with the parameter that holds it.
-CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+CALLS = {
+    "jit": "jaxpr",
+    "remat2": "jaxpr",
+    "eval_jaxpr": "call_jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+}
 # These move or copy entries, and compute nothing.
 REARRANGING = frozenset(
     {"reshape", "squeeze", "broadcast_in_dim", "convert_element_type", "copy", "stop_gradient"}
@@ -19,18 +28,34 @@ REARRANGING = frozenset(
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """An argument, a `constant`, or the result number `place` of an equation on `inputs`."""
+    """An argument, a `constant`, or the result number `place` of an equation on `inputs`.
+
+    `bodies` are the jaxprs of a call, a choice or a loop. A `while` has its test, then its step.
+    """
 
     aval: Any
-    reads: frozenset[Any] = frozenset()
+    reads: Reads = frozenset()
     equation: Any = None
     inputs: tuple["Node", ...] = ()
     place: int = 0
     constant: Any = None
+    bodies: tuple["Flow", ...] = ()
 
     @property
     def operation(self) -> str:
         return "" if self.equation is None else self.equation.primitive.name
+
+    @property
+    def step(self) -> Any:
+        """What the results of one operation share. An equation may be inlined several times."""
+        return id(self.equation), self.inputs
+
+    def results(self, value_of: ValueOf, **options: Any) -> Sequence[Any]:
+        """All those of its operation, perhaps with other `options`."""
+        primitive = self.equation.primitive
+        settings = primitive.get_bind_params(self.equation.params | options)
+        found = primitive.bind(*map(value_of, self.inputs), **settings)
+        return found if primitive.multiple_results else [found]
 
 
 class Flow(NamedTuple):
@@ -42,7 +67,7 @@ class Flow(NamedTuple):
 
     @classmethod
     def of(
-        cls, jaxpr: Any, labels: Sequence[Any] | None = None, inlined: Collection[str] = ("jit",)
+        cls, jaxpr: Any, labels: Sequence[Any] | None = None, inlined: Collection[str] = CALLS
     ) -> "Flow":
         """The graph of a closed jaxpr.
 
@@ -51,16 +76,10 @@ class Flow(NamedTuple):
         labels
             For each argument, what the nodes that it flows into say that they read; or None.
         inlined
-            Those of `CALLS` to look into. Every result of any other reads all its inputs.
+            Those of `CALLS` whose operations take the place of the call.
         """
         labels = [None] * len(jaxpr.in_avals) if labels is None else labels
-        arguments = [
-            Node(aval, frozenset() if label is None else frozenset({label}))
-            for aval, label in zip(jaxpr.in_avals, labels, strict=True)
-        ]
-        nodes: list[Node] = []
-        results = _walk(jaxpr, arguments, inlined, nodes)
-        return cls(arguments, nodes, results)
+        return _flow(jaxpr, [frozenset(() if x is None else [x]) for x in labels], inlined)
 
     def behind(self, wanted: Iterable[Node]) -> list[Node]:
         """The nodes that are needed to compute these."""
@@ -74,16 +93,25 @@ class Flow(NamedTuple):
         self,
         wanted: Sequence[Node],
         arguments: Sequence[Any],
-        changed: Callable[[Node, Any], Any] = lambda node, value: value,
+        results: Callable[[Node, ValueOf], Sequence[Any]] = Node.results,
     ) -> list[Any]:
-        """The values of some nodes, if every value on the way passes through `changed`."""
-        values = dict(zip(self.arguments, arguments, strict=True))
+        """The values of some nodes, if `results` carries out each operation on the way."""
+        values, done = dict(zip(self.arguments, arguments, strict=True)), {}
+
+        def value_of(node: Node) -> Any:
+            return values.get(node, node.constant)
+
         for node in self.behind(wanted):
-            primitive, inputs = node.equation.primitive, node.inputs
-            given = (values.get(x, x.constant) for x in inputs)
-            found = primitive.bind(*given, **primitive.get_bind_params(node.equation.params))
-            values[node] = changed(node, found[node.place] if primitive.multiple_results else found)
-        return [values.get(node, node.constant) for node in wanted]
+            if node.step not in done:
+                done[node.step] = results(node, value_of)
+            values[node] = done[node.step][node.place]
+        return [value_of(node) for node in wanted]
+
+
+def _flow(jaxpr: Any, reads: Sequence[Reads], inlined: Collection[str]) -> Flow:
+    arguments = [Node(aval, own) for aval, own in zip(jaxpr.in_avals, reads, strict=True)]
+    nodes: list[Node] = []
+    return Flow(arguments, nodes, _walk(jaxpr, arguments, inlined, nodes))
 
 
 def _walk(
@@ -104,20 +132,73 @@ def _walk(
             results = _walk(equation.params[CALLS[operation]], inputs, inlined, nodes)
             known.update(zip(equation.outvars, results, strict=True))
             continue
-        reads: frozenset[Any] = frozenset()
-        for node in inputs:
-            reads |= node.reads
+        bodies, reads = _looked_into(equation, [x.reads for x in inputs], inlined)
         for place, variable in enumerate(equation.outvars):
-            known[variable] = Node(variable.aval, reads, equation, inputs, place)
-            nodes.append(known[variable])
+            node = Node(variable.aval, reads[place], equation, inputs, place, bodies=bodies)
+            known[variable] = node
+            nodes.append(node)
     return [read(x) for x in jaxpr.outvars]
+
+
+def _looked_into(
+    equation: Any, given: list[Reads], inlined: Collection[str]
+) -> tuple[tuple[Flow, ...], list[Reads]]:
+    """An equation's bodies, and what each of its results reads."""
+    operation, options = equation.primitive.name, equation.params
+    if operation in CALLS:
+        body = _flow(options[CALLS[operation]], given, inlined)
+        return (body,), [x.reads for x in body.results]
+    if operation == "cond":
+        bodies = tuple(_flow(branch, given[1:], inlined) for branch in options["branches"])
+        by_result = zip(*(body.results for body in bodies), strict=True)
+        return bodies, [given[0].union(*(x.reads for x in same)) for same in by_result]
+    if operation in ("scan", "while"):
+        return _loop(equation, given, inlined)
+    return (), [frozenset().union(*given)] * len(equation.outvars)
+
+
+def _loop(
+    equation: Any, given: list[Reads], inlined: Collection[str]
+) -> tuple[tuple[Flow, ...], list[Reads]]:
+    """Goes round until what is carried reads nothing new."""
+    options, loop = equation.params, Loop.of(equation, given)
+    carried = loop.carried
+    while True:
+        if equation.primitive.name == "scan":
+            step = _flow(options["jaxpr"], [*loop.constants, *carried, *loop.scanned], inlined)
+            bodies, ending = (step,), frozenset[Any]()
+        else:
+            test = _flow(options["cond_jaxpr"], [*loop.tested, *carried], inlined)
+            step = _flow(options["body_jaxpr"], [*loop.constants, *carried], inlined)
+            bodies, ending = (test, step), test.results[0].reads  # type: ignore[assignment]
+        after = [x | y.reads | ending for x, y in zip(carried, step.results, strict=False)]
+        if after == carried:
+            return bodies, after + [x.reads for x in step.results[len(after) :]]
+        carried = after
+
+
+class Loop(NamedTuple):
+    """The inputs of a `scan` or a `while` by role. `tested` are the constants of the test."""
+
+    tested: list[Any]
+    constants: list[Any]
+    carried: list[Any]
+    scanned: list[Any]
+
+    @classmethod
+    def of(cls, equation: Any, inputs: list[Any]) -> "Loop":
+        options = equation.params
+        if equation.primitive.name == "scan":
+            return cls([], *map(list, options["ft_in"].update(inputs).unpack()))
+        first, second = options["cond_nconsts"], options["cond_nconsts"] + options["body_nconsts"]
+        return cls(inputs[:first], inputs[first:second], inputs[second:], [])
 
 
 def outputs_reading(function: Callable[..., Tree], argument: Tree, *others: Tree) -> Tree:
     """For each output of `function(argument, *others)`, whether `argument` flows into it."""
     jaxpr, outputs = jax.make_jaxpr(function, return_shape=True)(argument, *others)
     labels = ["argument"] * len(jax.tree.leaves(argument)) + [None] * len(jax.tree.leaves(others))
-    results = Flow.of(jaxpr, labels, inlined=()).results
+    results = Flow.of(jaxpr, labels).results
     return jax.tree.unflatten(jax.tree.structure(outputs), [bool(x.reads) for x in results])
 
 

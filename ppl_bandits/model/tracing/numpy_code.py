@@ -2,6 +2,7 @@
 
 The jaxpr is written for one draw and one row. Its translation takes arrays with any further leading
 axes, called lanes, and broadcasts them. Floats keep the precision that they arrive in.
+Integers have the jaxpr's types, so that they overflow as XLA's do.
 """
 
 import math
@@ -16,7 +17,8 @@ from jax.tree import leaves_with_path
 from scipy import special
 
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.model.tracing.flow import CALLS, Flow, Node
+from ppl_bandits.model.tracing import rounding
+from ppl_bandits.model.tracing.flow import Flow, Node
 
 _OPERATORS = {"add": "+", "add_any": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"}
 _OPERATORS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -31,14 +33,16 @@ _ELEMENTWISE = {
     "is_finite": "np.isfinite({})",
     "max": "np.maximum({}, {})",
     "min": "np.minimum({}, {})",
-    "rem": "np.fmod({}, {})",
     "rsqrt": "(1 / np.sqrt({}))",
     "one_minus_square": "((1 - {0}) * (1 + {0}))",
     "logistic": "special.expit({})",
     "lgamma": "special.gammaln({})",
 }
 # On integers, these differ between NumPy and JAX.
-_ON_FLOATS = {"div": "({} / {})", "pow": "np.power({}, {})"}
+_ON_FLOATS = {"div": "({} / {})", "pow": "np.power({}, {})", "rem": "np.fmod({}, {})"}
+_ON_INTEGERS = {"rem": "(np.fmod({0}, {1}) + ({1} == 0) * {0})"}
+# XLA computes narrower floats with more digits wherever it sees fit.
+_TYPES = {np.dtype(x) for x in ("bool", "float32", "float64", *np.typecodes["AllInteger"])}
 # On single numbers, Python's own operations take a tenth of the time of NumPy's functions.
 _ON_NUMBERS = {
     "is_finite": "(abs({}) < np.inf)",
@@ -137,11 +141,13 @@ class _Writer:
         self.count += 1
         return _Value(f"v{self.count}", tuple(shape), _long(shape))
 
-    def argument(self, path: Any, shape: tuple[int, ...], has_lanes: bool) -> _Value:
-        keys = "".join(f"[{self.named(entry.key)}]" for entry in path[1:])
+    def argument(self, path: Any, like: Any, has_lanes: bool) -> _Value:
+        keys, shape = "".join(f"[{self.named(entry.key)}]" for entry in path[1:]), like.shape
         kept = ", ".join("0" if size == 1 else ":" for size in shape)
         value = self.variable(shape)
         code = f"a{path[0].idx}{keys}"
+        if like.dtype.kind in "iu":
+            code = f"np.{like.dtype.name}({code})"
         self.lines[value.name] = f"{code}[..., {kept}][()]" if 1 in shape else code
         if has_lanes:
             self.with_lanes.add(value.name)
@@ -154,6 +160,8 @@ class _Writer:
 
     def constant(self, array: Any, dtype: Any) -> _Value:
         array = np.array(array, dtype)
+        if dtype.kind == "f":
+            array *= abs(array) >= np.finfo(dtype).tiny
         value = self.variable(array.shape)
         self.known[value.name] = array.squeeze()[()]
         return value
@@ -194,39 +202,53 @@ class _Writer:
     def recast(self, code: str, rank: int, shape: tuple[int, ...]) -> _Value:
         return self.assign(f"_recast({code}, {rank}, {tuple(n for n in shape if n != 1)})", shape)
 
-    def run(self, flow: Flow, arguments: Sequence[_Value]) -> list[_Value]:
+    def run(self, flow: Flow, arguments: Sequence[_Value], flushed: set[Node]) -> list[_Value]:
         """Write the lines that the results need, and no others."""
-        values = dict(zip(flow.arguments, arguments, strict=True))
+        values: dict[Node, _Value] = {}
+
+        def write(node: Node, value: _Value) -> None:
+            values[node] = self.flush(value, node.aval.dtype) if node in flushed else value
 
         def read(node: Node) -> _Value:
             if node not in values:
                 values[node] = self.constant(node.constant, node.aval.dtype)
             return values[node]
 
+        for node, value in zip(flow.arguments, arguments, strict=True):
+            write(node, value)
         for node in flow.behind(flow.results):
             if len(node.equation.outvars) != 1:
                 raise _Unsupported
-            values[node] = self.apply(node, [read(x) for x in node.inputs])
+            write(node, self.apply(node, [read(x) for x in node.inputs]))
         return [read(node) for node in flow.results]
+
+    def flush(self, value: _Value, dtype: Any) -> _Value:
+        """The value with 0 in place of subnormal numbers."""
+        x, tiny = value.name, self.named(np.finfo(dtype).tiny)
+        if self.is_number(value):
+            return self.assign(f"({x} if abs({x}) >= {tiny} else 0 * {x})", value.shape, ())
+        return self.assign(f"({x} * (abs({x}) >= {tiny}))", value.shape, value.axes)
 
     def apply(self, node: Node, given: list[_Value]) -> _Value:
         name, options = node.operation, node.equation.params
         shape, dtype = node.aval.shape, node.aval.dtype
-        if not isinstance(dtype, np.dtype) or not given or options.get("out_dtype") is not None:
+        if not given or options.get("out_dtype") is not None:
             raise _Unsupported
         x, rank, kind = given[0], len(given[0].shape), node.inputs[0].aval.dtype
-        if name == "convert_element_type" and not isinstance(kind, np.dtype):
-            raise _Unsupported
         if name in _ON_NUMBERS and all(map(self.is_number, given)):
             return self.elementwise(_ON_NUMBERS[name], given, shape)
-        if template := _ELEMENTWISE.get(name) or (dtype.kind == "f" and _ON_FLOATS.get(name)):
+        if name in ("pow", "dot_general") and any(y.aval.dtype != dtype for y in node.inputs):
+            raise _Unsupported
+        by_type = _ON_FLOATS if dtype.kind == "f" else _ON_INTEGERS
+        if template := _ELEMENTWISE.get(name) or by_type.get(name):
             return self.elementwise(template, given, shape)
         match name:
             case "copy" | "stop_gradient":
                 return x
             case "convert_element_type" if kind == dtype:
                 return x
-            case "convert_element_type" if dtype.kind != "i" or kind.kind != "f":
+            # From a float to an integer, NumPy wraps where XLA saturates.
+            case "convert_element_type" if dtype.kind not in "iu" or kind.kind != "f":
                 return self.elementwise(f"np.{dtype.name}({{}})", given, shape)
             case "integer_pow":
                 return self.elementwise(f"({{}} ** {options['y']})", given, shape)
@@ -234,6 +256,8 @@ class _Writer:
                 return self.choice(given, shape)
             case "broadcast_in_dim":
                 places = options["broadcast_dimensions"]
+                if list(places) != sorted(places):
+                    raise _Unsupported
                 return _Value(x.name, shape, tuple(int(places[axis]) for axis in x.axes))
             case "reshape" | "squeeze" if options.get("dimensions") is None or name == "squeeze":
                 before, after = _long(x.shape), _long(shape)
@@ -258,7 +282,9 @@ class _Writer:
         over = tuple(i - len(axes) for i, axis in enumerate(axes) if axis in options["axes"])
         if not over and not axes:
             return x._replace(shape=shape)
-        return self.assign(f"np.{_REDUCTIONS[name]}.reduce({self.spread(x)}, {over})", shape)
+        # NumPy would sum integers in a wider type.
+        rest = f"{over}, np.{dtype.name}" if dtype.kind in "iu" else over
+        return self.assign(f"np.{_REDUCTIONS[name]}.reduce({self.spread(x)}, {rest})", shape)
 
     def elementwise(self, template: str, given: list[_Value], shape: Any) -> _Value:
         axes = tuple(sorted({axis for value in given for axis in value.axes}))
@@ -318,22 +344,32 @@ def _names(code: str) -> list[str]:
 
 
 def translate(
-    jaxpr: Any, shapes: tuple[Tree, ...], varying: Collection[int]
+    jaxpr: Any, shapes: tuple[Tree, ...], varying: Collection[int], draw: int | None
 ) -> Callable[..., tuple[Any, ...]] | None:
-    """A function that returns the jaxpr's flat results, or None if it needs an uncommon operation.
+    """A function that returns the jaxpr's flat results, or None if it could not agree with XLA.
 
     It takes arguments like `shapes`, which are arrays or nested dicts of them. Only those at the
     positions `varying` may have lanes, and a result has only the lanes of those that it depends on.
+    The one at the position `draw` is taken to come from a continuous distribution. With None for
+    that, the translation may take the other side of a jump than XLA would.
     No text of the user's enters the code, which is made of this module's templates and of numbers.
     """
-    writer = _Writer()
+    writer, paths = _Writer(), [path for path, _ in leaves_with_path(shapes)]
+    flow = Flow.of(jaxpr, [path[0].idx for path in paths])
+    nodes = [*flow.results, *(x for node in flow.behind(flow.results) for x in node.inputs)]
+    if not all(x.aval.dtype in _TYPES for x in nodes):
+        return None
+    draws = [x for x in flow.arguments if draw in x.reads]
+    flushed = set() if draw is None else rounding.flushed(flow, draws)
+    if flushed is None:
+        return None
     arguments = [
-        writer.argument(path, x.shape, path[0].idx in varying)
-        for path, x in leaves_with_path(shapes)
+        writer.argument(path, x.aval, path[0].idx in varying)
+        for path, x in zip(paths, flow.arguments, strict=True)
     ]
     try:
         with np.errstate(all="ignore"):
-            values = writer.run(Flow.of(jaxpr, inlined=CALLS), arguments)
+            values = writer.run(flow, arguments, flushed)
     except _Unsupported:
         return None
     results = "".join(f"{writer.whole(value)}, " for value in values)

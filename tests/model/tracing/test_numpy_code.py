@@ -10,7 +10,6 @@ from hypothesis.extra.numpy import arrays
 
 import ppl_bandits as pb
 from ppl_bandits.model.program import Program
-from ppl_bandits.model.tracing import numpy_code
 
 TABLE = np.arange(12.0, dtype=np.float32).reshape(4, 3)
 FUNCTIONS = {
@@ -24,7 +23,7 @@ FUNCTIONS = {
 }
 VECTOR, CODE = jax.ShapeDtypeStruct((3,), np.float32), jax.ShapeDtypeStruct((), np.int32)
 SHAPES = VECTOR, {"x": VECTOR, "k": CODE}
-PROGRAMS = {name: Program(f, *SHAPES, verified=False) for name, f in FUNCTIONS.items()}
+PROGRAMS = {name: Program(f, *SHAPES) for name, f in FUNCTIONS.items()}
 TRUTHS = {
     name: jax.jit(jax.vmap(jax.vmap(f, (None, 0)), (0, None))) for name, f in FUNCTIONS.items()
 }
@@ -53,22 +52,15 @@ def test_lanes_broadcast_and_single_numbers_agree(name, z, x, k):
 
 
 def test_an_uncommon_operation_is_compiled_instead():
-    program = Program(lambda z, row: jnp.sort(z) * row["k"], *SHAPES, verified=True)
+    program = Program(lambda z, row: jnp.sort(z) * row["k"], *SHAPES)
     z = np.random.default_rng(0).normal(size=(700, 3)).astype(np.float32)
     assert not program.is_translated
     np.testing.assert_array_equal(program((700,), z, {"x": z, "k": np.int32(2)})[0], 2 * np.sort(z))
 
 
-def test_a_wrong_translation_is_noticed_and_dropped(monkeypatch):
-    monkeypatch.setitem(numpy_code._ELEMENTWISE, "sin", "np.cos({})")
-    program, z = Program(jnp.sin, VECTOR, verified=True), np.float32([1, 2, 3])
-    np.testing.assert_allclose(program((), z)[0], np.sin(z), rtol=1e-6)
-    assert not program.is_translated
-
-
 def test_names_of_columns_are_never_code():
     name = "'] + __import__('sys').exit() + a0['"
-    program = Program(lambda row: 2 * row[name], {name: VECTOR}, verified=False)
+    program = Program(lambda row: 2 * row[name], {name: VECTOR})
     assert program((), {name: np.ones(3)})[0].tolist() == [2, 2, 2]
 
 
