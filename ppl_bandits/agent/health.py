@@ -12,23 +12,26 @@ from ppl_bandits.langevin import problems
 
 _PACKAGE = str(Path(__file__).parents[1])
 
+# What has happened, and what to do if its cause is not known.
 _FATAL_MESSAGES = {
     problems.DRAW_NOT_FINITE: (
-        "the sampler diverged, and its draw is not finite. Check that the priors allow the data, "
-        f"rescale the data, try another sampler, or use float64. {FLOAT64_ADVICE}"
+        "the sampler diverged, and its draw is not finite.",
+        "Check that the priors allow the data, rescale the data, try another sampler, or use "
+        f"float64. {FLOAT64_ADVICE}",
     ),
     problems.BROKEN: (
         "most of the sampler's chains diverge at its greatest effort, so its draws do not "
-        "follow the posterior. Look for a likelihood that jumps or is not finite, such as a "
-        "support that moves with a latent."
+        "follow the posterior.",
+        "Look for a likelihood that jumps or is not finite, such as a support that moves with a "
+        "latent.",
     ),
-    problems.VALUE_NOT_FINITE: "the value of a draw is not finite.",
-    problems.INELIGIBLE_CHOICE: "the policy chose an index that is not one of them.",
+    problems.VALUE_NOT_FINITE: (
+        "the value of a draw is not finite.",
+        'Rescale any large features, tighten the priors, or make the site "value" something that '
+        "stays finite, such as a median or the logarithm of the mean.",
+    ),
+    problems.INELIGIBLE_CHOICE: ("the policy chose an index that is not one of them.", ""),
 }
-_VALUE_ADVICE = (
-    'Rescale any large features, tighten the priors, or make the site "value" something that stays '
-    "finite, such as a median or the logarithm of the mean."
-)
 
 
 def faults_of(
@@ -54,12 +57,11 @@ def report(
 ) -> None:
     """Raise for any arm's fatal fault, and warn of the rest, with the sampler's `advice`.
 
-    `cause` is asked why a value is not finite, and gives "" if it cannot tell.
+    `cause` is asked what lies behind a fatal one, and gives "" if it cannot tell.
     """
-    for bit, message in _FATAL_MESSAGES.items():
+    for bit, (event, remedy) in _FATAL_MESSAGES.items():
         if (faults & bit).any():
-            if bit == problems.VALUE_NOT_FINITE:
-                message = f"{message} {cause() or _VALUE_ADVICE}"
+            message = f"{event} {cause() or remedy}".rstrip()
             raise SamplerError(f"{_subject(faults & bit, arms)}{where}: {message}")
     faults = faults if parameters else faults & ~problems.OF_PARAMETERS
     for bit, message in problems.by_bit(advice):

@@ -16,7 +16,7 @@ from ppl_bandits.data import limits
 from ppl_bandits.data.arms import Arms
 from ppl_bandits.data.categories import Categories, Category
 from ppl_bandits.data.frames import Columns
-from ppl_bandits.langevin.problems import VALUE_NOT_FINITE
+from ppl_bandits.langevin.problems import FATAL, VALUE_NOT_FINITE
 from ppl_bandits.model import added_arms, levels, overflow
 from ppl_bandits.model.bound import CONTEXTS
 from ppl_bandits.model.evaluator import Evaluator
@@ -80,7 +80,7 @@ def qualified_draws(
             if require:
                 qualified.append(evaluator.qualifies(require, z, request, (), present))
             faults |= (own := health.faults_of(z, values[-1], known))
-            if (own & VALUE_NOT_FINITE).any():
+            if (own & FATAL).any():
                 cause = partial(overflow.in_values, evaluator, z, request, present)
     faults = arms.spread(faults) * arms.mask(watched)
     health.report(faults, arms, advice=bandit.posteriors.advice, cause=cause)

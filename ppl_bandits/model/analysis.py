@@ -42,17 +42,25 @@ def analyse(call: Call, params: Tree, row: Tree) -> Density:
             )
 
     flat: set[str] = set()
-    param_sites: list[str] = []
+    param_sites: dict[str, bool] = {}
 
     def terms(data: Tree, params: Tree, latents: sites.Latents) -> dict[str, jax.Array]:
         found, trace = sites.log_terms(partial(call, params, data), latents)
         flat.update(name for name in latents if not sites.can_be_drawn(trace[name]))
-        param_sites.extend(name for name, site in trace.items() if site["type"] == "param")
+        for name, site in trace.items():
+            if site["type"] == "param" and jax.tree.leaves(site["value"]):
+                param_sites[name] = "_control_flow_done" in site
         return found
 
     reads_data = outputs_reading(terms, one_row, params, latents)
-    for name in param_sites:
-        _refuse_if_frozen(name, discrete.as_written(call), params, one_row, latents)
+    for name, is_in_scan in param_sites.items():
+        # No handler reaches a param in a scan, so nothing can have replaced it.
+        if is_in_scan or _is_read(name, discrete.as_written(call), params, one_row, latents):
+            raise ModelError(
+                f"The site {name!r} is a numpyro.param, which sampling would leave at its first "
+                "value. To learn it, give it a prior with numpyro.sample, or use a random_*_module "
+                "with a prior for every weight. To keep it fixed, write it as a plain constant."
+            )
     for name in latents:
         if reads_data[name]:
             raise ModelError(
@@ -71,8 +79,8 @@ def analyse(call: Call, params: Tree, row: Tree) -> Density:
     )
 
 
-def _refuse_if_frozen(name: str, call: Call, *shapes: Tree) -> None:
-    """Nothing learns a `numpyro.param`. One that a prior or a handler has replaced is harmless."""
+def _is_read(name: str, call: Call, *shapes: Tree) -> bool:
+    """Whether a `numpyro.param` counts, as it does not once a prior or a handler replaces it."""
 
     def traced(value: Tree, params: Tree, data: Tree, latents: sites.Latents) -> Tree:
         def substitute(site: sites.Site) -> Tree:
@@ -87,9 +95,4 @@ def _refuse_if_frozen(name: str, call: Call, *shapes: Tree) -> None:
         return terms, [x["value"] for x in trace.values() if x["type"] == "deterministic"]
 
     initial = jax.eval_shape(lambda *given: traced(None, *given)[1][name]["value"], *shapes)
-    if any(jax.tree.leaves(outputs_reading(outputs, initial, *shapes))):
-        raise ModelError(
-            f"The site {name!r} is a numpyro.param, which sampling would leave at its first value. "
-            "To learn it, give it a prior with numpyro.sample, or for a network's weights with one "
-            "of the random_*_module functions. To keep it fixed, write it as a plain constant."
-        )
+    return any(jax.tree.leaves(outputs_reading(outputs, initial, *shapes)))

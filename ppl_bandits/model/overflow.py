@@ -61,6 +61,9 @@ def in_values(evaluator: Evaluator, z: np.ndarray, requests: Tree, arms: np.ndar
 
     request = {name: jax.tree.map(largest, x, evaluator.row[name]) for name, x in requests.items()}
     z = z.reshape(-1, *z.shape[-2:])
+    # A sampler that has diverged leaves no draws, so points near the prior's middle stand in.
+    near = evaluator.centres[: z.shape[1]] + np.random.default_rng(0).normal(0, 0.1, z.shape)
+    z = np.where(np.isfinite(z), z, near.astype(z.dtype))
     if not len(z := z[~finite(z, request)][:_DRAWS_TRIED]):
         return ""
     return too_large(request, lambda request: bool(finite(z, request).all()))

@@ -8,6 +8,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from numpyro.contrib.control_flow import scan
 from numpyro.infer import MCMC
 from numpyro.infer.reparam import LocScaleReparam
 from numpyro.infer.util import potential_energy
@@ -122,6 +123,13 @@ def frozen_class(reward):
         observe(location * kind, reward)
 
 
+def frozen_steps(reward):
+    def step(level, _):
+        return numpyro.sample("level", dist.Normal(level, numpyro.param("step", 1.0))), None
+
+    observe(scan(step, 0.0, None, length=2)[0], reward)
+
+
 def network(priors):
     """Its weights are a param until priors replace them, as in NumPyro's random modules."""
 
@@ -136,6 +144,7 @@ def network(priors):
 REFUSALS = [
     (frozen_noise, "'noise' is a numpyro.param.*give it a prior"),
     (frozen_prior, "'level' is a numpyro.param"),
+    (frozen_steps, "'step' is a numpyro.param"),
     (frozen_value, "'price' is a numpyro.param"),
     (frozen_class, "'share' is a numpyro.param"),
     (network(["bias"]), "'net.params' is a numpyro.param"),

@@ -255,10 +255,9 @@ class _Writer:
             case "select_n" if len(given) == 3 and kind.kind == "b":
                 return self.choice(given, shape)
             case "broadcast_in_dim":
-                places = options["broadcast_dimensions"]
-                if list(places) != sorted(places):
-                    raise _Unsupported
-                return _Value(x.name, shape, tuple(int(places[axis]) for axis in x.axes))
+                return self.moved(x, options["broadcast_dimensions"], shape)
+            case "transpose":
+                return self.moved(x, np.argsort(options["permutation"]), shape)
             case "reshape" | "squeeze" if options.get("dimensions") is None or name == "squeeze":
                 before, after = _long(x.shape), _long(shape)
                 if [x.shape[a] for a in before] != [shape[a] for a in after]:
@@ -285,6 +284,14 @@ class _Writer:
         # NumPy would sum integers in a wider type.
         rest = f"{over}, np.{dtype.name}" if dtype.kind in "iu" else over
         return self.assign(f"np.{_REDUCTIONS[name]}.reduce({self.spread(x)}, {rest})", shape)
+
+    def moved(self, value: _Value, places: Any, shape: Any) -> _Value:
+        """The value with each of its axes at its entry of `places`."""
+        axes = tuple(int(places[axis]) for axis in value.axes)
+        if axes == (in_order := tuple(sorted(axes))):
+            return _Value(value.name, shape, axes)
+        ends = [in_order.index(axis) - len(axes) for axis in axes]
+        return self.assign(f"np.moveaxis({value.name}, {sorted(ends)}, {ends})", shape, in_order)
 
     def elementwise(self, template: str, given: list[_Value], shape: Any) -> _Value:
         axes = tuple(sorted({axis for value in given for axis in value.axes}))

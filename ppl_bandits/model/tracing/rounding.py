@@ -49,11 +49,11 @@ _DATA = frozenset({Kind.ZERO, Kind.EXACT})
 _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 _STEPS = {"sign", "floor", "ceil", "rem"}
 _SUMS = {"add", "add_any", "sub"}
-_MOVING = REARRANGING | {"slice", "gather", "concatenate"}
+_MOVING = REARRANGING | {"slice", "transpose", "gather", "concatenate"}
 _PICKING = _MOVING | {"select_n", "max", "min", "reduce_max", "neg", "abs"}
 _ZERO_AT_ZERO = {"sqrt", "square", "sin", "tanh", "erf", "expm1", "log1p", "convert_element_type"}
 # These become infinite or NaN at 0, each with the input that does it.
-_POLES = {"sqrt": 0, "rsqrt": 0, "log": 0, "pow": 0, "lgamma": 0, "digamma": 0, "div": 1}
+_POLES = {"sqrt": 0, "rsqrt": 0, "log": 0, "pow": 0, "div": 1}
 
 
 def flushed(flow: Flow, draws: Collection[Node]) -> set[Node] | None:
@@ -77,11 +77,15 @@ def flushed(flow: Flow, draws: Collection[Node]) -> set[Node] | None:
     operands = [x for jump in jumps for x in jump.inputs]
     read = {x for node in flow.behind(operands) for x in node.inputs}.union(operands)
     data = read.intersection(flow.arguments).difference(draws)
-    return {x for x in data.union(map(origin, operands)) if _is_real(x) and x.constant is None}
+    return {x for x in data.union(map(origin, operands)) if _can_be_inexact(x)}
 
 
 def _is_real(node: Node) -> bool:
     return bool(node.aval.dtype.kind == "f")
+
+
+def _can_be_inexact(node: Node) -> bool:
+    return _is_real(node) and node.constant is None
 
 
 def _of_constant(node: Node) -> _Array:
@@ -102,7 +106,7 @@ def _jumps(nodes: list[Node], results: list[Node]) -> set[Node]:
 
 
 def _is_jump(node: Node) -> bool:
-    if not any(map(_is_real, node.inputs)):
+    if not any(_is_real(x) and _can_be_inexact(origin(x)) for x in node.inputs):
         return False
     if node.operation in _COMPARISONS:
         left, right = map(origin, node.inputs)

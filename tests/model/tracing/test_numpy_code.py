@@ -18,6 +18,10 @@ FUNCTIONS = {
     "products": lambda z, row: jnp.tanh(jnp.outer(z, row["x"]) @ TABLE.T).sum(axis=0),
     "tables": lambda z, row: jnp.asarray(TABLE)[row["k"][None]] @ z + z[jnp.array([2, 0])][:, None],
     "shapes": lambda z, row: jnp.concatenate([z[::2], row["x"], jnp.ones(1)]).reshape(2, 1, 3),
+    "axes": lambda z, row: (
+        jnp.transpose(jnp.outer(z, row["x"][:2])[:, :, None] * TABLE[:, 0], (1, 2, 0))
+        + jax.lax.broadcast_in_dim(jnp.outer(row["x"], z[1:]), (2, 4, 3), (2, 0))
+    ),
     "gradients": lambda z, row: jax.grad(lambda z: jax.nn.softplus(row["x"] @ z) * z.sum())(z),
     "constants": lambda z, row: jnp.ones((2, 1)),
 }

@@ -126,6 +126,7 @@ def test_a_jump_on_rounded_data_is_compiled(source):
     [
         "dist.Bernoulli(logits=(x - 3) / 100 @ z).log_prob(x[0])",
         "dist.Bernoulli(jax.nn.sigmoid(x @ z)).log_prob(x[0])",
+        "dist.Binomial(10, logits=x @ z).log_prob(x[0])",
         "dist.Poisson(jax.nn.softplus(x @ z)).log_prob(x[0])",
         "dist.LogNormal(jnp.clip(x @ z, -1, 1), jnp.exp(z[0])).log_prob(x[0])",
         "jax.nn.leaky_relu(x @ z) + jax.nn.elu(x[1:] / 100 @ z[1:] + z[0]) + jax.nn.relu(x / 100)",
