@@ -60,7 +60,7 @@ class Columns:
             for lookup, code in pairs:
                 if len(bad := np.ravel(code[lane])[np.ravel(lookup.strays(code[lane]))]):
                     return lane, (
-                        f"{' with '.join(sorted(lookup.index.reads))} gives the index {bad[0]}, "
+                        f"{' with '.join(sorted(lookup.source.reads))} gives the index {bad[0]}, "
                         f"but the model's levels there run from 0 to {lookup.size - 1}."
                     )
         return None

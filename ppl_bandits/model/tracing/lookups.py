@@ -22,20 +22,20 @@ _MOST_TURNS = 10_000
 
 
 class Lookup(NamedTuple):
-    """The operation `node` picks by the codes in `index`, which must run from 0 to `size - 1`.
+    """The operation `node` picks by the codes in `source`, which must run from 0 to `size - 1`.
 
     A gather has them in a `column` of the last axis. `lowest` is negative where they count from
     the end on purpose.
     """
 
     node: Node
-    index: Node
+    source: Node
     column: int | None
     size: int
     lowest: int
 
     def code(self, value_of: ValueOf) -> jax.Array:
-        code = _as_given(self.index, _mending(self.node), value_of)
+        code = _as_given(self.source, _mending(self.node), value_of)
         if self.column is None:
             return code
         return code.reshape(code.shape[:-1]) if code.shape[-1] == 1 else code[..., self.column]
@@ -49,7 +49,7 @@ class Lookups:
 
     def __init__(self, flow: Flow, counts: Callable[[Reads], bool]) -> None:
         steps = _steps([flow])
-        self.all = [x for node in steps for x in _lookups(node) if counts(x.index.reads)]
+        self.all = [x for node in steps for x in _lookups(node) if counts(x.source.reads)]
         self._flow, self._by_step = flow, defaultdict(list)
         for lookup in self.all:
             self._by_step[lookup.node.step].append(lookup)
@@ -77,6 +77,7 @@ class Lookups:
         codes = {}
 
         def results(node: Node, value_of: ValueOf) -> Sequence[Any]:
+            found: Sequence[Any]
             own, within = self._by_step[node.step], self._within(node)
             if within or any(x.operation == "while" for x in [node, *_steps(node.bodies)]):
                 found, strays = self._entered(node, list(map(value_of, node.inputs)), shift)

@@ -77,20 +77,22 @@ def flushed(flow: Flow, draws: Collection[Node]) -> set[Node] | None:
     operands = [x for jump in jumps for x in jump.inputs]
     read = {x for node in flow.behind(operands) for x in node.inputs}.union(operands)
     data = read.intersection(flow.arguments).difference(draws)
-    return {x for x in data.union(map(origin, operands)) if _can_be_inexact(x)}
+    return {x for x in data.union(map(origin, operands)) if _is_real_variable(x)}
 
 
 def _is_real(node: Node) -> bool:
     return bool(node.aval.dtype.kind == "f")
 
 
-def _can_be_inexact(node: Node) -> bool:
+def _is_real_variable(node: Node) -> bool:
     return _is_real(node) and node.constant is None
 
 
 def _of_constant(node: Node) -> _Array:
     is_zero = np.asarray(node.constant) == 0
-    return _Array(frozenset(Kind.ZERO if x else Kind.EXACT for x in (is_zero.any(), is_zero.all())))
+    if is_zero.all():
+        return _Array(frozenset({Kind.ZERO}))
+    return _Array(_DATA if is_zero.any() else frozenset({Kind.EXACT}))
 
 
 def _jumps(nodes: list[Node], results: list[Node]) -> set[Node]:
@@ -106,13 +108,13 @@ def _jumps(nodes: list[Node], results: list[Node]) -> set[Node]:
 
 
 def _is_jump(node: Node) -> bool:
-    if not any(_is_real(x) and _can_be_inexact(origin(x)) for x in node.inputs):
+    if not any(_is_real(x) and _is_real_variable(origin(x)) for x in node.inputs):
         return False
     if node.operation in _COMPARISONS:
-        left, right = map(origin, node.inputs)
-        is_infinite = [x.constant is not None and np.isinf(x.constant).all() for x in (left, right)]
+        constants = [origin(x).constant for x in node.inputs]
+        has_infinity = any(x is not None and np.isinf(x).all() for x in constants)
         # Tests for NaN and for infinity are blind to rounding.
-        return left is not right and not any(is_infinite)
+        return node.inputs[0] is not node.inputs[1] and not has_infinity
     is_cast = node.operation == "convert_element_type" and not _is_real(node)
     return is_cast or node.operation in _STEPS
 
