@@ -10,7 +10,6 @@ from hypothesis.extra.numpy import arrays
 
 import ppl_bandits as pb
 from ppl_bandits.model.program import Program
-from ppl_bandits.model.tracing import numpy_code
 
 TABLE = np.arange(12.0, dtype=np.float32).reshape(4, 3)
 FUNCTIONS = {
@@ -19,12 +18,16 @@ FUNCTIONS = {
     "products": lambda z, row: jnp.tanh(jnp.outer(z, row["x"]) @ TABLE.T).sum(axis=0),
     "tables": lambda z, row: jnp.asarray(TABLE)[row["k"][None]] @ z + z[jnp.array([2, 0])][:, None],
     "shapes": lambda z, row: jnp.concatenate([z[::2], row["x"], jnp.ones(1)]).reshape(2, 1, 3),
+    "axes": lambda z, row: (
+        jnp.transpose(jnp.outer(z, row["x"][:2])[:, :, None] * TABLE[:, 0], (1, 2, 0))
+        + jax.lax.broadcast_in_dim(jnp.outer(row["x"], z[1:]), (2, 4, 3), (2, 0))
+    ),
     "gradients": lambda z, row: jax.grad(lambda z: jax.nn.softplus(row["x"] @ z) * z.sum())(z),
     "constants": lambda z, row: jnp.ones((2, 1)),
 }
 VECTOR, CODE = jax.ShapeDtypeStruct((3,), np.float32), jax.ShapeDtypeStruct((), np.int32)
 SHAPES = VECTOR, {"x": VECTOR, "k": CODE}
-PROGRAMS = {name: Program(f, *SHAPES, verified=False) for name, f in FUNCTIONS.items()}
+PROGRAMS = {name: Program(f, *SHAPES) for name, f in FUNCTIONS.items()}
 TRUTHS = {
     name: jax.jit(jax.vmap(jax.vmap(f, (None, 0)), (0, None))) for name, f in FUNCTIONS.items()
 }
@@ -53,22 +56,15 @@ def test_lanes_broadcast_and_single_numbers_agree(name, z, x, k):
 
 
 def test_an_uncommon_operation_is_compiled_instead():
-    program = Program(lambda z, row: jnp.sort(z) * row["k"], *SHAPES, verified=True)
+    program = Program(lambda z, row: jnp.sort(z) * row["k"], *SHAPES)
     z = np.random.default_rng(0).normal(size=(700, 3)).astype(np.float32)
     assert not program.is_translated
     np.testing.assert_array_equal(program((700,), z, {"x": z, "k": np.int32(2)})[0], 2 * np.sort(z))
 
 
-def test_a_wrong_translation_is_noticed_and_dropped(monkeypatch):
-    monkeypatch.setitem(numpy_code._ELEMENTWISE, "sin", "np.cos({})")
-    program, z = Program(jnp.sin, VECTOR, verified=True), np.float32([1, 2, 3])
-    np.testing.assert_allclose(program((), z)[0], np.sin(z), rtol=1e-6)
-    assert not program.is_translated
-
-
 def test_names_of_columns_are_never_code():
     name = "'] + __import__('sys').exit() + a0['"
-    program = Program(lambda row: 2 * row[name], {name: VECTOR}, verified=False)
+    program = Program(lambda row: 2 * row[name], {name: VECTOR})
     assert program((), {name: np.ones(3)})[0].tolist() == [2, 2, 2]
 
 
