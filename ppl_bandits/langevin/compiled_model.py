@@ -49,6 +49,12 @@ class CompiledModel:
         self.chains, self.dtype = chains, targets.gamma.dtype
         self.params_of = partial(params_of, targets)
         self.lanes = lanes_for(self.density.dim, chains)
+        self._others: dict[int, CompiledModel] = {}
+
+    def with_chains(self, chains: int) -> "CompiledModel":
+        if chains not in self._others:
+            self._others[chains] = CompiledModel(self.programs, self.targets, chains)
+        return self._others[chains]
 
     def gamma(self, posterior: int) -> float:
         return self.targets.gamma.item(posterior % len(self.targets.gamma))

@@ -23,7 +23,7 @@ class MassMatrix(NamedTuple):
 
     `root` and `inverse` act within the span of `basis`, beside a `scale` for each coordinate. With
     no basis they act everywhere, and include that scale. `spread` is the posterior's largest sd in
-    these coordinates, which is above 1 unless it is Gaussian, and `usual_spread` the median.
+    these coordinates, which is above 1 unless it is Gaussian.
     """
 
     centre: Array
@@ -32,7 +32,6 @@ class MassMatrix(NamedTuple):
     root: Array
     inverse: Array
     spread: Array
-    usual_spread: Array
 
     @classmethod
     def blank(cls, pools: int, dim: int, chains: int) -> "MassMatrix":
@@ -40,7 +39,7 @@ class MassMatrix(NamedTuple):
         rank = dim if _is_dense(dim, chains) else chains // 4
         basis = None if _is_dense(dim, chains) else np.zeros((pools, dim, rank))
         column, square = np.zeros((pools, dim, 1)), np.zeros((pools, rank, rank))
-        return cls(column, column, basis, square, square, np.zeros(pools), np.zeros(pools))
+        return cls(column, column, basis, square, square, np.zeros(pools))
 
     def _times(self, matrix: Array, x: Array) -> Array:
         if self.basis is None:
@@ -116,11 +115,11 @@ def fit(z: np.ndarray, gradients: np.ndarray, weights: np.ndarray, resolution: f
     scale = np.sqrt(x_sd / g_sd)
     if dim == 1:
         spread = np.sqrt(x_sd * g_sd).ravel()
-        found = MassMatrix(mean, scale, None, scale.copy(), 1 / scale, spread, np.ones(len(z)))
+        found = MassMatrix(mean, scale, None, scale.copy(), 1 / scale, spread)
     elif _is_dense(dim, chains):
         root, inverse, sds = _geometric_mean(x / scale, g * scale, 0.0)
         root, inverse = scale * root, inverse / scale.mT
-        found = MassMatrix(mean, scale, None, root, inverse, sds[:, 0], sds[:, dim // 2])
+        found = MassMatrix(mean, scale, None, root, inverse, sds[:, 0])
     else:
         found = _low_rank(mean, scale, x / scale, g * scale)
 
@@ -180,4 +179,4 @@ def _low_rank(mean: np.ndarray, scale: np.ndarray, x: np.ndarray, g: np.ndarray)
     x, g = x / factor, g * factor
     basis = _basis(x, g)
     root, inverse, sds = _geometric_mean(basis.mT @ x, basis.mT @ g, 0.01)
-    return MassMatrix(mean, scale * factor, basis, root, inverse, sds[:, 0], np.ones(len(x)))
+    return MassMatrix(mean, scale * factor, basis, root, inverse, sds[:, 0])

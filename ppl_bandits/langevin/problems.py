@@ -62,6 +62,8 @@ NEED_ADVICE = 0b11
 OF_PARAMETERS = BITS["scattered"] | BITS["rough"]
 # Such a pool's chains may be anywhere, so it is begun again.
 CHAINS_ASTRAY = BITS["improper"] | DRAW_NOT_FINITE | UNSTARTED
+# Such a pool is moved before anyone looks at its draws.
+BEHIND = BITS["rough"] | UNSTARTED
 POOL_ADVICE = (
     "Tighter priors, features of about unit scale or a larger max_gradients may help, and "
     "pb.diagnose shows how far off the draws are."

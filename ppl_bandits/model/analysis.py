@@ -1,5 +1,6 @@
 """What tracing alone tells about a model: its latents, and which terms read the data."""
 
+import math
 from functools import partial
 
 import jax
@@ -9,7 +10,7 @@ from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.errors import ModelError
 from ppl_bandits.model import discrete, sites
 from ppl_bandits.model.target import Call, Density
-from ppl_bandits.model.tracing.flow import outputs_reading
+from ppl_bandits.model.tracing.flow import Node, flow_from, outputs_reading
 
 PROBE_ROWS = 5
 
@@ -52,7 +53,8 @@ def analyse(call: Call, params: Tree, row: Tree) -> Density:
                 param_sites[name] = "_control_flow_done" in site
         return found
 
-    reads_data = outputs_reading(terms, one_row, params, latents)
+    flow, shapes = flow_from(terms, one_row, params, latents)
+    reads_data = {name: bool(x.reads) for name, x in zip(sorted(shapes), flow.results, strict=True)}
     for name, is_in_scan in param_sites.items():
         # No handler reaches a param in a scan, so nothing can have replaced it.
         if is_in_scan or _is_read(name, discrete.as_written(call), params, one_row, latents):
@@ -76,7 +78,15 @@ def analyse(call: Call, params: Tree, row: Tree) -> Density:
         likelihood_sites=frozenset(name for name, reads in reads_data.items() if reads),
         term_sites=frozenset(reads_data),
         flat_sites=frozenset(flat),
+        row_work=sum(_work(node) for node in flow.behind(flow.results) if node.reads),
     )
+
+
+def _work(node: Node) -> int:
+    if node.operation != "dot_general":
+        return node.aval.size
+    ((summed, _), _), left = node.equation.params["dimension_numbers"], node.inputs[0].aval
+    return node.aval.size * math.prod(left.shape[axis] for axis in summed)
 
 
 def _is_read(name: str, call: Call, *shapes: Tree) -> bool:

@@ -24,8 +24,8 @@ class Density:
 
     `call(params, data)` runs the model on constants `params` and on `data`, whose arrays have a
     leading axis of rows. `term_sites` are all that add to the log density, and `flat_sites` the
-    latents whose priors cannot be drawn from. A `digest` tells apart the densities of one function
-    whose outside variables have changed.
+    latents whose priors cannot be drawn from. `row_work` is about the number of operations for one
+    row. A `digest` tells apart the densities of one function whose outside variables have changed.
     """
 
     call: Call
@@ -35,6 +35,7 @@ class Density:
     likelihood_sites: frozenset[str]
     term_sites: frozenset[str]
     flat_sites: frozenset[str]
+    row_work: int
     digest: Digest | None = None
 
     def terms_of(self, latents: Collection[str]) -> frozenset[str]:
@@ -63,8 +64,8 @@ class Density:
 
     @cached_property
     def is_sparse(self) -> bool:
-        """Whether it has far more parameters than a row has numbers, as with effects for ids."""
-        return self.dim > 128 + 8 * sum(leaf.size for leaf in self.row_leaves)
+        """Whether it has far more parameters than one row reads, as with effects for ids."""
+        return self.dim > 128 + self.row_work
 
     @cached_property
     def row(self) -> Tree:

@@ -36,6 +36,9 @@ class Goal(NamedTuple):
     extra
         A pool cannot measure a small correlation, so a move whose draws are to be independent
         goes on for this many times as long again.
+    is_scattered
+        Whether its chains lie in too many modes to jump between, as a neural network's do. They can
+        then forget their start only within a mode, which the energy shows.
     most_gradients
         A limit that applies beside that of the settings.
     """
@@ -44,21 +47,20 @@ class Goal(NamedTuple):
     is_last: bool = True
     is_routine: bool = False
     extra: int = 0
+    is_scattered: bool = False
     most_gradients: float = math.inf
 
 
 class Adaptation:
     """The state of one pool's move, which changes with each trajectory.
 
-    `spread`, `modes` and `is_scattered` describe its present mass matrix. Chains are scattered if
-    they lie in too many modes to jump between, as a neural network's do. They can then forget their
-    start only within a mode, which the energy shows.
+    `spread` and `modes` describe its present mass matrix.
     """
 
     def __init__(self, goal: Goal, settings: Settings) -> None:
         self.goal, self._settings = goal, settings
         self._most = int(min(settings.max_gradients, max(goal.most_gradients, 2)))
-        self.spread, self.is_scattered = 1.0, False
+        self.spread = 1.0
         self.modes: Modes | None = None
         # What a hopeless move has left of the step need not hold up this one.
         self.step_size = max(goal.step_size, _SHORTEST_FIRST_STEP)
@@ -110,7 +112,7 @@ class Adaptation:
         self.trajectories += 1
         self.gradients += gradients
         self.accept_prob = accept_prob
-        goes_by_energy = self.is_scattered and self.trajectories >= _FEWEST_IF_SCATTERED
+        goes_by_energy = self.goal.is_scattered and self.trajectories >= _FEWEST_IF_SCATTERED
         self._correlation = of_energy if goes_by_energy else correlation
 
         is_strict = self.goal.is_last and not self.goal.is_routine

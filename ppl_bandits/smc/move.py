@@ -22,7 +22,6 @@ from ppl_bandits.smc.weights import resampled
 
 # The chains that make a mode: at first, and once the pool has proved slow to mix.
 _FEWEST_IN_A_MODE, _FEWEST_IF_SLOW = 2.5, 0.9
-_FEWEST_TO_SCATTER, _SCATTERED = 8, 1.5
 # If a larger share of the chains diverges, no decision is made.
 _BROKEN_SHARE = 0.5
 
@@ -122,13 +121,10 @@ class _Batch:
         return slice(None) if len(pools) == len(self.adaptations) else pools
 
     def _describe(self, pools: list[int], fit: Fit) -> None:
-        has_room = fit.mass.centre.shape[1] >= _FEWEST_TO_SCATTER
-        spreads, usual = fit.mass.spread.tolist(), fit.mass.usual_spread.tolist()
-        for place, pool in enumerate(pools):
+        for place, (pool, spread) in enumerate(zip(pools, fit.mass.spread.tolist(), strict=True)):
             own = self.adaptations[pool]
-            own.modes = fit.modes.get(place)
-            own.spread = own.modes.spread if own.modes else spreads[place]
-            own.is_scattered = has_room and not own.modes and usual[place] > _SCATTERED
+            own.modes = None if own.goal.is_scattered else fit.modes.get(place)
+            own.spread = own.modes.spread if own.modes else spread
 
     def refit(self, pools: list[int]) -> None:
         chains = self.chains.only(pools)
@@ -208,7 +204,7 @@ class _Batch:
             "unresolved": graininess > problems.MAX_GRAININESS,
         }
         if not settings.takes_plain_steps:
-            found |= {"slow_mixing": own.mixes_slowly, "scattered": own.is_scattered}
+            found |= {"slow_mixing": own.mixes_slowly, "scattered": own.goal.is_scattered}
         elif settings.precondition:
             # The bias shrinks with the step. One in the model's own units is the user's to judge.
             mass, chains = self._mass.only([pool]), self.chains.only([pool])

@@ -27,9 +27,13 @@ _MOST_DRIFT, _DRIFT_BETWEEN_STAGES = 1.0, 3.0
 _FINAL_AUDITS = 3
 # A path leaps to its end once its stages have taken so many gradients. That would lose all modes
 # but one, so a path that has met several may take more.
-_STAGE_GRADIENTS, _STAGE_GRADIENTS_WITH_MODES = 500, 2500
+_STAGE_GRADIENTS, _STAGE_GRADIENTS_WITH_MODES = 1000, 3000
+# The most gradients of an update's last move, while there are fewer observations than parameters.
+_GRADIENTS_ON_FEW_ROWS = 400
+# A move that takes so many trajectories may be held up by scattered chains.
+_MANY_TRAJECTORIES, _FEWEST_TO_SCATTER = 8, 8
 # It also leaps once its early blocks have cost so many gradients of one chain on all the rows.
-_BLOCK_GRADIENTS = 2048
+_BLOCK_GRADIENTS, _FEW_ROWS_READ = 2048, 500_000
 
 
 class Path:
@@ -45,12 +49,16 @@ class Path:
         reference = pool.reference
         self.source, self._recipe, self._patience = source, recipe, patience
         self.needs_start = not self.rows or bool(self.stats.problems & problems.CHAINS_ASTRAY)
-        self._is_new = self.needs_start
+        self._is_new, self.is_scattered = (
+            self.needs_start,
+            problems.has(pool.stats.problems, "scattered"),
+        )
         self._reference = None
         if reference and not self.needs_start:
             self._reference = control_variate.aged(reference, source)
         self.stop, self.power, self.is_bridging, self.is_finished = self.rows, 0.0, False, False
         self.needs_block, self._old, self._new = True, Estimate(), Estimate()
+        self.is_given_up = False
         self._stages = self._audits = self._gradients = self._rows_read = 0
         self._has_been_lost, self._is_reweighing, self._first_block = False, False, _FIRST_BLOCK
 
@@ -61,7 +69,7 @@ class Path:
         self.stats, self.next_search = blank.stats._replace(problems=0), blank.next_search
         self._reference, self._modes_weighed, self.power = None, 0, 0.0
         self.is_bridging = not (source.model.density.prior_can_be_drawn and source.gamma == 1)
-        self.needs_start, self.needs_block = False, True
+        self.needs_start, self.needs_block, self.is_scattered = False, True, False
         self.is_finished = not (source.size or self.is_bridging)
 
     def begin_block(self) -> None:
@@ -151,11 +159,13 @@ class Path:
         """That of the present stage's move. `extra` is for the last one."""
         is_routine = not extra and self._recipe.regime.is_routine(self.rows, self.source.size)
         if not self._is_at_the_end:
-            return Goal(self.stats.step_size, False, is_routine, 0, self._gradients_left)
+            return Goal(
+                self.stats.step_size, False, is_routine, 0, self.is_scattered, self._gradients_left
+            )
         # The posterior of fewer rows than parameters can be the hardest, and matters the least.
         may_be_rough = not extra and self.source.mass < len(self.z)
-        most = _STAGE_GRADIENTS if may_be_rough else math.inf
-        return Goal(self.stats.step_size, True, is_routine, extra, most)
+        most = _GRADIENTS_ON_FEW_ROWS if may_be_rough else math.inf
+        return Goal(self.stats.step_size, True, is_routine, extra, self.is_scattered, most)
 
     @property
     def _gradients_left(self) -> int:
@@ -172,15 +182,30 @@ class Path:
         if not self._rows_read or self._modes_weighed:
             return False
         cost = self.source.cost(0, self.source.size)
-        most = max(_BLOCK_GRADIENTS * cost / len(self.weights), _STAGE_GRADIENTS * _FIRST_BLOCK)
+        most = max(_BLOCK_GRADIENTS * cost / len(self.weights), _FEW_ROWS_READ)
         return self._rows_read > most
 
     @property
     def needs_search(self) -> bool:
         """Whether its chains have just been moved, with enough rows to look for a distant mode."""
-        is_settled = self._stages > 0 and not (self.power or self.needs_start)
+        is_settled = self._stages > 0 and not (self.power or self.needs_start or self.is_given_up)
         is_sound = not self.stats.problems & problems.CHAINS_ASTRAY
         return is_settled and is_sound and 0 < self.rows >= self.next_search
+
+    @property
+    def may_be_scattered(self) -> bool:
+        """Whether its latest move was slow, for no reason that is known."""
+        is_slow = (
+            self.stats.trajectories >= _MANY_TRAJECTORIES or self.stats.gradients > 2 * MAX_STEPS
+        )
+        has_room = len(self.z) >= _FEWEST_TO_SCATTER and self._stages > 0 and self.stop > 0
+        return is_slow and has_room and not (self.is_scattered or self.needs_start)
+
+    def scatter(self) -> None:
+        """From now on its chains need only forget their energy. Its latest move was long enough."""
+        faults = self.stats.problems & ~problems.BITS["slow_mixing"] | problems.BITS["scattered"]
+        self.is_scattered, self._modes_weighed = True, 0
+        self.stats = self.stats._replace(problems=faults, modes=1)
 
     def continue_from(self, z: np.ndarray, rows: int) -> None:
         """With equally weighted chains that are near the posterior of so many rows."""
@@ -189,7 +214,8 @@ class Path:
         self.z, self.weights, self.rows = z, np.full(z.shape[1], 1 / z.shape[1]), rows
         self.power, self.is_bridging, self.is_finished, self.needs_block = 0.0, False, False, True
         self._reference, self._stages, self._audits = None, 0, 0
-        self.stats = self.stats._replace(step_size=QUARTER_TURN, problems=0)
+        self.stats = self.stats._replace(step_size=QUARTER_TURN, trajectories=0, gradients=0)
+        self.stats = self.stats._replace(problems=self.stats.problems & problems.BITS["scattered"])
 
     def end_stage(self, z: np.ndarray, weights: np.ndarray, stats: MoveStats, goal: Goal) -> None:
         """Take the moved chains, and decide what comes next."""
@@ -197,7 +223,8 @@ class Path:
         if self.stop < self.source.size:
             rows = len(self._old.rows.places) + len(self._new.rows.places)
             self._rows_read += stats.gradients * rows
-        if goal.is_last and stats.gradients + MAX_STEPS > goal.most_gradients:
+        is_cut_short = goal.is_last and stats.gradients + MAX_STEPS > goal.most_gradients
+        if is_cut_short and stats.problems & problems.NEED_ADVICE:
             faults = stats.problems & ~problems.NEED_ADVICE | problems.BITS["rough"]
             stats = stats._replace(problems=faults, modes=1)
         # One stage's modes may be only a heavy tail's stragglers.

@@ -21,6 +21,32 @@ from ppl_bandits.smc.regimes import Regime, regime_for
 from ppl_bandits.smc.source import Model
 
 _FIRST_SEARCH = 4
+# A pool that gets a fixed effort is moved after so many rows.
+ROWS_BETWEEN_STEPS = 8
+
+
+class Stepping(NamedTuple):
+    """What the chains of `fixed_effort` carry between moves. Arrays are (parameter, chain).
+
+    Attributes
+    ----------
+    noise, last
+        The running variance of a batch's gradient, and the latest gradient.
+    prior, share
+        The mass matrix is `prior` plus `share` times `noise`.
+    probe
+        The stiffest whitened direction, as long as its curvature.
+    rows
+        The rows that there were at the latest move.
+    """
+
+    momentum: np.ndarray
+    noise: np.ndarray
+    last: np.ndarray
+    prior: np.ndarray
+    probe: np.ndarray
+    share: float
+    rows: int
 
 
 class Pool(NamedTuple):
@@ -34,6 +60,8 @@ class Pool(NamedTuple):
         Once a move has met several modes, the most rows that were tempered in together.
     next_search
         The number of rows at which it is to look for a distant mode.
+    stepping
+        Its state if it gets a fixed effort for each row.
     """
 
     z: np.ndarray
@@ -43,6 +71,7 @@ class Pool(NamedTuple):
     reference: Reference | None = None
     modes_weighed: int = 0
     next_search: int = _FIRST_SEARCH
+    stepping: Stepping | None = None
 
 
 class Recipe(NamedTuple):

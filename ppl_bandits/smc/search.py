@@ -32,6 +32,7 @@ _FAR, _LEAST_GAIN = 8.0, 0.25
 _MOST_GAIN = 30.0
 # The rows may grow so much before the next search, if this one found nothing or something.
 _GROWTH, _GROWTH_AFTER_A_FIND = 4.0, 1.25
+_MOST_PAIRS = 0.7
 _WIDEST_START, _DESCENTS_IN_A_HIERARCHY = 0.01, 3
 
 
@@ -90,11 +91,35 @@ class _Landscape(NamedTuple):
         """In the model's own coordinates. They are close together, and a move will spread them."""
         sd = np.minimum(self.scale, _WIDEST_START) + self._spacing(point)
         z = point[:, None] + sd[:, None] * rng.standard_normal(self.z.shape)
+        return self.placed(z)
+
+    def placed(self, z: np.ndarray) -> np.ndarray:
         return z if self.centred is None else self.centred.placed(z[None])[0]
 
 
 def _even(z: np.ndarray) -> np.ndarray:
     return np.full(z.shape[1], 1 / z.shape[1])
+
+
+def is_scattered(recipe: Recipe, path: Path) -> bool:
+    """Whether the rows fit worse half way between two chains than at them, for most pairs.
+
+    That cannot be under a concave log likelihood, nor where the chains lie in one or two modes.
+    """
+    source, size = path.source, max(_FEWEST_ROWS, 2 * len(path.z))
+    rows, power = source.batch(0, path.stop, size), 1 if path.rows else path.power
+    terms = Selection(rows.places, power * rows.weights)
+    here = _Landscape.of(recipe, source, terms, path.z)
+    # Neighbours may be copies of one chain.
+    others = np.roll(np.arange(path.z.shape[1]), path.z.shape[1] // 3)
+    middles = here.placed((here.z + here.z[:, others]) / 2)
+    ends, middles = (finite_energies(source.evaluate(z, terms)) for z in (path.z, middles))
+    rise = np.nan_to_num(middles - (ends + ends[others]) / 2)
+    import os
+
+    if os.environ.get("J"):
+        print("   jensen", np.quantile(rise, [0.1, 0.25, 0.5, 0.9]).round(1))
+    return bool((rise > 0).mean() > _MOST_PAIRS)
 
 
 def leap(rng: np.random.Generator, recipe: Recipe, path: Path) -> None:

@@ -37,6 +37,9 @@ class Model(Protocol):
     def has_hierarchy(self) -> bool:
         """Whether `centred` gives other coordinates."""
 
+    def with_chains(self, chains: int) -> "Model":
+        """The same model for pools of another size."""
+
     def gamma(self, posterior: int) -> float:
         """The power to which the posterior is raised."""
 
@@ -113,6 +116,14 @@ class Source:
         chosen = cumulative.searchsorted((np.arange(size) + _golden(size) / 2**32) * step)
         picks, repeats = np.unique(chosen.clip(max=len(places) - 1), return_counts=True)
         return Selection(places[picks], repeats * step)
+
+    def sampled(self, rng: np.random.Generator, size: int) -> Selection:
+        """So many random rows that stand for all, at a cost that does not grow with those."""
+        tries = _OVERSAMPLED * size if self.history.is_weighted or self.mass > self.size else size
+        places = self.history.places_at(self.posterior, rng.integers(self.size, size=tries))
+        if tries > size and (weights := self.history.weights_at(places)).any():
+            places = rng.choice(places, size, p=weights / weights.sum())
+        return Selection(places[:size], np.full(size, self.mass / size))
 
     def _spread(self, start: int, stop: int, size: int) -> Selection:
         positions = start + (_golden(size) * (stop - start) >> 32)

@@ -11,7 +11,7 @@ import numpy as np
 from ppl_bandits.langevin import problems
 from ppl_bandits.smc.control_variate import Reference
 from ppl_bandits.smc.move import MoveStats
-from ppl_bandits.smc.pool import Pool
+from ppl_bandits.smc.pool import ROWS_BETWEEN_STEPS, Pool, Stepping
 from ppl_bandits.smc.slots import Entries, Table
 from ppl_bandits.smc.weights import chains_at, effective_share
 
@@ -25,6 +25,7 @@ class Notes(NamedTuple):
     reference: Reference | None
     modes_weighed: int
     next_search: int
+    stepping: Stepping | None
 
 
 class Moved(NamedTuple):
@@ -163,14 +164,15 @@ class Stack(NamedTuple):
         """For rows that have been renumbered. The next moves pick new points, and search."""
         (z, notes), places = self.moved.chains.distinct()
         notes = _objects([own._replace(reference=None, next_search=0) for own in notes])
-        limits = np.where(self.moved.row_limits < 0, -1, _NO_LIMIT)
+        is_stepping = np.array([own.stepping is not None for own in notes])[places]
+        limits = np.where(is_stepping, 0, np.where(self.moved.row_limits < 0, -1, _NO_LIMIT))
         chains = Table.of((z, notes), places)
         return self._replace(moved=self.moved._replace(chains=chains, row_limits=limits))
 
 
 def _columns(pools: Sequence[Pool]) -> tuple[Any, Any, np.ndarray, np.ndarray, np.ndarray]:
     """The entries of both tables, and the pools' rows, row limits and faults."""
-    notes = _objects([Notes(x.stats, x.reference, x.modes_weighed, x.next_search) for x in pools])
+    notes = _objects([Notes(*x[-len(Notes._fields) :]) for x in pools])
     return (
         (np.array([x.z.T for x in pools]), notes),
         _weight_entries(np.array([x.weights for x in pools])),
@@ -187,6 +189,8 @@ def _weight_entries(weights: np.ndarray) -> Entries:
 def _row_limit(pool: Pool) -> int:
     if pool.stats.problems & problems.CHAINS_ASTRAY:
         return -1
+    if pool.stepping is not None:
+        return min(pool.stepping.rows, pool.rows) + ROWS_BETWEEN_STEPS - 1
     # Work on the reference points grows with the rows, so an update does it and not a decision.
     if pool.reference is not None and pool.rows <= pool.reference.lasts_until:
         return min(pool.reference.lasts_until, pool.next_search - 1)

@@ -9,7 +9,7 @@ import numpy as np
 from ppl_bandits._utils import _progress
 from ppl_bandits.data.history import History
 from ppl_bandits.langevin.energy import ENERGY
-from ppl_bandits.smc import search
+from ppl_bandits.smc import fixed_effort, search
 from ppl_bandits.smc.control_variate import energy_of
 from ppl_bandits.smc.path import Path
 from ppl_bandits.smc.pool import Pool, Recipe
@@ -35,16 +35,26 @@ def temper(
     After a `thorough` move, the chains are as good as independent of where they were. `patience` is
     as in `Path`.
     """
-    posteriors, moved = list(pools), dict[int, Pool]()
-    for first in _progress.each_of(range(0, len(pools), recipe.model.lanes)):
+    sources, moved = {p: Source(recipe.model, history, p) for p in pools}, dict[int, Pool]()
+    for posterior, pool in pools.items():
+        is_routine = not thorough and 2 * pool.rows > sources[posterior].size
+        if fixed_effort.is_called_for(recipe, sources[posterior], pool, is_routine):
+            moved[posterior] = fixed_effort.stepped(rng, recipe, sources[posterior], pool)
+    posteriors = [posterior for posterior in pools if posterior not in moved]
+    for first in _progress.each_of(range(0, len(posteriors), recipe.model.lanes)):
         batch = posteriors[first : first + recipe.model.lanes]
-        paths = [Path(pools[p], Source(recipe.model, history, p), recipe, patience) for p in batch]
+        paths = [Path(pools[p], sources[p], recipe, patience) for p in batch]
         while unfinished := _ready_for_a_stage(rng, recipe, paths):
             if weighed := _weigh(unfinished):
                 _move(rng, recipe, weighed, thorough)
             _progress.report(sum(path.share_learnt for path in paths) / len(paths))
-        moved |= {p: path.result(rng) for p, path in zip(batch, paths, strict=True)}
-    return moved
+        for posterior, path in zip(batch, paths, strict=True):
+            moved[posterior] = path.result(rng)
+            if path.is_given_up:
+                moved[posterior] = fixed_effort.stepped(
+                    rng, recipe, path.source, moved[posterior]._replace(rows=path.rows)
+                )
+    return {posterior: moved[posterior] for posterior in pools}
 
 
 def _ready_for_a_stage(rng: np.random.Generator, recipe: Recipe, paths: list[Path]) -> list[Path]:
@@ -54,6 +64,12 @@ def _ready_for_a_stage(rng: np.random.Generator, recipe: Recipe, paths: list[Pat
         for path, z in zip(unstarted, drawn, strict=True):
             path.start(z)
     for path in paths:
+        if (
+            not path.is_finished
+            and path.is_scattered
+            and fixed_effort.is_too_dear(recipe, path.source)
+        ):
+            path.is_finished = path.is_given_up = True
         if path.needs_leap:
             search.leap(rng, recipe, path)
     if due := [path for path in paths if path.needs_search]:
@@ -105,3 +121,5 @@ def _move(rng: np.random.Generator, recipe: Recipe, paths: list[Path], thorough:
     even = np.full(z.shape[2], 1 / z.shape[2])
     for path, goal, own, own_stats in zip(paths, goals, z, stats, strict=True):
         path.end_stage(own, even, own_stats, goal)
+        if path.may_be_scattered and search.is_scattered(recipe, path):
+            path.scatter()

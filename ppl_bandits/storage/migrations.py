@@ -184,6 +184,7 @@ def _pools_from_2(old: dict[str, np.ndarray], data: Document) -> dict[str, np.nd
         # Its chains may lie in a false mode, so its next move searches.
         "pools.next_search": 0 * old["rows"] + 1,
         "pools.has_reference": has_reference,
+        "pools.is_stepping": np.zeros_like(has_reference),
         "stats.step_size": old["chains.effort.step"],
     }
     for name in ("diverged", "trajectories", "gradients", "accept_prob", "problems", "modes"):

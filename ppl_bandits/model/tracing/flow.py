@@ -194,12 +194,17 @@ class Loop(NamedTuple):
         return cls(inputs[:first], inputs[first:second], inputs[second:], [])
 
 
-def outputs_reading(function: Callable[..., Tree], argument: Tree, *others: Tree) -> Tree:
-    """For each output of `function(argument, *others)`, whether `argument` flows into it."""
+def flow_from(function: Callable[..., Tree], argument: Tree, *others: Tree) -> tuple[Flow, Tree]:
+    """The graph of `function(argument, *others)` with `argument` labelled, and its shapes."""
     jaxpr, outputs = jax.make_jaxpr(function, return_shape=True)(argument, *others)
     labels = ["argument"] * len(jax.tree.leaves(argument)) + [None] * len(jax.tree.leaves(others))
-    results = Flow.of(jaxpr, labels).results
-    return jax.tree.unflatten(jax.tree.structure(outputs), [bool(x.reads) for x in results])
+    return Flow.of(jaxpr, labels), outputs
+
+
+def outputs_reading(function: Callable[..., Tree], argument: Tree, *others: Tree) -> Tree:
+    """For each output of `function(argument, *others)`, whether `argument` flows into it."""
+    flow, outputs = flow_from(function, argument, *others)
+    return jax.tree.unflatten(jax.tree.structure(outputs), [bool(x.reads) for x in flow.results])
 
 
 def origin(node: Node, through: frozenset[str] = REARRANGING) -> Node:

@@ -64,5 +64,5 @@ def _flags(recipe: Recipe) -> list[str]:
     """The problems that `sample_stats` shows."""
     if recipe.settings.takes_plain_steps:
         return ["diverging", "unresolved", "not_gaussian"]
-    shown = ["diverging", "unresolved", "slow_mixing"]
+    shown = ["diverging", "unresolved", "slow_mixing", "rough"]
     return shown if recipe.first_batch is None else [*shown, "inexact_batch"]

@@ -138,13 +138,11 @@ class Pools(NamedTuple):
     def sample(
         self, rng: np.random.Generator, history: History, among: np.ndarray, chains: int, size: int
     ) -> Iterator[Draws]:
-        # Rows that are waiting are learnt first.
-        is_behind = self.stack.rows[among] < history.sizes[among]
-        if (faults := self.stack.moved.faults) is not None:
-            is_behind |= faults[among] & (problems.UNSTARTED | problems.BITS["rough"]) != 0
-        design, stack = self._moved(
-            history, among[is_behind], thorough=is_behind.any() and faults is not None
-        )
+        # Rows that are waiting are learnt first, and a pool that was cut short catches up.
+        now = self._moved(history, among[self.stack.rows[among] < history.sizes[among]])
+        if (faults := now.stack.moved.faults) is not None:
+            now = now._moved(history, among[faults[among] & problems.BEHIND != 0], thorough=True)
+        design, stack = now
         pools = {pool: stack.pool(pool) for pool in among.tolist()}
         for length in _progress.each_of(
             blocks(size, chains * len(among) * design.model.density.dim)
@@ -296,8 +294,9 @@ class Pools(NamedTuple):
             )
         kept = added_arms.carried(pool.z.T, self.design.evaluator, evaluator, arms)
         (z,) = design.model.completed(rng, [0], kept.T[None])
-        reference = pool.reference if z.shape == old.pool(0).z.shape else None
-        stack = Stack.of([pool._replace(z=z, reference=reference)], np.zeros(1, int))
+        if z.shape != old.pool(0).z.shape:
+            pool = pool._replace(reference=None, stepping=None)
+        stack = Stack.of([pool._replace(z=z)], np.zeros(1, int))
         stack = stack._replace(
             moved=stack.moved._replace(moves=old.moved.moves),
             draws_left=old.draws_left,

@@ -7,7 +7,7 @@ import numpy as np
 from ppl_bandits.data.history import Age
 from ppl_bandits.smc.control_variate import Reference
 from ppl_bandits.smc.move import MoveStats
-from ppl_bandits.smc.pool import Pool, Recipe
+from ppl_bandits.smc.pool import Pool, Recipe, Stepping
 from ppl_bandits.smc.slots import Table
 from ppl_bandits.smc.stack import Discounts, Stack
 
@@ -23,7 +23,7 @@ def _record(saved: Arrays, prefix: str, fields: tuple[str, ...], place: int) -> 
     return {name: x if x.ndim else x.item() for name, x in entries.items()}
 
 
-_OF_POOL = tuple(name for name in Pool._fields if name not in ("stats", "reference"))
+_OF_POOL = tuple(name for name in Pool._fields if name not in ("stats", "reference", "stepping"))
 _OF_REFERENCE = tuple(name for name in Reference._fields if name != "age")
 
 
@@ -42,6 +42,8 @@ def arrays_of(stack: Stack) -> Arrays:
         "pools.has_reference": np.array([pool.reference is not None for pool in pools]),
         **_columns("references", _OF_REFERENCE, references),
         **_columns("ages", Age._fields, [reference.age for reference in references]),
+        "pools.is_stepping": np.array([pool.stepping is not None for pool in pools]),
+        **_columns("steps", Stepping._fields, [pool.stepping for pool in pools if pool.stepping]),
     }
     if stack.discounts is not None:
         (offsets,), places = stack.discounts.offsets.distinct()
@@ -58,15 +60,17 @@ def stack_of(saved: Arrays, recipe: Recipe, size: int) -> tuple[Stack, np.ndarra
     z = saved["pools.z"]
     if len(which) != size or z.shape[1:] != blank.z.shape or z.dtype != blank.z.dtype:
         return None
-    pools, places = [], iter(range(len(z)))
+    pools, places, steps = [], iter(range(len(z))), iter(range(len(z)))
     for place, has_reference in enumerate(saved["pools.has_reference"].tolist()):
-        reference = None
+        reference = stepping = None
+        if saved["pools.is_stepping"][place]:
+            stepping = Stepping(**_record(saved, "steps", Stepping._fields, next(steps)))
         if has_reference:
             age = Age(**_record(saved, "ages", Age._fields, own := next(places)))
             reference = Reference(**_record(saved, "references", _OF_REFERENCE, own), age=age)
         stats = MoveStats(**_record(saved, "stats", MoveStats._fields, place))
         own_fields = _record(saved, "pools", _OF_POOL, place)
-        pools.append(Pool(**own_fields, stats=stats, reference=reference))
+        pools.append(Pool(**own_fields, stats=stats, reference=reference, stepping=stepping))
     stack = Stack.of([*pools, blank], np.where(which < 0, len(pools), which))
     moved = stack.moved._replace(moves=saved["moves"])
     stack = stack._replace(moved=moved, draws_left=saved["draws_left"].astype(float))

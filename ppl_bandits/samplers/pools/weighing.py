@@ -119,7 +119,7 @@ def _cannot_wait(
 ) -> bool:
     """Whether a pool's waiting rows are too many, or could tell much: by counts, or of one arm."""
     rows, size = stack.rows.item(pool), history.sizes.item(pool)
-    if size - rows > regime.most_waiting(rows):
+    if size - rows > regime.most_waiting(rows) or size > stack.moved.row_limits.item(pool):
         return True
     if history.mass(pool) - before.mass(pool) > 1.1 * (size - before.sizes.item(pool)):
         return True
