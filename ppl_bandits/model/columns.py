@@ -1,6 +1,7 @@
 """How a model uses its columns of data: which it reads, tests for NaN, and uses as indices."""
 
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.model.program import Program
 from ppl_bandits.model.tracing.flow import REARRANGING, Flow, Node, Reads, origin
-from ppl_bandits.model.tracing.lookups import Lookups
+from ppl_bandits.model.tracing.lookups import SHIFTS, Lookups
 
 _PARAMETERS = "the parameters"
 _PICKING = REARRANGING | {"slice"}
@@ -36,9 +37,12 @@ class Columns:
         self._lookups = Lookups(flow, _is_of_the_request)
         self.lookups = self._lookups.all
 
-    def matters(self, *given: Tree) -> jax.Array:
+    def matters(self, params: Tree, z: jax.Array, row: Tree) -> jax.Array:
         """Whether the result depends on a code that is out of range, and is not masked there."""
-        return self._lookups.matter(jax.tree.leaves(given))
+        return _differ(jax.vmap(partial(self._shifted, params, z, row))(SHIFTS))
+
+    def _shifted(self, params: Tree, z: jax.Array, row: Tree, shift: Any) -> jax.Array:
+        return self._lookups.shifted(jax.tree.leaves((params, z, row)), shift)
 
     @cached_property
     def _codes(self) -> Program:
@@ -48,15 +52,19 @@ class Columns:
         return Program(codes, *self._shapes)
 
     @cached_property
-    def _matters(self) -> Program:
-        return Program(self.matters, *self._shapes)
+    def _results(self) -> Program:
+        shift = jax.ShapeDtypeStruct((), jax.dtypes.canonicalize_dtype(int))
+        return Program(self._shifted, *self._shapes, shift)
 
     def stray(self, lanes: tuple[int, ...], *given: Tree) -> tuple[tuple[int, ...], str] | None:
         """The first lane that has a bad code, and what is wrong with it."""
         pairs = list(zip(self.lookups, self._codes(lanes, *given), strict=True))
         if not any(lookup.strays(code).any() for lookup, code in pairs):
             return None
-        for lane in map(tuple, np.argwhere(self._matters(lanes, *given)[0]).tolist()):
+        shifts = SHIFTS.reshape((-1,) + (1,) * len(lanes))
+        with np.errstate(all="ignore"):
+            matters = _differ(self._results((len(shifts), *lanes), *given, shifts)[0])
+        for lane in map(tuple, np.argwhere(matters).tolist()):
             for lookup, code in pairs:
                 if len(bad := np.ravel(code[lane])[np.ravel(lookup.strays(code[lane]))]):
                     return lane, (
@@ -64,6 +72,11 @@ class Columns:
                         f"but the model's levels there run from 0 to {lookup.size - 1}."
                     )
         return None
+
+
+def _differ(results: Any) -> Any:
+    """Along the first axis. A NaN does not count, since a mask may multiply an overflow by 0."""
+    return (abs(results[1:] - results[0]) > 0).any(axis=0)
 
 
 def _is_of_the_request(reads: Reads) -> bool:

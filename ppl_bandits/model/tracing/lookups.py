@@ -15,8 +15,8 @@ import numpy as np
 from ppl_bandits.model.tracing.flow import REARRANGING, Flow, Loop, Node, Reads, ValueOf, origin
 
 _MOVING = REARRANGING | {"transpose", "slice"}
-# A small one keeps an entry in its domain, and the large ones take it past any threshold.
-_SHIFTS = (0, 1 / 64, 1024, -1024)
+# A small shift keeps an entry in its domain, and the large ones take it past any threshold.
+SHIFTS = np.array([0, 1, 65_537, -65_537])
 # A loop that has been given shifted entries might otherwise never end.
 _MOST_TURNS = 10_000
 
@@ -58,20 +58,18 @@ class Lookups:
         """Each lookup's. One in a loop or a branch gives a stray code that it met, or else 0."""
         flow = self._flow
         wanted = [x for x in flow.behind(flow.results) if self._by_step[x.step] or self._within(x)]
-        codes = self._run(flow, wanted, given, 0)[1]
+        codes = self._run(flow, wanted, given, None)[1]
         return [codes[lookup] for lookup in self.all]
 
-    def matter(self, given: Sequence[Any]) -> jax.Array:
-        """Whether the first result changes with what stray codes pick, as a masked one does not."""
-        flow = self._flow
-        first, *others = (self._run(flow, flow.results[:1], given, x)[0][0] for x in _SHIFTS)
-        return jnp.any(jnp.concatenate([jnp.ravel(abs(x - first) > 0) for x in others]))
+    def shifted(self, given: Sequence[Any], shift: jax.Array) -> jax.Array:
+        """The first result, if what stray codes pick is shifted. A masked one has no effect."""
+        return self._run(self._flow, self._flow.results[:1], given, shift)[0][0]
 
     def _within(self, node: Node) -> list[Lookup]:
         return [lookup for inner in _steps(node.bodies) for lookup in self._by_step[inner.step]]
 
     def _run(
-        self, flow: Flow, wanted: Sequence[Node], given: Sequence[Any], shift: float
+        self, flow: Flow, wanted: Sequence[Node], given: Sequence[Any], shift: jax.Array | None
     ) -> tuple[list[Any], dict[Lookup, jax.Array]]:
         """Some values, if what stray codes pick is shifted, and the codes on the way to them."""
         codes = {}
@@ -89,28 +87,30 @@ class Lookups:
                 found = node.results(value_of)
             for lookup in own:
                 codes[lookup] = lookup.code(value_of)
-                if shift:
+                if shift is not None:
                     found = [self._shifted(x, lookup, codes[lookup], shift) for x in found]
             return found
 
         return flow.computed(wanted, given, results), codes
 
-    def _shifted(self, picked: Any, lookup: Lookup, code: jax.Array, shift: float) -> jax.Array:
+    def _shifted(self, picked: Any, lookup: Lookup, code: jax.Array, shift: jax.Array) -> jax.Array:
         picked, is_stray = jnp.asarray(picked), lookup.strays(code)
         if lookup.node.operation == "gather":
             axes = lookup.node.equation.params["dimension_numbers"].offset_dims
             is_stray = jnp.expand_dims(is_stray, axes)
-        # Uneven, so that they cancel in no difference and no softmax.
-        shifts = shift * np.random.default_rng(self.all.index(lookup)).uniform(1, 2, picked.shape)
         if jnp.issubdtype(picked.dtype, jnp.inexact):
-            other = picked + (1 + abs(picked)) * np.asarray(shifts, picked.dtype)
+            # Uneven, so that they cancel in no difference and no softmax.
+            steps = np.random.default_rng(self.all.index(lookup)).uniform(1, 2, picked.shape) / 64
+            other = picked + (1 + abs(picked)) * shift * np.asarray(steps, picked.dtype)
         elif jnp.issubdtype(picked.dtype, jnp.integer):
-            other = picked + np.asarray(np.ceil(shifts), int).astype(picked.dtype)
+            other = picked + shift.astype(picked.dtype)
         else:
-            other = ~picked if picked.dtype == bool else picked
+            other = picked ^ (shift != 0) if picked.dtype == bool else picked
         return jnp.where(is_stray, other, picked)
 
-    def _entered(self, node: Node, inputs: list[Any], shift: float) -> tuple[list[Any], jax.Array]:
+    def _entered(
+        self, node: Node, inputs: list[Any], shift: jax.Array | None
+    ) -> tuple[list[Any], jax.Array]:
         """The results of a choice or a loop, and for every lookup a stray code that it met or 0."""
         none = jnp.zeros(len(self.all), int)
 
