@@ -216,6 +216,21 @@ def _clicks_by_quadrature(x: np.ndarray, clicks: np.ndarray) -> dict[str, np.nda
     return {"w": np.random.default_rng(0).choice(grid, 40_000, p=chances)}
 
 
+def no_events(size: int = 100_000) -> Case:
+    """Nearly all of this posterior lies under the smallest float32."""
+
+    def model(reward: Any) -> None:
+        rate = numpyro.sample("rate", dist.Gamma(0.001, 0.001))
+        numpyro.deterministic("is_over_1e-7", 1.0 * (rate > 1e-7))
+        numpyro.sample("reward", dist.Poisson(rate), obs=reward)
+
+    def exact() -> dict[str, np.ndarray]:
+        rates = np.random.default_rng(0).gamma(0.001, 1 / (size + 0.001), 400_000)
+        return {"is_over_1e-7": 1.0 * (rates > 1e-7)}
+
+    return Case(model, 1, np.zeros(size, int), np.zeros(size), None, exact)
+
+
 def low_rank(users: int = 60, items: int = 20, rank: int = 3, size: int = 900) -> Case:
     """Its factors can be rotated with no change in any prediction, so some of those are judged."""
 
@@ -244,6 +259,7 @@ MADE_UP: dict[str, Callable[[], Case]] = {
     "embeddings": wide,
     "many_ids": many_ids,
     "five_clicks": five_clicks,
+    "no_events": no_events,
     "low_rank": low_rank,
 }
 

@@ -14,6 +14,7 @@ from numpyro.infer.util import compute_log_probs, potential_energy
 
 from ppl_bandits._utils._compile import in_full_precision
 from ppl_bandits.errors import ModelError
+from ppl_bandits.model.tails import tails_of
 
 type Run = Callable[[], Any]
 type Site = dict[str, Any]
@@ -41,10 +42,25 @@ def signature(model: Callable[..., Any]) -> inspect.Signature:
 @in_full_precision
 def log_terms(run: Run, latents: Latents) -> tuple[dict[str, jax.Array], dict[str, Site]]:
     """Each site's summed log density at unconstrained `latents`, Jacobians included."""
+    reached, beyond = dict(latents), {}
+
+    def within_reach(site: Site) -> None:
+        name = site["name"]
+        is_latent = site["type"] == "sample" and name in latents and site["value"] is None
+        if is_latent and (tails := tails_of(site)):
+            reached[name], beyond[name] = (
+                tails.reached(latents[name]),
+                tails.log_density_beyond(latents[name]),
+            )
+
+    # potential_energy applies the very transforms that NUTS would; its total is not needed.
+    watched = numpyro.handlers.substitute(run, substitute_fn=within_reach)
     # Blocked, since a caller's handlers, such as an adapted kernel's, must not reach these sites.
     with HANDLERS, numpyro.handlers.block():
-        # potential_energy applies the very transforms that NUTS would; its total is not needed.
-        return compute_log_probs(lambda: potential_energy(run, (), {}, latents), (), {}, {})
+        terms, trace = compute_log_probs(
+            lambda: potential_energy(watched, (), {}, reached), (), {}, {}
+        )
+    return terms | {name: terms[name] + more for name, more in beyond.items()}, trace
 
 
 def central_latents(run: Run) -> Latents:
@@ -113,13 +129,17 @@ def _choose_latents(
         _check_continuous(site)
         transform = biject_to(site["fn"].support)
         shape = site["fn"].shape(site["kwargs"]["sample_shape"])
-        free = transform.inv(jnp.broadcast_to(jnp.asarray(choose(site), float), shape))
+        tails, key = tails_of(site), site["kwargs"]["rng_key"]
+        if tails and key is not None:
+            free = tails.draw(key, shape)
+        else:
+            free = transform.inv(jnp.broadcast_to(jnp.asarray(choose(site), float), shape))
         free = jnp.where(jnp.isfinite(free), free, 0.0)
         if kept:
             own = kept[site["name"]][site["infer"].get("_scan_current_index", ...)]
             free = jnp.where(jnp.isnan(own), free, own)
         latents[site["name"]] = free
-        return transform(free)
+        return transform(tails.reached(free) if tails else free)
 
     with HANDLERS, numpyro.handlers.block():
         chosen = numpyro.handlers.substitute(run, substitute_fn=substitute)

@@ -11,7 +11,7 @@ from ppl_bandits.langevin.energy import Chains
 # A mean that moves by more sd than this was not the posterior's, unless chance explains it.
 _MOST_DRIFT = 0.6
 # Nor was a variance that has since grown by this factor.
-_MOST_WIDENING = 16.0
+_MOST_WIDENING = 4.0
 # The share of a gradient's mean square that its mean may have: at this, the mean is 3 sd.
 _MOST_IN_THE_MEAN = 0.9
 _FEWEST_COMPARED, _MOST_STRICT = 32, 8

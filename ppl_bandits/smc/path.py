@@ -3,16 +3,16 @@
 This is the bookkeeping. `tempering` does the arithmetic, for the paths of a batch together.
 """
 
-import math
 from functools import partial
 
 import numpy as np
 
 from ppl_bandits.data.history import Selection
 from ppl_bandits.langevin import problems
-from ppl_bandits.langevin.trajectory import MAX_STEPS, QUARTER_TURN
+from ppl_bandits.langevin.trajectory import MAX_STEPS
 from ppl_bandits.smc import control_variate, improper
 from ppl_bandits.smc.adaptation import Goal
+from ppl_bandits.smc.allowance import Allowance
 from ppl_bandits.smc.control_variate import MOST_GROWTH, Estimate, Tempered, saves
 from ppl_bandits.smc.move import MoveStats
 from ppl_bandits.smc.pool import Pool, Recipe
@@ -25,15 +25,11 @@ _MOST_WEIGHING = 4096
 # The reference points are renewed when the pool has drifted this many sd from them.
 _MOST_DRIFT, _DRIFT_BETWEEN_STAGES = 1.0, 3.0
 _FINAL_AUDITS = 3
-# A path leaps to its end once its stages have taken so many gradients. That would lose all modes
-# but one, so a path that has met several may take more.
-_STAGE_GRADIENTS, _STAGE_GRADIENTS_WITH_MODES = 1000, 3000
 # The most gradients of an update's last move, while there are fewer observations than parameters.
 _GRADIENTS_ON_FEW_ROWS = 400
 # A move that takes so many trajectories may be held up by scattered chains.
 _MANY_TRAJECTORIES, _FEWEST_TO_SCATTER = 8, 8
-# It also leaps once its early blocks have cost so many gradients of one chain on all the rows.
-_BLOCK_GRADIENTS, _FEW_ROWS_READ = 2048, 500_000
+_SCATTERED = problems.BITS["scattered"]
 
 
 class Path:
@@ -46,20 +42,15 @@ class Path:
     def __init__(self, pool: Pool, source: Source, recipe: Recipe, patience: float = 1.0) -> None:
         self.z, self.weights, self.rows, self.stats = pool.z, pool.weights, pool.rows, pool.stats
         self._modes_weighed, self.next_search = pool.modes_weighed, pool.next_search
-        reference = pool.reference
         self.source, self._recipe, self._patience = source, recipe, patience
         self.needs_start = not self.rows or bool(self.stats.problems & problems.CHAINS_ASTRAY)
-        self._is_new, self.is_scattered = (
-            self.needs_start,
-            problems.has(pool.stats.problems, "scattered"),
-        )
+        self._is_new, self._allowance = self.needs_start, Allowance(source)
         self._reference = None
-        if reference and not self.needs_start:
-            self._reference = control_variate.aged(reference, source)
+        if pool.reference and not self.needs_start:
+            self._reference = control_variate.aged(pool.reference, source)
         self.stop, self.power, self.is_bridging, self.is_finished = self.rows, 0.0, False, False
         self.needs_block, self._old, self._new = True, Estimate(), Estimate()
-        self.is_given_up = False
-        self._stages = self._audits = self._gradients = self._rows_read = 0
+        self._has_moved, self._audits = False, 0
         self._has_been_lost, self._is_reweighing, self._first_block = False, False, _FIRST_BLOCK
 
     def start(self, z: np.ndarray) -> None:
@@ -67,27 +58,33 @@ class Path:
         source, blank = self.source, self._recipe.unstarted()
         self.z, self.weights, self.rows = z, blank.weights, 0
         self.stats, self.next_search = blank.stats._replace(problems=0), blank.next_search
-        self._reference, self._modes_weighed, self.power = None, 0, 0.0
+        self._reference, self._modes_weighed, self.power, self._has_moved = None, 0, 0.0, False
         self.is_bridging = not (source.model.density.prior_can_be_drawn and source.gamma == 1)
-        self.needs_start, self.needs_block, self.is_scattered = False, True, False
+        self.needs_start, self.needs_block = False, True
         self.is_finished = not (source.size or self.is_bridging)
 
     def begin_block(self) -> None:
         """Choose the rows that come next, unless some are part way in, and audit the estimates."""
         source, self.needs_block = self.source, False
         if not self.power:
-            self.stop = source.size
-            while self.stop > max(_BLOCK_GROWTH * (self.rows + 1), self._first_block):
-                self.stop //= _BLOCK_GROWTH
-            if self._has_been_lost and source.model.density.flat_sites:
-                # The posterior of the first rows was improper. That of all rows may not be.
-                self.stop = source.size
+            self.stop = self._end_of_next_block()
         # A pool that still follows the prior is too wide for any quadratic.
         if self.rows and self._is_stale():
             assert self._recipe.first_batch is not None
             given = self.z, self.weights, self.rows, self._recipe.first_batch
             self._reference = control_variate.renewed(self._reference, source, *given)
         self._old, self._new = self.own_estimate(), self._block_estimate()
+
+    def _end_of_next_block(self) -> int:
+        source, stop = self.source, self.source.size
+        most = max(_BLOCK_GROWTH * (self.rows + 1), self._first_block)
+        # If the posterior of the first rows was improper, that of all rows may not be.
+        was_improper = self._has_been_lost and source.model.density.flat_sites
+        if stop <= most or was_improper or source.cost(0, stop) <= _FIRST_BLOCK // _BLOCK_GROWTH:
+            return stop
+        while stop > most:
+            stop //= _BLOCK_GROWTH
+        return stop
 
     def _is_stale(self) -> bool:
         """Whether a batch would save work, but there are no reference points fit for it."""
@@ -155,87 +152,79 @@ class Path:
     def _is_at_the_end(self) -> bool:
         return self.power >= 1 and self.stop == self.source.size
 
+    @property
+    def is_scattered(self) -> bool:
+        return bool(self.stats.problems & _SCATTERED)
+
     def goal(self, extra: int) -> Goal:
         """That of the present stage's move. `extra` is for the last one."""
         is_routine = not extra and self._recipe.regime.is_routine(self.rows, self.source.size)
-        if not self._is_at_the_end:
-            return Goal(
-                self.stats.step_size, False, is_routine, 0, self.is_scattered, self._gradients_left
-            )
+        goal = Goal(self.stats.step_size, self._is_at_the_end, is_routine, 0, self.is_scattered)
+        if not goal.is_last:
+            most = self._allowance.gradients_left(self._modes_weighed > 0)
+            return goal._replace(most_gradients=most)
         # The posterior of fewer rows than parameters can be the hardest, and matters the least.
-        may_be_rough = not extra and self.source.mass < len(self.z)
-        most = _GRADIENTS_ON_FEW_ROWS if may_be_rough else math.inf
-        return Goal(self.stats.step_size, True, is_routine, extra, self.is_scattered, most)
-
-    @property
-    def _gradients_left(self) -> int:
-        most = _STAGE_GRADIENTS_WITH_MODES if self._modes_weighed else _STAGE_GRADIENTS
-        return most - self._gradients
+        if not extra and self.source.mass < len(self.z):
+            return goal._replace(most_gradients=_GRADIENTS_ON_FEW_ROWS)
+        return goal._replace(extra=extra)
 
     @property
     def needs_leap(self) -> bool:
         """Whether its stages have cost too much for it to take any more."""
-        if self.is_finished or not (self.is_bridging or self.rows < self.source.size):
-            return False
-        if self._gradients_left <= MAX_STEPS // 4:
-            return True
-        if not self._rows_read or self._modes_weighed:
-            return False
-        cost = self.source.cost(0, self.source.size)
-        most = max(_BLOCK_GRADIENTS * cost / len(self.weights), _FEW_ROWS_READ)
-        return self._rows_read > most
+        has_stages_left = self.is_bridging or self.rows < self.source.size
+        is_spent = self._has_moved and self._allowance.is_spent(self._modes_weighed > 0)
+        return has_stages_left and is_spent and not self.is_finished
 
     @property
     def needs_search(self) -> bool:
         """Whether its chains have just been moved, with enough rows to look for a distant mode."""
-        is_settled = self._stages > 0 and not (self.power or self.needs_start or self.is_given_up)
+        is_settled = self._has_moved and not (self.power or self.needs_start)
         is_sound = not self.stats.problems & problems.CHAINS_ASTRAY
         return is_settled and is_sound and 0 < self.rows >= self.next_search
 
     @property
-    def may_be_scattered(self) -> bool:
-        """Whether its latest move was slow, for no reason that is known."""
-        is_slow = (
-            self.stats.trajectories >= _MANY_TRAJECTORIES or self.stats.gradients > 2 * MAX_STEPS
-        )
-        has_room = len(self.z) >= _FEWEST_TO_SCATTER and self._stages > 0 and self.stop > 0
-        return is_slow and has_room and not (self.is_scattered or self.needs_start)
+    def doubts_scattering(self) -> bool:
+        """Whether its latest move was slow for no known reason, or rows may have gathered it."""
+        if len(self.z) < _FEWEST_TO_SCATTER or self.needs_start or not self.stop:
+            return False
+        stats = self.stats
+        if self.is_scattered:
+            return self._recipe.regime.weighs_modes and self.needs_search and self.next_search > 0
+        if stats.modes > 1 and not problems.has(stats.problems, "slow_mixing"):
+            return False
+        return stats.trajectories >= _MANY_TRAJECTORIES or stats.gradients > 2 * MAX_STEPS
 
-    def scatter(self) -> None:
-        """From now on its chains need only forget their energy. Its latest move was long enough."""
-        faults = self.stats.problems & ~problems.BITS["slow_mixing"] | problems.BITS["scattered"]
-        self.is_scattered, self._modes_weighed = True, 0
-        self.stats = self.stats._replace(problems=faults, modes=1)
+    def note_scattering(self, is_scattered: bool) -> None:
+        """Scattered chains need only forget their energy, which a slow move has let them do."""
+        if is_scattered:
+            faults = self.stats.problems & ~problems.BITS["slow_mixing"] | _SCATTERED
+            self.stats, self._modes_weighed = self.stats._replace(problems=faults, modes=1), 0
+        else:
+            self.stats = self.stats._replace(problems=self.stats.problems & ~_SCATTERED)
 
     def continue_from(self, z: np.ndarray, rows: int) -> None:
         """With equally weighted chains that are near the posterior of so many rows."""
         if rows > self.rows:
             self.next_search = 0
-        self.z, self.weights, self.rows = z, np.full(z.shape[1], 1 / z.shape[1]), rows
+        blank = self._recipe.unstarted()
+        self.z, self.weights, self.rows = z, blank.weights, rows
+        self.stats = blank.stats._replace(problems=self.stats.problems & _SCATTERED)
         self.power, self.is_bridging, self.is_finished, self.needs_block = 0.0, False, False, True
-        self._reference, self._stages, self._audits = None, 0, 0
-        self.stats = self.stats._replace(step_size=QUARTER_TURN, trajectories=0, gradients=0)
-        self.stats = self.stats._replace(problems=self.stats.problems & problems.BITS["scattered"])
+        self._reference, self._has_moved, self._audits = None, False, 0
 
     def end_stage(self, z: np.ndarray, weights: np.ndarray, stats: MoveStats, goal: Goal) -> None:
         """Take the moved chains, and decide what comes next."""
-        self._gradients += stats.gradients
-        if self.stop < self.source.size:
-            rows = len(self._old.rows.places) + len(self._new.rows.places)
-            self._rows_read += stats.gradients * rows
+        rows = len(self._old.rows.places) + len(self._new.rows.places)
+        self._allowance.spend(stats.gradients, rows, self.stop == self.source.size)
         is_cut_short = goal.is_last and stats.gradients + MAX_STEPS > goal.most_gradients
         if is_cut_short and stats.problems & problems.NEED_ADVICE:
             faults = stats.problems & ~problems.NEED_ADVICE | problems.BITS["rough"]
             stats = stats._replace(problems=faults, modes=1)
         # One stage's modes may be only a heavy tail's stragglers.
-        if (
-            stats.modes > 1
-            and not self._modes_weighed
-            and (self._is_at_the_end or self.stats.modes > 1)
-        ):
+        has_modes = stats.modes > 1 and (self._is_at_the_end or self.stats.modes > 1)
+        if has_modes and not self._modes_weighed:
             self._modes_weighed = 1 if self.rows else self.stop
-        self.z, self.weights, self.stats = z, weights, stats
-        self._stages += 1
+        self.z, self.weights, self.stats, self._has_moved = z, weights, stats, True
         if self.power < 1:
             # The rows have come as a surprise.
             self.next_search = 0
@@ -265,7 +254,7 @@ class Path:
             self._modes_weighed = together if self._modes_weighed else 0
         elif self._recipe.regime.weighs_modes and 0 < 2 * self._modes_weighed <= together:
             self._is_reweighing = self.needs_start = self._is_new = True
-            self._first_block, self._stages, self._audits, self._gradients = together, 0, 0, 0
+            self._first_block, self._audits, self._allowance = together, 0, Allowance(self.source)
             return
         self.is_finished = True
 
@@ -286,15 +275,8 @@ class Path:
         if reference and reference.rows and saves(reference.batch, source.cost(0, source.size)):
             reference = control_variate.extended(reference, source, source.size)
         z = self.z.astype(source.model.dtype, copy=False)
-        return Pool(
-            z,
-            self.weights,
-            source.size,
-            self.stats,
-            reference,
-            self._modes_weighed,
-            self.next_search,
-        )
+        searching = self._modes_weighed, self.next_search
+        return Pool(z, self.weights, source.size, self.stats, reference, *searching)
 
     def _check_propriety(self, rng: np.random.Generator) -> None:
         source, density = self.source, self.source.model.density

@@ -32,20 +32,20 @@ class Stepping(NamedTuple):
     ----------
     noise, last
         The running variance of a batch's gradient, and the latest gradient.
-    prior, share
-        The mass matrix is `prior` plus `share` times `noise`.
+    least_mass
+        That of a coordinate which no row reads.
     probe
         The stiffest whitened direction, as long as its curvature.
-    rows
-        The rows that there were at the latest move.
+    temperature, rows
+        Those of the latest move.
     """
 
     momentum: np.ndarray
     noise: np.ndarray
     last: np.ndarray
-    prior: np.ndarray
+    least_mass: np.ndarray
     probe: np.ndarray
-    share: float
+    temperature: float
     rows: int
 
 

@@ -115,19 +115,18 @@ def is_scattered(recipe: Recipe, path: Path) -> bool:
     middles = here.placed((here.z + here.z[:, others]) / 2)
     ends, middles = (finite_energies(source.evaluate(z, terms)) for z in (path.z, middles))
     rise = np.nan_to_num(middles - (ends + ends[others]) / 2)
-    import os
-
-    if os.environ.get("J"):
-        print("   jensen", np.quantile(rise, [0.1, 0.25, 0.5, 0.9]).round(1))
     return bool((rise > 0).mean() > _MOST_PAIRS)
 
 
 def leap(rng: np.random.Generator, recipe: Recipe, path: Path) -> None:
     """Take a path to the optimum of all its rows, with no more stages."""
-    source, z = path.source, path.z
+    source, rows = path.source, path.source.every_row(0, path.source.size)
+    # Under a vague prior, small numbers are a better start than any chain, as they are for NUTS.
+    starts = path.z, rng.uniform(-1, 1, path.z.shape)
+    z = min(starts, key=lambda z: _Landscape(source, rows, None, z).energies_at(z, True).min())
     # A hierarchy's best coordinates are known only near the optimum.
     for _ in range(_DESCENTS_IN_A_HIERARCHY if recipe.model.has_hierarchy else 1):
-        here = _Landscape.of(recipe, source, source.every_row(0, source.size), z)
+        here = _Landscape.of(recipe, source, rows, z)
         z = here.chains_around(rng, here.descended(rng, here.z, np.arange(len(z)), has_prior=True))
     path.continue_from(z, source.size)
 

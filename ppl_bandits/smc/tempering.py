@@ -37,9 +37,8 @@ def temper(
     """
     sources, moved = {p: Source(recipe.model, history, p) for p in pools}, dict[int, Pool]()
     for posterior, pool in pools.items():
-        is_routine = not thorough and 2 * pool.rows > sources[posterior].size
-        if fixed_effort.is_called_for(recipe, sources[posterior], pool, is_routine):
-            moved[posterior] = fixed_effort.stepped(rng, recipe, sources[posterior], pool)
+        if fixed_effort.is_called_for(recipe, sources[posterior], pool, thorough):
+            moved[posterior] = fixed_effort.stepped(rng, recipe, sources[posterior], pool, thorough)
     posteriors = [posterior for posterior in pools if posterior not in moved]
     for first in _progress.each_of(range(0, len(posteriors), recipe.model.lanes)):
         batch = posteriors[first : first + recipe.model.lanes]
@@ -48,13 +47,21 @@ def temper(
             if weighed := _weigh(unfinished):
                 _move(rng, recipe, weighed, thorough)
             _progress.report(sum(path.share_learnt for path in paths) / len(paths))
-        for posterior, path in zip(batch, paths, strict=True):
-            moved[posterior] = path.result(rng)
-            if path.is_given_up:
-                moved[posterior] = fixed_effort.stepped(
-                    rng, recipe, path.source, moved[posterior]._replace(rows=path.rows)
-                )
+        moved |= {x.source.posterior: _result(rng, recipe, x, thorough) for x in paths}
     return {posterior: moved[posterior] for posterior in pools}
+
+
+def _is_given_up(recipe: Recipe, path: Path) -> bool:
+    """Whether its chains have turned out to be scattered, with too many rows for more moves."""
+    is_under_way = not (path.is_finished or path.needs_start)
+    return is_under_way and path.is_scattered and fixed_effort.is_too_dear(recipe, path.source)
+
+
+def _result(rng: np.random.Generator, recipe: Recipe, path: Path, thorough: bool) -> Pool:
+    if not _is_given_up(recipe, path):
+        return path.result(rng)
+    pool = Pool(path.z.astype(recipe.model.dtype), path.weights, path.rows, path.stats)
+    return fixed_effort.stepped(rng, recipe, path.source, pool, thorough)
 
 
 def _ready_for_a_stage(rng: np.random.Generator, recipe: Recipe, paths: list[Path]) -> list[Path]:
@@ -63,13 +70,8 @@ def _ready_for_a_stage(rng: np.random.Generator, recipe: Recipe, paths: list[Pat
         drawn = recipe.model.start(rng, [path.source.posterior for path in unstarted])
         for path, z in zip(unstarted, drawn, strict=True):
             path.start(z)
+    paths = [path for path in paths if not _is_given_up(recipe, path)]
     for path in paths:
-        if (
-            not path.is_finished
-            and path.is_scattered
-            and fixed_effort.is_too_dear(recipe, path.source)
-        ):
-            path.is_finished = path.is_given_up = True
         if path.needs_leap:
             search.leap(rng, recipe, path)
     if due := [path for path in paths if path.needs_search]:
@@ -121,5 +123,5 @@ def _move(rng: np.random.Generator, recipe: Recipe, paths: list[Path], thorough:
     even = np.full(z.shape[2], 1 / z.shape[2])
     for path, goal, own, own_stats in zip(paths, goals, z, stats, strict=True):
         path.end_stage(own, even, own_stats, goal)
-        if path.may_be_scattered and search.is_scattered(recipe, path):
-            path.scatter()
+        if path.doubts_scattering:
+            path.note_scattering(search.is_scattered(recipe, path))
