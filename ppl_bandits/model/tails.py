@@ -1,9 +1,9 @@
 """Priors that put real mass nearer to an end of their support than floating-point numbers reach.
 
-Nine tenths of a Gamma(0.001, 0.001) lies under the smallest float32. The rest of the model sees such
-a site stop at the last number that it can work with. What lies beyond keeps its mass, which is
-known since the log density there is a straight line. But that line is thousands of times as long as
-the rest of the posterior, so its mass is gathered into a mound that chains can cross.
+Nine tenths of a Gamma(0.001, 0.001) lies under the smallest float32. The rest of the model sees
+such a site stop at the last number that it can work with. What lies beyond keeps its mass, which is
+known since the log density there is a straight line. But that line is far longer than the rest of
+the posterior, so its mass is gathered into a mound that chains can cross.
 """
 
 import math

@@ -25,7 +25,7 @@ _MOST_WEIGHING = 4096
 # The reference points are renewed when the pool has drifted this many sd from them.
 _MOST_DRIFT, _DRIFT_BETWEEN_STAGES = 1.0, 3.0
 _FINAL_AUDITS = 3
-# The most gradients of an update's last move, while there are fewer observations than parameters.
+# The most gradients of an update's last move, while its pool has few rows.
 _GRADIENTS_ON_FEW_ROWS = 400
 # A move that takes so many trajectories may be held up by scattered chains.
 _MANY_TRAJECTORIES, _FEWEST_TO_SCATTER = 8, 8
@@ -156,6 +156,10 @@ class Path:
     def is_scattered(self) -> bool:
         return bool(self.stats.problems & _SCATTERED)
 
+    @property
+    def _has_few_rows(self) -> bool:
+        return self.source.mass <= 2 * len(self.z) + 2
+
     def goal(self, extra: int) -> Goal:
         """That of the present stage's move. `extra` is for the last one."""
         is_routine = not extra and self._recipe.regime.is_routine(self.rows, self.source.size)
@@ -163,8 +167,8 @@ class Path:
         if not goal.is_last:
             most = self._allowance.gradients_left(self._modes_weighed > 0)
             return goal._replace(most_gradients=most)
-        # The posterior of fewer rows than parameters can be the hardest, and matters the least.
-        if not extra and self.source.mass < len(self.z):
+        # The posterior of a few rows can be the hardest, and rough draws explore just as well.
+        if not extra and self._has_few_rows:
             return goal._replace(most_gradients=_GRADIENTS_ON_FEW_ROWS)
         return goal._replace(extra=extra)
 
@@ -216,8 +220,8 @@ class Path:
         """Take the moved chains, and decide what comes next."""
         rows = len(self._old.rows.places) + len(self._new.rows.places)
         self._allowance.spend(stats.gradients, rows, self.stop == self.source.size)
-        is_cut_short = goal.is_last and stats.gradients + MAX_STEPS > goal.most_gradients
-        if is_cut_short and stats.problems & problems.NEED_ADVICE:
+        may_be_rough = goal.is_last and not goal.extra and self._has_few_rows
+        if may_be_rough and stats.problems & problems.NEED_ADVICE:
             faults = stats.problems & ~problems.NEED_ADVICE | problems.BITS["rough"]
             stats = stats._replace(problems=faults, modes=1)
         # One stage's modes may be only a heavy tail's stragglers.
@@ -285,7 +289,7 @@ class Path:
         evaluate = partial(source.evaluate, rows=rows, prior=source.gamma)
         if improper.is_improper(evaluate, density.places_of(density.flat_sites), self.z):
             # The chains have run far off. While rows are few, the starting law explores as well.
-            if source.size <= 2 * density.dim + 2:
+            if self._has_few_rows:
                 (self.z,) = source.model.start(rng, [source.posterior])
             self.stats = self._recipe.unstarted().stats._replace(problems=problems.BITS["improper"])
 

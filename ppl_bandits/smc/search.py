@@ -7,7 +7,7 @@ on rising far beyond them.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,13 +27,13 @@ _FEWEST_ROWS, _ROWS_A_PARAMETER = 2048, 64
 # The share of the chains at which the likelihood must slope one way, and the most axes to follow.
 _ON_A_SLOPE, _MOST_AXES, _STEPS_AN_AXIS = 0.95, 8, 32
 # An optimum matters if it is so many sd away, and gains this much in the log likelihood.
-_FAR, _LEAST_GAIN = 8.0, 0.25
+_FAR, _LEAST_GAIN = 5.0, 0.25
 # No observation gains more than this, which is what a noise 10^13 times as small would give.
 _MOST_GAIN = 30.0
 # The rows may grow so much before the next search, if this one found nothing or something.
 _GROWTH, _GROWTH_AFTER_A_FIND = 4.0, 1.25
 _MOST_PAIRS = 0.7
-_WIDEST_START, _DESCENTS_IN_A_HIERARCHY = 0.01, 3
+_WIDEST_START, _MOST_FITS, _DESCENTS_IN_A_HIERARCHY = 0.01, 8, 3
 
 
 class _Landscape(NamedTuple):
@@ -87,11 +87,23 @@ class _Landscape(NamedTuple):
         energy = self.energy(has_prior)
         return descended(rng, lambda z: energy(z[None])[0], starts, self.scale, axes)
 
-    def chains_around(self, rng: np.random.Generator, point: np.ndarray) -> np.ndarray:
-        """In the model's own coordinates. They are close together, and a move will spread them."""
+    def chains_around(self, rng: np.random.Generator, recipe: Recipe, point: np.ndarray) -> Any:
+        """Draws of about the normal law that fits there, in the model's own coordinates."""
+        energy, centre, dim = self.energy(), point[:, None], len(point)
         sd = np.minimum(self.scale, _WIDEST_START) + self._spacing(point)
-        z = point[:, None] + sd[:, None] * rng.standard_normal(self.z.shape)
-        return self.placed(z)
+        offsets = sd[:, None] * rng.standard_normal(self.z.shape)
+        (lowest,), fits = self.energies_at(centre, has_prior=True), 0
+        for _ in range(_MOST_FITS):
+            chains = Chains((centre + offsets)[None], energy((centre + offsets)[None]))
+            excess = (finite_energies(chains.at[0]) - lowest) / (2 * dim + 4)
+            if fits == 2 or np.median(excess) > 1:
+                offsets /= np.sqrt(np.nan_to_num(excess).clip(1, 1e6))
+                if fits == 2 and np.median(excess) <= 1:
+                    break
+            else:
+                mass, fits = fitted(chains, _even(offsets)[None], recipe.kernel()).mass, fits + 1
+                offsets = (mass.position(rng.standard_normal(self.z.shape)) - mass.centre)[0]
+        return self.placed(centre + offsets)
 
     def placed(self, z: np.ndarray) -> np.ndarray:
         return z if self.centred is None else self.centred.placed(z[None])[0]
@@ -127,7 +139,8 @@ def leap(rng: np.random.Generator, recipe: Recipe, path: Path) -> None:
     # A hierarchy's best coordinates are known only near the optimum.
     for _ in range(_DESCENTS_IN_A_HIERARCHY if recipe.model.has_hierarchy else 1):
         here = _Landscape.of(recipe, source, rows, z)
-        z = here.chains_around(rng, here.descended(rng, here.z, np.arange(len(z)), has_prior=True))
+        point = here.descended(rng, here.z, np.arange(len(z)), has_prior=True)
+        z = here.chains_around(rng, recipe, point)
     path.continue_from(z, source.size)
 
 
@@ -137,12 +150,13 @@ def search(rng: np.random.Generator, recipe: Recipe, paths: Sequence[Path]) -> N
     places = [_Landscape.of(recipe, x.source, x.source.batch(0, x.rows, size), x.z) for x in paths]
     for path, here, at in zip(paths, places, _without_priors(places), strict=True):
         axes = _sloping_axes(here, at[GRADIENT])
-        growth = _GROWTH
-        if len(axes) and (start := _far_along(here, at, axes, path.rows)) is not None:
+        if not len(axes) or (starts := _far_along(here, at, axes, path.rows)) is None:
+            growth = _GROWTH
+        elif starts.size:
+            growth = _weigh_rival(rng, recipe, path, _rival(rng, recipe, here, starts, axes))
+        else:
             growth = _GROWTH_AFTER_A_FIND
-            if start.size:
-                _weigh_rival(rng, recipe, path, _rival(rng, recipe, here, start, axes))
-        path.next_search = math.ceil(growth * path.rows)
+        path.next_search = max(math.ceil(growth * path.rows), path.rows + 1)
 
 
 def _without_priors(places: list[_Landscape]) -> Sequence[np.ndarray]:
@@ -171,11 +185,11 @@ def _far_along(here: _Landscape, at: np.ndarray, axes: np.ndarray, rows: int) ->
     Those that the prior rules out, whatever the rows could gain, are left out.
     """
     energies = finite_energies(at)
-    usual = energies.argsort()[len(energies) // 2]
-    point, downhill = here.z[:, usual], -here.scale * np.sign(at[GRADIENT, usual])
+    best = energies.argmin()
+    point, downhill = here.z[:, best], -here.scale * np.sign(at[GRADIENT, best])
     octaves = np.linspace(0, FURTHEST_OCTAVE, _STEPS_AN_AXIS)
     trials = along_axes(point, downhill, axes.repeat(len(octaves)), np.tile(octaves, len(axes)))
-    gains = energies[usual] - here.energies_at(trials, has_prior=False).reshape(len(axes), -1)
+    gains = energies[best] - here.energies_at(trials, has_prior=False).reshape(len(axes), -1)
     # The nearest that gains about the most, since a likelihood may level off.
     nearest = (gains >= 0.9 * gains.max(axis=1, keepdims=True)).argmax(axis=1)
     # A batch has an optimum of its own, which strays from that of all rows.
@@ -184,9 +198,9 @@ def _far_along(here: _Landscape, at: np.ndarray, axes: np.ndarray, rows: int) ->
     if not len(far := (is_far & (gains.max(axis=1) > _LEAST_GAIN)).nonzero()[0]):
         return None
     found = trials[:, far * len(octaves) + nearest[far]]
-    usual_energy, *others = here.energies_at(np.column_stack([point, found]), has_prior=True)
+    own, *others = here.energies_at(np.column_stack([point, found]), has_prior=True)
     most = _MOST_GAIN * here.source.gamma * here.rows.weights.sum()
-    return found[:, np.array(others) - usual_energy < most]
+    return found[:, np.array(others) - own < most]
 
 
 def _rival(
@@ -197,21 +211,28 @@ def _rival(
     for has_prior in (False, True):
         starts = starts[:, np.arange(chains) % starts.shape[1]]
         starts = here.descended(rng, starts, axes, has_prior)[:, None]
-    z, energy = here.chains_around(rng, starts[:, 0]), here._replace(centred=None).energy()
+    z, energy = here.chains_around(rng, recipe, starts[:, 0]), here._replace(centred=None).energy()
     for _ in range(2):
         given = [here.source.posterior], energy, z[None], _even(z)[None]
         (z,), _ = recipe.moved(rng, *given, [Goal(is_last=False)])
     return z
 
 
-def _weigh_rival(rng: np.random.Generator, recipe: Recipe, path: Path, rival: np.ndarray) -> None:
-    """The jumps of the next move then mend what error there is in these shares."""
-    rows, chains = path.source.every_row(0, path.rows), rival.shape[1]
-    masses = np.array([_log_mass(recipe, path.source, rows, z) for z in (path.z, rival)])
-    shares = np.exp(masses - masses.max())
-    if shares[1] * chains >= 1:
-        (chosen,) = resampled(rng, shares.repeat(chains)[None], chains)
+def _weigh_rival(rng: np.random.Generator, recipe: Recipe, path: Path, rival: np.ndarray) -> float:
+    """Give it its share of the chains, which the jumps of the next move make exact.
+
+    Returns how much the rows may grow before it could deserve more.
+    """
+    source, chains = path.source, rival.shape[1]
+    rows = source.every_row(0, path.rows)
+    ours, theirs = (np.median(finite_energies(source.evaluate(z, rows))) for z in (path.z, rival))
+    if not (advantage := source.gamma * (ours - theirs)) > 1:
+        return _GROWTH_AFTER_A_FIND
+    masses = np.array([_log_mass(recipe, source, rows, z) for z in (path.z, rival)])
+    if (deficit := masses[0] - masses[1] - math.log(chains)) < 0:
+        (chosen,) = resampled(rng, np.exp(masses - masses.max()).repeat(chains)[None], chains)
         path.continue_from(np.hstack([path.z, rival])[:, chosen], path.rows)
+    return float(np.fmin(1 + deficit / advantage, _GROWTH_AFTER_A_FIND))
 
 
 def _log_mass(recipe: Recipe, source: Source, rows: Selection, z: np.ndarray) -> float:
