@@ -20,7 +20,7 @@ from ppl_bandits.smc.move import Kernel, MoveStats, move
 from ppl_bandits.smc.regimes import Regime, regime_for
 from ppl_bandits.smc.source import Model
 
-_FIRST_SEARCH = 4
+_FIRST_SEARCH = 8
 # A pool that gets a fixed effort is moved after so many rows.
 ROWS_BETWEEN_STEPS = 8
 

@@ -31,7 +31,7 @@ _FAR, _LEAST_GAIN = 5.0, 0.25
 # No observation gains more than this, which is what a noise 10^13 times as small would give.
 _MOST_GAIN = 30.0
 # The rows may grow so much before the next search, if this one found nothing or something.
-_GROWTH, _GROWTH_AFTER_A_FIND = 4.0, 1.25
+_GROWTH, _GROWTH_AFTER_A_FIND = 8.0, 1.25
 _MOST_PAIRS = 0.7
 _WIDEST_START, _MOST_FITS, _DESCENTS_IN_A_HIERARCHY = 0.01, 8, 3
 
@@ -172,6 +172,12 @@ def _sloping_axes(here: _Landscape, gradients: np.ndarray) -> np.ndarray:
     """Those on which nearly all chains are pushed one way: the steadiest, and the steepest."""
     pushed = np.maximum((gradients > 0).sum(axis=1), (gradients < 0).sum(axis=1))
     axes = (pushed >= _ON_A_SLOPE * gradients.shape[1]).nonzero()[0]
+    if len(axes):
+        # Most such slopes flatten across the chains, and so show an optimum that is near.
+        z, slopes = here.z[axes], gradients[axes]
+        offsets = z - z.mean(axis=1, keepdims=True)
+        flattening = (offsets * slopes).mean(axis=1) / offsets.std(axis=1)
+        axes = axes[~(abs(slopes.mean(axis=1)) < _FAR * flattening)]
     if len(axes) <= _MOST_AXES:
         return axes
     lower, middle, upper = np.nanquantile(abs(gradients[axes]), [0.16, 0.5, 0.84], axis=1)
@@ -194,7 +200,7 @@ def _far_along(here: _Landscape, at: np.ndarray, axes: np.ndarray, rows: int) ->
     nearest = (gains >= 0.9 * gains.max(axis=1, keepdims=True)).argmax(axis=1)
     # A batch has an optimum of its own, which strays from that of all rows.
     thinning = here.source.cost(0, rows) / max(len(here.rows.places), 1)
-    is_far = 2 ** octaves[nearest] > _FAR * max(thinning, 1) ** 0.5
+    is_far = 2 ** octaves[nearest] > _FAR / 2 * max(thinning, 1) ** 0.5
     if not len(far := (is_far & (gains.max(axis=1) > _LEAST_GAIN)).nonzero()[0]):
         return None
     found = trials[:, far * len(octaves) + nearest[far]]
