@@ -23,7 +23,7 @@ def experiment_of(agent: Agent) -> Experiment:
     return agent._now
 
 
-def read_only[T](
+def reading_of[T](
     agent: Agent, read: Callable[[Experiment], tuple[Experiment, T]]
 ) -> tuple[Experiment, T]:
     return agent._read(read)

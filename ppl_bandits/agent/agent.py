@@ -5,7 +5,7 @@ from datetime import timedelta
 from os import PathLike
 from typing import Any
 
-from ppl_bandits.agent import by_id
+from ppl_bandits.agent import by_id, precision
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.methods.arms import ArmMethods
 from ppl_bandits.agent.methods.by_id import ByIdMethods
@@ -108,7 +108,8 @@ class Agent(
         setup = configure(model, Arms(arms), arm_params, sampler, policy, floor, **options)
 
         def start(setup: Setup, seed: int | None) -> Experiment:
-            return Experiment.start(setup, example or {}, seed, levels)
+            blank = Experiment.start(setup, example or {}, seed, levels)
+            return precision.attempt(Experiment.ready_if_shown, blank)
 
         if storage is None:
             self.__setstate__((start(setup, seed), Contents()))

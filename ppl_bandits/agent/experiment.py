@@ -12,6 +12,7 @@ import numpy as np
 
 from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits._utils._streams import Stream
+from ppl_bandits.agent import rounding
 from ppl_bandits.agent.setup import Setup
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data import arrays, frames
@@ -140,12 +141,15 @@ class Experiment(NamedTuple):
             np.zeros(len(setup.arms), np.int32),
         )
         now = cls(None, setup, declared, columns, Streams.of(seed), unwarned)
-        now = now._replace(categories=categories).with_no_young()
-        if set(CONTEXTS) & set(setup.model.data_arguments) <= set(declared):
+        return now._replace(categories=categories).with_no_young()
+
+    def ready_if_shown(self) -> "Experiment":
+        """A new one, with a bandit if its example leaves no context's shape in doubt."""
+        if set(CONTEXTS) & set(self.setup.model.data_arguments) <= set(self.example):
             # With no example the reward's shape is a guess, and the first update may correct it.
-            with contextlib.suppress(*(() if "reward" in declared else (ShapeError,))):
-                return now.ready({})
-        return now
+            with contextlib.suppress(*(() if "reward" in self.example else (ShapeError,))):
+                return self.ready({})
+        return self
 
     @property
     def running(self) -> Bandit:
@@ -231,7 +235,8 @@ class Experiment(NamedTuple):
         settled = self.knows_rewards or "reward" not in seen
         now = self if self.bandit is not None and settled else self._bound(seen)
         if now.running.posteriors is None:
-            return now.with_bandit(now.setup.restart(now.streams.entropy, now.running))
+            now = now.with_bandit(now.setup.restart(now.streams.entropy, now.running))
+            rounding.check(now.setup, now.streams.entropy, now.running)
         return now
 
     def _bound(self, seen: dict[str, Tree]) -> "Experiment":

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ppl_bandits._utils._precision import ask_for_float64
 from ppl_bandits.data.arms import Arms
-from ppl_bandits.errors import FLOAT64_ADVICE, SamplerError, SamplerWarning
+from ppl_bandits.errors import SamplerError, SamplerWarning
 from ppl_bandits.langevin import problems
 
 _PACKAGE = str(Path(__file__).parents[1])
@@ -14,7 +15,7 @@ _PACKAGE = str(Path(__file__).parents[1])
 _FATAL_MESSAGES = {
     problems.DRAW_NOT_FINITE: (
         "the sampler diverged, and its draw is not finite. Check that the priors allow the data, "
-        f"rescale the data, try another sampler, or use float64. {FLOAT64_ADVICE}"
+        "rescale the data, or try another sampler."
     ),
     problems.BROKEN: (
         "most of the sampler's chains diverge at its greatest effort, so its draws do not "
@@ -46,6 +47,8 @@ def report(
     faults: np.ndarray, arms: Arms, where: str = "", advice: str = "", parameters: bool = False
 ) -> None:
     """Raise for any arm's fatal fault, and warn of the rest, with the sampler's `advice`."""
+    if (faults & problems.OF_PRECISION).any():
+        ask_for_float64()
     for bit, message in _FATAL_MESSAGES.items():
         if (faults & bit).any():
             raise SamplerError(f"{_subject(faults & bit, arms)}{where}: {message}")

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl_bandits.agent import arm_changes, by_id, maturing, outcomes, updates
+from ppl_bandits.agent import arm_changes, by_id, maturing, outcomes, precision, updates
 from ppl_bandits.agent.experiment import Answers, Experiment
 from ppl_bandits.agent.stored import shapes
 from ppl_bandits.delays.young import Young
@@ -72,12 +72,19 @@ def next_learnt(
     """
     if not (lessons := ledger.lessons(now.learnt, _AT_ONCE)):
         return now
+    unsuited = unsuited or partial(_noted_and_passed_over, ledger)
+    return precision.attempt(_with_lessons, now, lessons, unsuited, arms_until)
+
+
+def _with_lessons(
+    now: Experiment, lessons: list[Lesson], unsuited: Unsuited, arms_until: int
+) -> Experiment:
     now = now._replace(learnt=lessons[-1].number)
     if lessons[0].number <= arms_until:
         lessons = [x for x in lessons if x.kind != ARM or x.number > arms_until]
     if now.awaits_shapes and (first := next((x for x in lessons if x.kind in WITH_DATA), None)):
         now = shapes.shaped(now, [first])
-    return _learnt(now, lessons, unsuited or partial(_noted_and_passed_over, ledger))
+    return _learnt(now, lessons, unsuited)
 
 
 @np.errstate(all="ignore")
@@ -206,7 +213,7 @@ def with_young(now: Experiment, lessons: list[Lesson], unsuited: Unsuited) -> Ex
 def extended(now: Experiment, stop: int) -> Young:
     """Its young decisions, with gaps up to this number."""
     assert now.young is not None
-    return now.young.extended(stop, {} if now.bandit is None else now.stored)
+    return now.young.extended(stop, {} if now.bandit is None else now.running.evaluator.full_row)
 
 
 def _noted(now: Experiment, arms: Any) -> Any:

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from ppl_bandits._utils._numerics import each
-from ppl_bandits.agent import updates
+from ppl_bandits.agent import rounding, updates
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.data.ageing import NEGLIGIBLE
 from ppl_bandits.data.history import History
@@ -147,6 +147,7 @@ def _with_young(now: Experiment, is_cautious: bool) -> Experiment:
         history, serving.history, Replaced(_shared_rows(history, serving.history))
     )
     bandit = serving._replace(history=history, posteriors=posteriors)
+    rounding.check(now.setup, now.streams.entropy, bandit, serving.history)
     backlog = Backlog.after(young.clock, own, weights, bandit.observed_of_arms)
     return now._replace(bandit=bandit, matured=matured, young=young, backlog=backlog)
 

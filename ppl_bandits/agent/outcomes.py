@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from ppl_bandits._utils._numerics import Tree, each
-from ppl_bandits.agent import by_id, reading, row_checks, updates
+from ppl_bandits.agent import by_id, precision, reading, rounding, row_checks, updates
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.data import arrays, frames
 from ppl_bandits.data.arms import Label
@@ -89,14 +89,14 @@ def rows_event(
 @np.errstate(all="ignore")
 def check_reward(now: Experiment, entry: Entry, reward: Any) -> Tree:
     """Refuse one that could not be learnt. Returns its row, if any later state would make that."""
-    after, _, row = checked(now, [entry.arm], [by_id.outcome_of(entry, reward)])
+    after, _, row = precision.attempt(checked, now, [entry.arm], [by_id.outcome_of(entry, reward)])
     return row if after is now else None
 
 
 def check_request(now: Experiment, entry: Entry) -> Tree:
     """The same for a decision, since choosing an arm reads less of the model than learning does."""
     if (default := now.setup.terms.default_reward) is None:
-        return _check_with_any_reward(now, entry) if entry.request else None
+        return precision.attempt(_check_with_any_reward, now, entry) if entry.request else None
     try:
         return check_reward(now, entry, default)
     except InputError as error:
@@ -123,6 +123,7 @@ def _check_with_any_reward(now: Experiment, entry: Entry) -> None:
     density = evaluator.model.density
     faults = row_checks.with_overflows(evaluator, rows, *evaluator.faults(arms, rows))
     if (faults == support.not_finite(density)).all():
+        rounding.check_refused(evaluator, arms[:1], each(lambda x: x[:1], rows))
         raise InputError(
             f"Any reward for this request {support.describe_fault(density, faults[0])}."
         )

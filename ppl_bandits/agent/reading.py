@@ -14,6 +14,7 @@ import numpy as np
 
 from ppl_bandits._utils import _options
 from ppl_bandits._utils._numerics import Tree, each
+from ppl_bandits.agent import rounding
 from ppl_bandits.agent.decisions import Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.data import arrays, frames, limits, plain
@@ -68,7 +69,7 @@ def _as_stored(now: Experiment, data: dict[str, Tree]) -> dict[str, Tree]:
 
 
 def as_plain(now: Experiment, given: dict[str, Any]) -> dict[str, Tree] | None:
-    """Plain data in the stored types, if the agent is ready for them as it is."""
+    """Plain data, if the agent is ready for them as it is. Only a row keeps all its digits."""
     bandit = now.bandit
     if (
         bandit is None
@@ -80,7 +81,8 @@ def as_plain(now: Experiment, given: dict[str, Any]) -> dict[str, Tree] | None:
         if (context := known_codes(now.categories, given["context"])) is None or now.setup.family:
             return None
         given = given | {"context": context}
-    return plain.read(bandit.evaluator.row, now.columns, given)
+    types = bandit.evaluator.full_row if "reward" in given else bandit.evaluator.row
+    return plain.read(types, now.columns, given)
 
 
 def batch_of_one(now: Experiment, given: dict[str, Any]) -> dict[str, Tree] | None:
@@ -203,10 +205,16 @@ def _checked(
     first = {"context": itemgetter(slice(1)), "arm_context": itemgetter((slice(1), 0))}
     now = now.ready({name: jax.tree.map(first[name], value) for name, value in data.items()})
     data, evaluator = _as_stored(now, data), now.running.evaluator
+    flat = dict(data)
+    if "arm_context" in data:
+        flat["arm_context"] = each(lambda x: x.reshape(-1, *x.shape[2:]), data["arm_context"])
+    checked = arrays.check_contexts(flat, evaluator)
+    if not now.size:
+        # Later on, the rows show what rounding does to such contexts.
+        own = arrays.with_digits(*(each(itemgetter(slice(1)), x) for x in (checked, flat)))
+        rounding.check_request(now.setup, now.streams.entropy, now.running, own)
     if "arm_context" not in data:
-        return now, arrays.check_contexts(data, evaluator)
-    flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), data["arm_context"])
-    checked = arrays.check_contexts(data | {"arm_context": flat}, evaluator)
+        return now, checked
     # An arm that is no candidate borrows the first one's features; its value is not used.
     spread = np.zeros(len(now.setup.arms), int)
     spread[candidates] = np.arange(len(candidates))

@@ -2,32 +2,35 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 
 import jax
 import numpy as np
 
 from ppl_bandits._utils._numerics import Tree, each
+from ppl_bandits.agent import rounding
 from ppl_bandits.data import arrays
 from ppl_bandits.model import support
 from ppl_bandits.model.evaluator import Evaluator
 
 
 def is_plainly_valid(evaluator: Evaluator, arm: int, row: Tree) -> bool:
-    """Completes a row in the stored types with its arm. If it fails, `checked_rows` is to judge."""
+    """Completes a row with its arm. If it fails, `checked_rows` is to judge."""
     if "arm" in evaluator.row:
         row["arm"] = evaluator.index_of(arm)
-    return evaluator.passes(arm, row)
+    return evaluator.passes(arm, evaluator.rounded(row))
 
 
 def checked_rows(evaluator: Evaluator, arms: np.ndarray, given: dict[str, Tree]) -> Tree:
-    """The rows as they are stored, or a `ValueError` that names the first bad one."""
+    """The rows with all their digits, or a `ValueError` that names the first bad one."""
     stored = evaluator.row
     rows: Tree = arrays.check_contexts(given, evaluator)
     rows["reward"] = arrays.conform(
         "reward", given["reward"], stored["reward"], evaluator.keeps_nan, True
     )
+    whole = arrays.with_digits(rows, given)
     if "arm" in stored:
-        rows["arm"] = evaluator.index_of(arms)
+        rows["arm"] = whole["arm"] = evaluator.index_of(arms)
 
     def refuse(bad: np.ndarray, reason: Callable[[int], str]) -> None:
         if bad.any():
@@ -39,7 +42,7 @@ def checked_rows(evaluator: Evaluator, arms: np.ndarray, given: dict[str, Tree])
     missing = each(np.isnan, given["reward"])
     has_gaps = any(column.any() for column in jax.tree.leaves(missing))
     if not has_gaps and evaluator.all_pass(arms, rows):
-        return rows
+        return whole
     faults, log_likelihoods = evaluator.faults(arms, rows)
     if has_gaps:
         # Unless the model looks for NaN, a missing outcome is stored as 1. That is sound only if
@@ -51,7 +54,25 @@ def checked_rows(evaluator: Evaluator, arms: np.ndarray, given: dict[str, Tree])
             refuse(~same, lambda _: "is missing (NaN) where the model does not mask it")
     density = evaluator.model.density
     faults = with_overflows(evaluator, rows, faults, log_likelihoods)
-    refuse(faults != support.VALID, lambda row: support.describe_fault(density, int(faults[row])))
+    if (bad := faults != support.VALID).any():
+        rounding.check_refused(evaluator, arms[bad], each(itemgetter(bad), whole))
+    refuse(bad, lambda row: support.describe_fault(density, int(faults[row])))
+    return whole
+
+
+@np.errstate(all="ignore")
+def still_valid(evaluator: Evaluator, arms: np.ndarray, rows: Tree) -> Tree:
+    """Rows that were checked in float32, for an evaluator in float64.
+
+    One that passed only because it was rounded, such as a count of 0.1 * 30, stays rounded.
+    """
+    rows = evaluator.rounded(rows)
+    if not (bad := evaluator.faults(arms.clip(0), rows)[0] != support.VALID).any():
+        return rows
+    rows = each(np.copy, rows)
+    for column in jax.tree.leaves(rows):
+        if column.dtype.kind == "f":
+            column[bad] = column[bad].astype(np.float32)
     return rows
 
 

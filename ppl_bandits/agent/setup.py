@@ -1,7 +1,7 @@
 """A bandit's settings, and their joining with the shapes of its data."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from operator import itemgetter
 from typing import Any
@@ -13,6 +13,7 @@ from ppl_bandits._utils import _options
 from ppl_bandits._utils._compile import Static
 from ppl_bandits._utils._forks import refuse_if_forked
 from ppl_bandits._utils._numerics import Tree, padded
+from ppl_bandits._utils._precision import ask_for_float64, is_float64
 from ppl_bandits.bandit import Bandit, Chooser
 from ppl_bandits.data import arrays, limits
 from ppl_bandits.data.arms import Arms
@@ -41,6 +42,7 @@ class Setup:
 
     `defaults` are a family's constants for arms that are added. `indices` are as in `BoundModel`.
     A joint model with `room` is told of so many arms, of which those past the last are spare.
+    `params` have every digit, whether or not the bandit `is_float64`.
     """
 
     model: contract.BanditModel
@@ -56,6 +58,7 @@ class Setup:
     forget: Rule | None = None
     require: str | None = None
     terms: Terms = Terms()  # noqa: RUF009
+    is_float64: bool = field(default_factory=is_float64)
 
     def __post_init__(self) -> None:
         if self.floor * (present := len(self.arms.present)) > 1 + 1e-9:
@@ -96,9 +99,12 @@ class Setup:
 
     def evaluator(self, density: Density) -> Evaluator:
         precision = sampler_registry.precision(self.sampler)
-        targets = Target(density, *arrays.in_precision((self.padded_params, self.gamma), precision))
+        params = self.padded_params
+        targets = Target(
+            density, arrays.as_constants(params, precision), self.gamma.astype(precision)
+        )  # type: ignore[arg-type]
         model = BoundModel(density, len(self.arms), self.model.joint, self.indices)
-        return Evaluator(model, targets, trusted=self.family is not None)
+        return Evaluator(model, targets, self.family is not None, params)
 
     def chooser(self, density: Density) -> Chooser:
         """The policy before its first choice."""
@@ -139,7 +145,7 @@ class Setup:
         assumed = {"reward": np.ones(size), "arm": np.arange(size) % len(self.arms)}
         seen = {k: v for k, v in (assumed | seen).items() if k in self.model.data_arguments}
         usual = jax.dtypes.canonicalize_dtype(float)
-        params = arrays.in_precision(jax.tree.map(itemgetter(0), self.padded_params), usual)
+        params = jax.tree.map(itemgetter(0), arrays.as_constants(self.padded_params, usual))
         density = contract.bind(self.model, params, seen, known, self.family is not None)
         if self.family is None:
             density = contract.check_rows(density, params, seen, len(self.arms))
@@ -175,6 +181,7 @@ class Setup:
         else:
             proper = np.isfinite(evaluator.programs.log_prior((size,), params, z)[0])
         if (bad := np.resize(~proper, len(self.arms))).any():
+            ask_for_float64()
             raise ModelError(
                 f"The prior's density is not finite for {self.arms.named(bad)}. "
                 "Check its constants and arm_params: a scale must be above 0."
@@ -184,6 +191,7 @@ class Setup:
         if not np.isfinite(values).all():
             arrays.refuse_stray(evaluator.stray_request(request), 1)
         if (bad := ~np.isfinite(values)).any():
+            ask_for_float64()
             raise ModelError(
                 f"The value of {self.arms.named(bad)} is {values[bad][0]} in the middle of the "
                 "prior. Ordinal, categorical and some heavy-tailed rewards have no mean. "

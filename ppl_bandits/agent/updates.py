@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from ppl_bandits._utils._numerics import Tree, each
-from ppl_bandits.agent import reading, row_checks
+from ppl_bandits.agent import reading, rounding, row_checks
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data import arrays, limits
@@ -26,7 +26,7 @@ def with_outcome(now: Experiment, arm: int, given: dict[str, Any], weight: float
 
 
 def checked_row(now: Experiment, arm: int, given: dict[str, Any]) -> tuple[Experiment, Tree]:
-    """An outcome in the stored types, and an experiment that is ready. NumPy must not warn."""
+    """An outcome with all its digits, and an experiment that is ready. NumPy must not warn."""
     row = reading.as_plain(now, given)
     if not (row and row_checks.is_plainly_valid(now.running.evaluator, arm, row)):
         # The general reader says what is wrong, and can judge a missing outcome.
@@ -127,6 +127,7 @@ def _learn(
         if np.count_nonzero(history.sizes) > np.count_nonzero(before.sizes):
             now.setup.check_state(evaluator, history.sizes)
     bandit = Bandit(evaluator, history, posteriors.observe(history, before), chooser)
+    rounding.check(now.setup, now.streams.entropy, bandit, before)
     return fading.after_rows(bandit, rule)
 
 
@@ -139,8 +140,11 @@ def _learn_one(now: Experiment, bandit: Bandit, arm: int, row: Tree, weight: flo
         _check_totals(now, history)
     if not before.sizes.item(posterior):
         now.setup.check_state(evaluator, history.sizes)
-    posteriors = posteriors.observe_one(history, before, posterior, row, weight)
-    return Bandit(evaluator, history, posteriors, chooser)
+    posteriors = posteriors.observe_one(history, before, posterior, evaluator.rounded(row), weight)
+    bandit = Bandit(evaluator, history, posteriors, chooser)
+    if weight > 2 or rounding.is_due(history.sizes.item(posterior)):
+        rounding.check(now.setup, now.streams.entropy, bandit, before)
+    return bandit
 
 
 def check_room(now: Experiment, counts: np.ndarray, weights: np.ndarray | None) -> None:
@@ -163,7 +167,7 @@ def _watched(
     now: Experiment, rule: Adaptive, arms: np.ndarray, rows: Tree, counts: np.ndarray
 ) -> tuple[Experiment, list[Raised]]:
     given = now.running, rule, now.watches, now.streams.entropy
-    watches, alarms = watching.watched(*given, arms, rows, counts)
+    watches, alarms = watching.watched(*given, arms, now.running.evaluator.rounded(rows), counts)
     return now._replace(watches=watches), alarms
 
 

@@ -5,7 +5,7 @@ import gc
 import numpy as np
 
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.agent import decisions, summary  # noqa: F401 (a summary's imports take a while)
+from ppl_bandits.agent import decisions, rounding, summary  # noqa: F401 (a summary's imports take a while)
 from ppl_bandits.agent.experiment import Experiment
 
 
@@ -27,6 +27,7 @@ def warm_up(now: Experiment, request: Tree) -> None:
         check(present[:1], bandit.history.take(slice(1))[0])
     with np.errstate(all="ignore"):
         evaluator.passes(0, bandit.history.first(0))
+    rounding.warm_up(bandit)
     for size in (1, 2):
         values = np.zeros((size, bandit.chooser.n_draws, model.n_arms), evaluator.centres.dtype)
         qualified = None if now.setup.require is None else np.ones((size, model.n_arms), bool)

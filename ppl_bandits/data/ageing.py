@@ -106,7 +106,7 @@ def compacted(history: History, factors: np.ndarray | float = 1.0) -> History:
     fresh = fresh.weighted()._replace(unowned=unowned)
     fresh = fresh.stored(
         old.arms[kept],
-        each(itemgetter(kept), old.data),
+        history.as_given(kept),
         weights[kept],
         old.clocks and (old.clocks[0][kept], old.clocks[1][kept]),
     )

@@ -6,12 +6,11 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from jax.dtypes import canonicalize_dtype
 
 from ppl_bandits._utils import _options
 from ppl_bandits._utils._labels import by_label
 from ppl_bandits.data import limits
-from ppl_bandits.errors import FLOAT64_ADVICE, InputError, InputTypeError
+from ppl_bandits.errors import InputError, InputTypeError
 
 type Label = str | int
 
@@ -126,14 +125,7 @@ class Arms:
                 f"{name} must have a numeric entry for each of the {len(self)} arms, "
                 f"but has shape {array.shape} and type {array.dtype}."
             )
-        stored = canonicalize_dtype(array.dtype)
-        with np.errstate(all="ignore"):
-            kept = array.astype(stored)
-        if (lost := np.isinf(kept) if stored.kind == "f" else kept != array).any():
-            raise InputError(
-                f"{name} holds {array[lost][0]}, which is too large for {stored}. {FLOAT64_ADVICE}"
-            )
-        return array.astype(float) if stored.kind == "f" else kept
+        return array.astype(float if array.dtype.kind == "f" else array.dtype)
 
 
 def as_list(labels: Any) -> list[Any]:

@@ -1,16 +1,15 @@
 """From what users pass as data to checked arrays with a leading axis of rows."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from operator import itemgetter
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.errors import FLOAT64_ADVICE, InputError
+from ppl_bandits._utils._precision import ask_for_float64
+from ppl_bandits.errors import InputError
 from ppl_bandits.model.bound import CONTEXTS
 from ppl_bandits.model.contract import BanditModel
 from ppl_bandits.model.evaluator import Evaluator
@@ -69,6 +68,47 @@ def in_precision(tree: Tree, precision: Any) -> Tree:
     return jax.tree.map(lambda x: x.astype(precision) if x.dtype.kind == "f" else x, tree)
 
 
+def as_constants(params: dict[str, np.ndarray], precision: Any) -> dict[str, np.ndarray]:
+    """A model's constants in the types that it computes in. Integers are JAX's own."""
+    found = {}
+    for name, x in params.items():
+        is_real = x.dtype.kind == "f"
+        dtype = precision if is_real else jax.dtypes.canonicalize_dtype(x.dtype)
+        found[name] = kept = _narrowed(x, np.dtype(dtype))
+        if (lost := np.isinf(kept) if is_real else kept != x).any():
+            ask_for_float64()
+            raise InputError(
+                f"arm_params[{name!r}] holds {x[lost][0]}, which is too large for {kept.dtype}."
+            )
+    return found
+
+
+@np.errstate(all="ignore")
+def _narrowed(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """In another type. What is too large becomes infinite, and what is too small becomes 0."""
+    converted = array.astype(dtype, copy=False)
+    if not dtype.kind == array.dtype.kind == "f":
+        return converted
+    # XLA takes a subnormal number for 0, and NumPy does not.
+    least = np.finfo(dtype).tiny
+    if (is_tiny := (converted < least) & (converted > -least) & (array != 0)).any():
+        ask_for_float64()
+        return np.where(is_tiny, 0, converted)
+    return converted
+
+
+def with_digits(rounded: Tree, given: Tree) -> Tree:
+    """Rows from `conform`, with any digits of the `given` ones that it has rounded off."""
+    if type(rounded) is dict:
+        return {name: with_digits(x, given[name]) for name, x in rounded.items()}
+    if rounded.dtype != np.float32 or np.can_cast(given.dtype, np.float32):
+        return rounded
+    is_missing = np.isnan(given)
+    return (np.where(is_missing, rounded, given) if is_missing.any() else given).astype(
+        float, copy=False
+    )
+
+
 def one_row(data: Tree) -> Tree:
     return jax.tree.map(lambda leaf: leaf[None], data)
 
@@ -106,7 +146,7 @@ def conform(
     keeps_nan: Callable[[str], bool] = lambda column: False,
     missing_ok: bool = False,
 ) -> Tree:
-    """`rows` in the types that are stored, or an error if that would lose or admit anything.
+    """`rows` in the types that are stored, or an error if they do not fit those.
 
     A NaN stays in a column that `keeps_nan`. In another it becomes 1, if that is `missing_ok`.
     """
@@ -126,16 +166,11 @@ def conform(
         elif missing_ok:
             present, bad = np.where(np.isnan(rows), 1, rows), np.isinf(rows)
         _refuse(name, rows, bad, "is not finite.")
-    with np.errstate(all="ignore"):
-        converted = present.astype(stored.dtype, copy=False)
+    converted = _narrowed(present, stored.dtype)
     if converted.dtype.kind == "f":
-        _refuse(name, rows, np.isinf(converted), f"is too large for float32. {FLOAT64_ADVICE}")
-        if rows.dtype.kind in "iu" and (rounded := converted.astype(rows.dtype) != rows).any():
-            warnings.warn(
-                f"{name} holds whole numbers, such as {rows[rounded][0]}, that {converted.dtype} "
-                f"rounds. Centre or scale them, or use float64. {FLOAT64_ADVICE}",
-                skip_file_prefixes=(str(Path(__file__).parents[1]),),
-            )
+        if (is_huge := np.isinf(converted)).any():
+            ask_for_float64()
+            _refuse(name, rows, is_huge, f"is too large for {converted.dtype}.")
     else:
         kind = "true or false" if converted.dtype.kind == "b" else "a whole number"
         _refuse(name, rows, converted != present, f"is not {kind}, which the model needs.")

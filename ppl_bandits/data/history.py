@@ -40,6 +40,9 @@ class Buffers(NamedTuple):
     A weight is the power of the row's likelihood, before any ageing. `counts` repeats it as the
     integer that compiled samplers are given. If the agent forgets, `clocks` has its number of
     observations before and after each row.
+
+    `data` is in the types that the model computes in. `unrounded` has the same columns in float64,
+    or None for each whose rows have lost no digit.
     """
 
     data: Tree
@@ -50,6 +53,7 @@ class Buffers(NamedTuple):
     slots: np.ndarray
     pages: np.ndarray
     tallies: Tallies
+    unrounded: Tree
 
 
 class Selection(NamedTuple):
@@ -99,6 +103,31 @@ def write_rows(data: Tree, places: Any, rows: Tree) -> None:
             write_rows(column, places, rows[name])
         else:
             column[places] = rows[name]
+
+
+def _write_with_digits(data: Tree, unrounded: Tree, places: Any, rows: Tree, used: int) -> None:
+    """A column of `unrounded` that is begun here is true of every history that shares it."""
+    for name, column in data.items():
+        given, kept = rows[name], unrounded[name]
+        if type(column) is dict:
+            _write_with_digits(column, kept, places, given, used)
+            continue
+        column[places] = given
+        if kept is None and given.itemsize > column.itemsize and _differ(column[places], given):
+            kept = _zeros(column.shape, np.float64)
+            kept[:used] = column[:used]
+            unrounded[name] = kept
+        if kept is not None:
+            kept[places] = given
+
+
+def _differ(first: Any, second: Any) -> bool:
+    """NaN does not differ from itself here."""
+    return np.count_nonzero((first != second) & (second == second)) > 0
+
+
+def _nothing_for(data: Tree) -> Tree:
+    return each(lambda _: None, data)
 
 
 def _slots_for(capacity: int, posteriors: int) -> int:
@@ -157,7 +186,9 @@ class History(NamedTuple):
         slots = _zeros((_slots_for(capacity, posteriors),), np.int32)
         clocks = tuple(_zeros((capacity,), np.int64) for _ in range(2)) if timed else None
         pages = np.zeros((posteriors, PAGES), np.int32)
-        buffers = Buffers._make((data, *columns, clocks, slots, pages, Tallies()))
+        buffers = Buffers._make(
+            (data, *columns, clocks, slots, pages, Tallies(), _nothing_for(data))
+        )
         sums = np.zeros(n_arms) if getattr(row.get("reward"), "shape", None) == () else None
         sizes, pulls = np.zeros(posteriors, np.int64), np.zeros(n_arms, np.int64)
         masses = np.zeros(n_arms) if timed else None
@@ -167,9 +198,8 @@ class History(NamedTuple):
     def of_store(cls, store: Store, pulls: np.ndarray, sums: Any, joint: bool) -> "History":
         """A simulated run's rows, to be read and not appended to. It does not know their arms."""
         data, counts, slots, pages, sizes, _, size, slots_used = jax.tree.map(np.asarray, store)
-        buffers = Buffers(
-            data, counts.astype(float), counts, 0 * counts, None, slots, pages, Tallies()
-        )
+        columns = data, counts.astype(float), counts, 0 * counts, None
+        buffers = Buffers(*columns, slots, pages, Tallies(), _nothing_for(data))
         sizes, total = sizes.astype(np.int64), int(pulls.sum())
         return cls(buffers, int(size), int(slots_used), sizes, pulls, sums, total, joint)
 
@@ -221,9 +251,18 @@ class History(NamedTuple):
         """With buffers of its own."""
         old, used = self.buffers, max(self.size, 1)
         capacity = capacity or len(old.weights)
-        columns = jax.tree.map(lambda x: _moved(x, used, capacity), old[:5])
+        *columns, unrounded = jax.tree.map(
+            lambda x: _moved(x, used, capacity), (*old[:5], old.unrounded)
+        )
         slots = _moved(old.slots, self.slots_used, _slots_for(capacity, len(self.sizes)))
-        return self._replace(buffers=Buffers._make((*columns, slots, old.pages + 0, Tallies())))
+        buffers = Buffers._make((*columns, slots, old.pages + 0, Tallies(), unrounded))
+        return self._replace(buffers=buffers)
+
+    def with_data(self, rows: Tree) -> "History":
+        """A copy in which these stand for all its rows, and which keeps their types."""
+        old = self.buffers
+        data = jax.tree.map(lambda x, y: x if len(x) else y[:1].astype(x.dtype), rows, old.data)
+        return self._replace(buffers=old._replace(data=data, unrounded=_nothing_for(data))).copy()
 
     def appended(self, arms: np.ndarray, rows: Tree, counts: np.ndarray) -> "History":
         """With rows that each stand for a count of observations, at their full weight."""
@@ -249,11 +288,10 @@ class History(NamedTuple):
         """With rows of these present weights, which `counted` has yet to count."""
         start, stop = self.size, self.size + len(arms)
         if stop > len(self.buffers.weights):
-            row = each(lambda x: x[0, ...], rows)
-            return self.copy(capacity_for(stop, row)).stored(arms, rows, weights, clocks)
+            return self.copy(capacity_for(stop, self.row(0))).stored(arms, rows, weights, clocks)
         buffers, own = self.buffers, slice(start, stop)
         buffers.tallies.keep_to(start)
-        write_rows(buffers.data, own, rows)
+        _write_with_digits(buffers.data, buffers.unrounded, own, rows, start)
         np.divide(weights, self.age.scale, out=buffers.weights[own])
         buffers.arms[own] = arms
         if buffers.clocks is not None:
@@ -264,7 +302,8 @@ class History(NamedTuple):
         for first in range(0, len(arms), _LISTED_AT_ONCE):
             owners = self.posterior_of(arms[first : first + _LISTED_AT_ONCE])
             slots_used = self._list(owners, start + first, sizes, slots_used)
-        credited = self.credited(arms, weights, rows.get("reward"))
+        rewards = None if self.reward_sums is None else buffers.data["reward"][own]
+        credited = self.credited(arms, weights, rewards)
         return credited._replace(size=stop, slots_used=slots_used, sizes=sizes)
 
     def credited(self, arms: np.ndarray, weights: np.ndarray, rewards: Tree) -> "History":
@@ -304,9 +343,9 @@ class History(NamedTuple):
         buffers, place, slots_used = self.buffers, self.size, self.slots_used
         sums, masses, total = self.reward_sums, self.masses, self.total
         if place == len(buffers.weights):
-            return self.copy(capacity_for(place + 1, row)).appended_one(arm, row, weight)
+            return self.copy(capacity_for(place + 1, self.row(0))).appended_one(arm, row, weight)
         buffers.tallies.keep_to(place)
-        write_rows(buffers.data, place, row)
+        _write_with_digits(buffers.data, buffers.unrounded, place, row, place)
         buffers.weights[place], buffers.counts[place] = weight / self.age.scale, 1
         buffers.arms[place] = arm
         posterior, sizes, pulls = 0 if self.joint else arm, self.sizes.copy(), self.pulls.copy()
@@ -317,7 +356,7 @@ class History(NamedTuple):
             slots_used += FIRST_PAGE << page
         buffers.slots[buffers.pages.item(posterior, page) + offset] = place
         sizes[posterior], pulls[arm] = position + 1, pulls.item(arm) + 1
-        if sums is not None and abs(reward := float(row["reward"])) > 0:
+        if sums is not None and abs(reward := buffers.data["reward"].item(place)) > 0:
             sums = sums.copy()
             sums[arm] = sums.item(arm) + weight * reward
         if masses is not None or weight != 1:
@@ -361,6 +400,15 @@ class History(NamedTuple):
         """Rows and their weights."""
         return each(itemgetter(places), self.buffers.data), self.weights_at(places)
 
+    def as_given(self, places: Any = None) -> Tree:
+        """Some rows, or all, with every digit that they came with."""
+        places = slice(self.size) if places is None else places
+        return jax.tree.map(
+            lambda column, kept: (column if kept is None else kept)[places],
+            self.buffers.data,
+            self.buffers.unrounded,
+        )
+
     def weights_at(self, places: Any) -> np.ndarray:
         """The present weights of some rows."""
         weights, age = self.buffers.weights[places], self.age
@@ -384,7 +432,7 @@ class History(NamedTuple):
 
     def store(self) -> Store:
         """The rows as compiled code reads them, with no copy unless they are weighted."""
-        data, _, counts, _, _, slots, pages, _ = self.buffers
+        data, _, counts, _, _, slots, pages, *_ = self.buffers
         if self.is_weighted:
             counts = np.zeros(len(counts), jax.dtypes.canonicalize_dtype(float))
             counts[: self.size] = self.weights_at(slice(self.size))

@@ -14,6 +14,8 @@ from ppl_bandits.data.frames import Columns
 
 # Every stored type of number holds whole numbers this far exactly.
 _LARGEST = 2**24
+# The least that float32 holds with all its digits.
+_SMALLEST = float(np.finfo(np.float32).tiny)
 _SHORT = 64
 _NUMBERS = (float, int, np.integer, np.floating, np.bool_)
 
@@ -67,7 +69,7 @@ def _array(value: Any, stored: Any) -> Any:
         raise _NotPlain
     dtype = stored.dtype
     if type(value) is not np.ndarray and isinstance(value, _NUMBERS):
-        if stored.shape or not -_LARGEST <= float(value) <= _LARGEST:
+        if stored.shape or not (_SMALLEST <= abs(float(value)) <= _LARGEST or value == 0):
             raise _NotPlain
         converted = dtype.type(value)
     else:
@@ -78,9 +80,13 @@ def _array(value: Any, stored: Any) -> Any:
             value = np.asarray(value)
         if not value.shape or value.shape != stored.shape or value.dtype.kind not in "biuf":
             raise _NotPlain
-        is_short = value.ndim == 1 and len(value) <= _SHORT
-        length = math.hypot(*value.tolist()) if is_short else np.abs(value, dtype=float).max()
-        if not length <= _LARGEST:
+        if value.ndim == 1 and len(value) <= _SHORT:
+            entries = value.tolist()
+            most, least = math.hypot(*entries), min(map(abs, filter(None, entries)), default=1)
+        else:
+            sizes = np.abs(value, dtype=float)
+            most, least = sizes.max(), sizes.min(initial=1, where=sizes > 0)
+        if not (most <= _LARGEST and least >= _SMALLEST):
             raise _NotPlain
         converted = value.astype(dtype)
     if dtype.kind != "f" and np.count_nonzero(converted != value):

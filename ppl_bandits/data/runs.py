@@ -51,7 +51,7 @@ def _of_rows(
     fresh = History.empty(row, len(pulls), history.joint, old.clocks is not None, runs)
     fresh = fresh._replace(unowned=unowned)
     clocks = old.clocks and (old.clocks[0][places], old.clocks[1][places])
-    fresh = fresh.stored(arms, each(itemgetter(places), old.data), old.weights[places], clocks)
+    fresh = fresh.stored(arms, history.as_given(places), old.weights[places], clocks)
     first, whole, compacted = places.searchsorted(
         [age.first, age.whole, history.compacted]
     ).tolist()

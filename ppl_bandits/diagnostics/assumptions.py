@@ -17,6 +17,7 @@ from ppl_bandits._utils._numerics import Tree
 from ppl_bandits._utils._streams import Stream, as_key
 from ppl_bandits._utils._view import View, cells
 from ppl_bandits.agent.agent import Agent
+from ppl_bandits.agent.methods.state import read_only
 from ppl_bandits.agent.setup import Setup
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data import arrays
@@ -45,6 +46,7 @@ _KEY = (
 )
 
 
+@read_only
 def curvature(
     agent: Agent,
     env: Environment | None = None,

@@ -14,6 +14,7 @@ from ppl_bandits._utils import _options
 from ppl_bandits._utils._streams import Stream
 from ppl_bandits._utils._view import View, cells
 from ppl_bandits.agent.agent import Agent
+from ppl_bandits.agent.methods.state import read_only
 from ppl_bandits.agent.setup import Setup
 from ppl_bandits.diagnostics import diagnosis, plots, verdict
 from ppl_bandits.diagnostics.report import Report, Status
@@ -43,6 +44,7 @@ class _Trial(NamedTuple):
     figures: dict[str, Any]
 
 
+@read_only
 def compare(
     agent: Agent,
     env: Environment,

@@ -15,6 +15,7 @@ from ppl_bandits._utils._progress import progress_bar
 from ppl_bandits._utils._streams import Stream
 from ppl_bandits._utils._view import View, cells
 from ppl_bandits.agent.agent import Agent
+from ppl_bandits.agent.methods.state import read_only
 from ppl_bandits.agent.setup import Setup
 from ppl_bandits.diagnostics import assumptions, bounds, concentration_plot, verdict
 from ppl_bandits.diagnostics.replicates import DRAWS, LEVEL, Replicate
@@ -41,6 +42,7 @@ _KEY = (
 )
 
 
+@read_only
 def concentration(
     agent: Agent,
     env: Environment | None = None,

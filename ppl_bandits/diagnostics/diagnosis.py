@@ -18,6 +18,7 @@ from ppl_bandits.agent import posterior
 from ppl_bandits.agent.access import experiment_of, read_only_stream, require_agent, snapshot_at
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.agent.methods.state import read_only
 from ppl_bandits.agent.setup import Setup
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data.categories import as_codes
@@ -30,7 +31,7 @@ from ppl_bandits.diagnostics.reference import (
     intended_gamma,
 )
 from ppl_bandits.diagnostics.report import Report, Status
-from ppl_bandits.errors import FLOAT64_ADVICE, InputError
+from ppl_bandits.errors import InputError
 from ppl_bandits.langevin import problems
 from ppl_bandits.model.bound import CONTEXTS
 
@@ -48,6 +49,7 @@ _KEY = (
 )
 
 
+@read_only
 def diagnose(
     agent: Agent,
     *,
@@ -203,7 +205,7 @@ def _conclude(
 
 def _about_the_reference(reference: Reference) -> list[str]:
     if reference.name != NUTS:
-        return [f"Centre the data on 0, or use float64. {FLOAT64_ADVICE}"]
+        return ["Centre the data on 0."]
     causes = {
         "diverged": "Divergences suggest a funnel or a wall in the likelihood. Try tighter priors.",
         "disagree": "Chains that disagree suggest several modes, which NUTS cannot weigh. If "

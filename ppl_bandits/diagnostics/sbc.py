@@ -14,6 +14,7 @@ from ppl_bandits._utils._numerics import Tree
 from ppl_bandits._utils._streams import Stream
 from ppl_bandits._utils._view import View, cells
 from ppl_bandits.agent.agent import Agent
+from ppl_bandits.agent.methods.state import read_only
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.diagnostics import verdict
 from ppl_bandits.diagnostics.plots import as_text
@@ -37,6 +38,7 @@ _KEY = (
 )
 
 
+@read_only
 def calibration(
     agent: Agent,
     env: Environment | None = None,

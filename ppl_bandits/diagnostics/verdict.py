@@ -7,7 +7,6 @@ import pandas
 
 from ppl_bandits import samplers
 from ppl_bandits.diagnostics.table import SHARED, TOGETHER
-from ppl_bandits.errors import FLOAT64_ADVICE
 
 # All three are about what a shift of a fifth of a standard deviation does to a normal posterior.
 MAX_WASSERSTEIN = 0.2
@@ -114,7 +113,7 @@ def advice(sampler: Any, problems: set[str]) -> str:
     if isinstance(sampler, samplers.Kernel):
         return f"Raise the sampler's {'steps' if mixes_badly else 'warmup'}, or reparameterise."
     if isinstance(sampler, samplers.Exact):
-        return f"Exact draws can be wrong only by rounding: use float64. {FLOAT64_ADVICE}"
+        return "Exact draws can be wrong only by rounding. Centre the data on 0."
     remedy = (
         "Take more steps for each draw, and use the key that draw is given."
         if mixes_badly

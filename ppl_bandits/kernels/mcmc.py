@@ -16,7 +16,7 @@ from numpyro.infer.util import constrain_fn
 from ppl_bandits._utils import _options
 from ppl_bandits._utils._compile import in_full_precision
 from ppl_bandits._utils._numerics import Tree, firm_types, when
-from ppl_bandits.errors import InputError, SamplerWarning
+from ppl_bandits.errors import FLOAT64_ADVICE, InputError, SamplerWarning
 from ppl_bandits.kernels import single_chain, tuning
 from ppl_bandits.kernels.tuning import Tuning
 from ppl_bandits.langevin import problems
@@ -303,4 +303,5 @@ def _fingerprint(arguments: Any) -> Any:
 def _warn(bits: jax.Array) -> None:
     for bit, message in problems.by_bit("Tighter priors or a larger max_gradients may help."):
         if int(bits) & bit:
+            message += f" Or use float64. {FLOAT64_ADVICE}" * (bit == problems.BITS["unresolved"])
             warnings.warn(f"Langevin kernel: {message}", SamplerWarning, stacklevel=1)

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ppl_bandits.errors import FLOAT64_ADVICE
-
 # Neighbouring floating-point numbers may be this many posterior sd apart.
 MAX_GRAININESS = 0.2
 # The remainder's whitened force times the size of a plain step, past which its bias shows.
@@ -34,8 +32,7 @@ MESSAGES = {
         'Use the default sampler or sampler="nuts".'
     ),
     "unresolved": (
-        "floating-point numbers are too coarse to resolve this posterior. Centre the data on 0, "
-        f"or use float64. {FLOAT64_ADVICE}"
+        "floating-point numbers are too coarse to resolve this posterior. Centre the data on 0."
     ),
     "improper": (
         "the posterior is improper, since the rows so far do not pin down a site with a flat "
@@ -57,6 +54,8 @@ NEED_ADVICE = 0b11
 OF_PARAMETERS = BITS["scattered"]
 # Such a pool's chains may be anywhere, so it is begun again.
 CHAINS_ASTRAY = BITS["improper"] | DRAW_NOT_FINITE
+# An agent that meets any of these in float32 tries float64.
+OF_PRECISION = BITS["unresolved"] | BROKEN | DRAW_NOT_FINITE | VALUE_NOT_FINITE
 POOL_ADVICE = (
     "Tighter priors, features of about unit scale or a larger max_gradients may help, and "
     "pb.diagnose shows how far off the draws are."

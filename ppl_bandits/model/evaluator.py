@@ -1,5 +1,6 @@
 """A bound model on the host: the arms' values under draws, and the checks of rows."""
 
+from dataclasses import replace
 from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any
@@ -22,13 +23,20 @@ _EXAMINED_TOGETHER = 1024
 
 
 class Evaluator:
-    """`targets` holds host arrays, and `row` has the types in which rows are stored."""
+    """`targets` holds host arrays, and `params_as_given` has their constants with every digit.
 
-    def __init__(self, model: BoundModel, targets: Target, trusted: bool) -> None:
+    `row` has the types in which the model gets a row, and `full_row` those that lose no digit.
+    """
+
+    def __init__(
+        self, model: BoundModel, targets: Target, trusted: bool, params_as_given: Tree
+    ) -> None:
         self.model, self.targets, density = model, targets, model.density
+        self._params_as_given = params_as_given
         self.programs = programs_of(density, each(itemgetter(0), targets.params), trusted)
         self.params_of = partial(params_of, targets)
-        self.row = jax.tree.map(self._stored, density.row)
+        self.row = _with_floats(density.row, targets.gamma.dtype)
+        self.full_row = _with_floats(density.row, np.float64)
         arms = np.arange(model.n_arms) if model.indices is None else np.array(model.indices)
         self._arms = {"arm": arms.astype(self.row["arm"].dtype)} if "arm" in self.row else {}
         self._rows_repeat = (
@@ -36,9 +44,18 @@ class Evaluator:
         )
         self._valid: set[tuple[Any, ...]] = set()
 
-    def _stored(self, leaf: Any) -> Any:
-        dtype = self.targets.gamma.dtype if leaf.dtype.kind == "f" else leaf.dtype
-        return jax.ShapeDtypeStruct(leaf.shape, dtype)
+    def rounded(self, rows: Tree) -> Tree:
+        """One row or several, or some parts of them, in the types in which the model gets them."""
+        return _cast(rows, self.row)
+
+    @cached_property
+    def in_float64(self) -> "Evaluator":
+        """To compare with. It is to be made and used only while JAX computes in float64."""
+        density = self.model.density
+        density = replace(density, row_leaves=_with_floats(density.row_leaves, np.float64))
+        params = self._params_as_given
+        targets = Target(density, params, self.targets.gamma.astype(float))  # type: ignore[arg-type]
+        return Evaluator(replace(self.model, density=density), targets, True, params)
 
     @cached_property
     def centres(self) -> np.ndarray:
@@ -211,6 +228,19 @@ class Evaluator:
     def keeps_nan(self, column: str) -> bool:
         """Whether the model itself tests a column, such as "context['age']", for NaN."""
         return column in self.programs.of_rows.tested_for_nan
+
+
+def _with_floats(row: Tree, dtype: Any) -> Tree:
+    return jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, dtype if x.dtype.kind == "f" else x.dtype), row
+    )
+
+
+def _cast(rows: Tree, like: Tree) -> Tree:
+    if type(rows) is dict:
+        return {name: _cast(x, like[name]) for name, x in rows.items()}
+    # A scalar type's own constructor is the quickest, and it takes arrays too.
+    return rows if rows.dtype == like.dtype else like.dtype.type(rows)
 
 
 def _cut(places: np.ndarray, length: int) -> list[np.ndarray]:

@@ -21,13 +21,15 @@ class Programs:
     A `trusted` model is one of the package's own, whose translations the tests verify.
     """
 
-    def __init__(self, density: Density, params: Tree, trusted: bool) -> None:
-        self.density, self._params, self._trusted = density, params, trusted
-        self._z = jax.ShapeDtypeStruct((density.dim,), jnp.result_type(float))
+    def __init__(self, density: Density, shapes: Any, trusted: bool, precision: Any) -> None:
+        self.density, self._trusted, self._key = density, trusted, (shapes, trusted, precision)
+        self._params = {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape, dtype in shapes}
+        self._z = jax.ShapeDtypeStruct((density.dim,), precision)
         self._requirements: dict[str, Program] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return programs_of, (self.density, self._params, self._trusted)
+        # It keeps its precision, whatever that of the thread that unpickles it.
+        return _shared, (self.density, *self._key)
 
     def _program(self, function: Callable[..., Tree], *shapes: Tree, verified: bool) -> Program:
         return Program(function, self._params, *shapes, verified=verified and not self._trusted)
@@ -117,5 +119,4 @@ def programs_of(density: Density, params: Tree, trusted: bool = False) -> Progra
 
 @lru_cache(256)
 def _shared(density: Density, shapes: Any, trusted: bool, precision: Any) -> Programs:
-    params = {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape, dtype in shapes}
-    return Programs(density, params, trusted)
+    return Programs(density, shapes, trusted, precision)

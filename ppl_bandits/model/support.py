@@ -13,7 +13,6 @@ import numpy as np
 from ppl_bandits._utils._arrays import Array, namespace
 from ppl_bandits._utils._compile import compiled
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.errors import FLOAT64_ADVICE
 from ppl_bandits.model import sites
 from ppl_bandits.model.target import Density, Target
 
@@ -73,5 +72,5 @@ def describe_fault(density: Density, fault: int) -> str:
         return f"is outside the support of the model's site {names[fault]!r}"
     return (
         "has a log likelihood or gradient that is not finite. If it is a legitimate value, "
-        f"rescale the data or use float64. {FLOAT64_ADVICE.removesuffix('.')}"
+        "rescale the data"
     )

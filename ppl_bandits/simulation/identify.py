@@ -14,6 +14,7 @@ from ppl_bandits._utils._progress import progress_bar
 from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent import best_arm, maturing
 from ppl_bandits.agent.agent import Agent
+from ppl_bandits.agent.methods.state import read_only
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data.arms import Arms
 from ppl_bandits.envs.delayed import delays_of
@@ -123,6 +124,7 @@ class Identified(NamedTuple):
     playing: float
 
 
+@read_only
 def run(
     agent: Agent,
     env: Environment,

@@ -10,12 +10,13 @@ import xarray
 
 from ppl_bandits._utils import _options
 from ppl_bandits._utils._numerics import Tree
+from ppl_bandits._utils._precision import ask_for_float64
 from ppl_bandits._utils._progress import progress_bar
 from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent import maturing
 from ppl_bandits.agent.access import experiment_of, require_agent, snapshot
 from ppl_bandits.agent.agent import Agent
-from ppl_bandits.agent.methods.state import View
+from ppl_bandits.agent.methods.state import View, read_only
 from ppl_bandits.agent.setup import Setup
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data import arrays
@@ -24,6 +25,7 @@ from ppl_bandits.envs.ordering import in_order
 from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.errors import InputError, InputTypeError
 from ppl_bandits.forgetting.rules import Adaptive
+from ppl_bandits.langevin.problems import OF_PRECISION
 from ppl_bandits.model.bound import CONTEXTS
 from ppl_bandits.simulation import side_by_side, worlds
 from ppl_bandits.simulation.compiled.core import Runnable, as_live
@@ -37,6 +39,7 @@ MAX_RECORDS = 1000
 MAX_ROUNDS = 10**11
 
 
+@read_only
 def simulate(
     agent: Agent,
     env: Environment,
@@ -155,6 +158,8 @@ def play(
         np.concatenate([getattr(part, name) for part in parts])
         for name in ("regret", "pulls", "faults", "changes")
     )
+    if (faults & OF_PRECISION).any():
+        ask_for_float64()
     result = xarray.Dataset(
         {
             "regret": (("run", "round"), regret.astype(float)),

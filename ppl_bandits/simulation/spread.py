@@ -16,6 +16,7 @@ from typing import Any, Protocol
 import cloudpickle
 import jax
 
+from ppl_bandits._utils._precision import MAY_WIDEN
 from ppl_bandits.errors import InputTypeError
 
 type Tick = Callable[[float], None]
@@ -30,14 +31,16 @@ _OPTIONS = (
 
 
 def _current_options() -> dict[str, Any]:
-    return {name: getattr(jax.config, f"jax_{name}") for name in _OPTIONS}
+    found = {name: getattr(jax.config, f"jax_{name}") for name in _OPTIONS}
+    return found | {"may_widen": MAY_WIDEN.get()}
 
 
 @contextmanager
 def _applying(options: dict[str, Any]) -> Iterator[None]:
     with ExitStack() as stack:
-        for name, value in options.items():
-            stack.enter_context(getattr(jax, name)(value))
+        for name in _OPTIONS:
+            stack.enter_context(getattr(jax, name)(options[name]))
+        stack.callback(MAY_WIDEN.reset, MAY_WIDEN.set(options["may_widen"]))
         yield
 
 

@@ -95,9 +95,7 @@ def test_a_reward_too_large_to_compute_with_is_refused():
         linear().update("red", 1e200, [1.0, 2.0])
     agent = pb.Agent(pb.families.LinearGaussian(), ARMS, example={"context": [1.0, 2.0]})
     with pytest.raises(ValueError, match="not finite. If it is a legitimate value"):
-        agent.update("red", 1e30, [1.0, 2.0])
-    with pytest.raises(ValueError, match="too large for float32.*JAX_ENABLE_X64"):
-        agent.select([1.0, 1e39])
+        agent.update("red", 1e200, [1.0, 2.0])
 
 
 @pytest.mark.parametrize("arms", [0, [], ["a", "a"], [0.5], "abc", [None], True])

@@ -97,16 +97,8 @@ def test_arm_context_is_matched_by_label():
 
 
 @pytest.mark.parametrize("price", [3_000_000_000, 1e40])
-def test_a_constant_that_does_not_fit_is_refused(price):
-    with pytest.raises(ValueError, match="too large.*float64"):
-        pb.Agent(priced, 1, arm_params={"price": [price]})
-    with jax.enable_x64(True):
-        assert pb.Agent(priced, 1, arm_params={"price": [price]}).draw().item() == price
-
-
-def test_a_whole_number_that_float32_rounds_is_reported():
-    with pytest.warns(UserWarning, match="16777217.*float64"):
-        pb.Agent(offered, 1).select(arm_context={"price": [2**24 + 1]})
+def test_a_constant_that_does_not_fit_32_bits_is_kept(price):
+    assert pb.Agent(priced, 1, arm_params={"price": [price]}).draw().item() == price
 
 
 def test_masked_entries_are_missing():

@@ -48,19 +48,10 @@ def test_a_gaussian_posterior_costs_two_gradients_a_move():
     assert agent.posterior(50, 1).sample_stats["n_steps"].max() == 2
 
 
-def test_float32_that_cannot_resolve_the_posterior_is_reported():
+def test_a_posterior_that_float32_cannot_resolve_is_drawn_in_float64():
     agent = pb.Agent(truth.normal, 3, arm_params={"scale": [1, 1, 1]}, seed=0)
     agent.update_batch([1], [1e4], counts=[10**6])
-    with pytest.warns(pb.SamplerWarning) as caught:
-        agent.draw()
-    assert any("Arm 1" in str(w.message) and "JAX_ENABLE_X64" in str(w.message) for w in caught)
-
-
-def test_and_float64_then_resolves_it():
-    with jax.enable_x64(True):
-        agent = pb.Agent(truth.normal, 1, arm_params={"scale": [1.0]}, seed=0)
-        agent.update_batch([0], [1e4], counts=[10**6])
-        draws = agent.draw(size=3000)[:, 0]
+    draws = agent.draw(size=3000)[:, 1]
     assert_follows(draws, truth.CONJUGATE["normal"].posterior(np.full(10**6, 1e4), 1))
 
 

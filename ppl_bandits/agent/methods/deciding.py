@@ -8,9 +8,10 @@ import numpy as np
 
 from ppl_bandits._utils import _options
 from ppl_bandits._utils._forks import refuse_if_forked
-from ppl_bandits.agent import decisions, propensities, reading, warming
+from ppl_bandits.agent import decisions, precision, propensities, reading, warming
 from ppl_bandits.agent.decisions import Decided, Requests
-from ppl_bandits.agent.methods.state import AgentState
+from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.agent.methods.state import AgentState, read_only
 from ppl_bandits.data.arms import Label
 
 
@@ -51,15 +52,8 @@ class DecidingMethods(AgentState):
         """
         refuse_if_forked()
         with self._acting:
-            arms = self._now.setup.arms
-            candidates = arms.candidates(among)
-            now, request = reading.request(self._now, context, arm_context, candidates)
-            after, bandit, arm = decisions.decide_one(now, request, candidates)
-            result: Any = arms.labels[arm]
-            if return_probability:
-                decided = Decided(after, Requests(request, {}, 1), np.array([arm]), bandit)
-                result = result, propensities.of_served(decided, candidates)[0]
-            self._now = after
+            given = context, arm_context, self._now.setup.arms.candidates(among), return_probability
+            self._now, result = precision.attempt(_selected, self._now, *given)
         return result
 
     def select_batch(
@@ -90,20 +84,10 @@ class DecidingMethods(AgentState):
             The labels, or the labels and an array of their propensities.
         """
         refuse_if_forked()
-        served: list[Label] = []
-        chances: list[float] = []
         with self._acting:
-            arms = self._now.setup.arms
-            candidates = arms.candidates(among)
-            now, requests = reading.requests(self._now, contexts, arm_context, size, candidates)
-            if requests.size:
-                for block in decisions.blocks(now, requests):
-                    decided = decisions.decide(now, block, candidates)
-                    now = decided.after
-                    served += arms.at(decided.arms)
-                    if return_probability:
-                        chances += propensities.of_served(decided, candidates)
-                self._now = now
+            candidates = self._now.setup.arms.candidates(among)
+            given = contexts, arm_context, size, candidates, return_probability
+            self._now, served, chances = precision.attempt(_selected_batch, self._now, *given)
         return (served, np.array(chances)) if return_probability else served
 
     def rank(
@@ -146,14 +130,11 @@ class DecidingMethods(AgentState):
         k = k if k is None else _options.whole_number("k", k)
         with self._acting:
             candidates = self._now.setup.arms.candidates(among)
-            now, request = reading.request(self._now, context, arm_context, candidates)
-            now, order = decisions.rank(now, request, candidates)
-            result: Any = now.setup.arms.at(order[:k])
-            if return_probability:
-                result = result, propensities.of_slate(now, request, candidates, order[:k])
-            self._now = now
+            given = context, arm_context, k, candidates, return_probability
+            self._now, result = precision.attempt(_ranked, self._now, *given)
         return result
 
+    @read_only
     def warm_up(self, context: Any = None, *, arm_context: Any = None) -> None:
         """Compile now all that `select`, `update` and `summary` need. No decision is changed.
 
@@ -174,3 +155,53 @@ class DecidingMethods(AgentState):
                 partial(reading.request, context=context, arm_context=arm_context)
             )
         warming.warm_up(now.with_own_streams(), request)
+
+
+def _selected(
+    now: Experiment, context: Any, arm_context: Any, candidates: np.ndarray, wants_chance: bool
+) -> tuple[Experiment, Any]:
+    now, request = reading.request(now, context, arm_context, candidates)
+    after, bandit, arm = decisions.decide_one(now, request, candidates)
+    label = now.setup.arms.labels[arm]
+    if not wants_chance:
+        return after, label
+    decided = Decided(after, Requests(request, {}, 1), np.array([arm]), bandit)
+    return after, (label, propensities.of_served(decided, candidates)[0])
+
+
+def _selected_batch(
+    before: Experiment,
+    contexts: Any,
+    arm_context: Any,
+    size: int | None,
+    candidates: np.ndarray,
+    wants_chances: bool,
+) -> tuple[Experiment, list[Label], list[float]]:
+    served: list[Label] = []
+    chances: list[float] = []
+    now, requests = reading.requests(before, contexts, arm_context, size, candidates)
+    if not requests.size:
+        return before, served, chances
+    for block in decisions.blocks(now, requests):
+        decided = decisions.decide(now, block, candidates)
+        now = decided.after
+        served += now.setup.arms.at(decided.arms)
+        if wants_chances:
+            chances += propensities.of_served(decided, candidates)
+    return now, served, chances
+
+
+def _ranked(
+    now: Experiment,
+    context: Any,
+    arm_context: Any,
+    k: int | None,
+    candidates: np.ndarray,
+    wants_chances: bool,
+) -> tuple[Experiment, Any]:
+    now, request = reading.request(now, context, arm_context, candidates)
+    now, order = decisions.rank(now, request, candidates)
+    slate = now.setup.arms.at(order[:k])
+    if not wants_chances:
+        return now, slate
+    return now, (slate, propensities.of_slate(now, request, candidates, order[:k]))

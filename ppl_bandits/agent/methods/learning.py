@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ppl_bandits._utils import _progress
 from ppl_bandits._utils._forks import refuse_if_forked
-from ppl_bandits.agent import maturing, outcomes, updates
+from ppl_bandits.agent import maturing, outcomes, precision, updates
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.methods.state import AgentState
 from ppl_bandits.data import arrays
@@ -59,7 +59,8 @@ class LearningMethods(AgentState):
             now = self._now
             index, weight = now.setup.arms.index(arm), arrays.as_weight(weight)
             if now.young is None:
-                return self._commit(now, updates.with_outcome(now, index, given, weight))
+                after = precision.attempt(updates.with_outcome, now, index, given, weight)
+                return self._commit(now, after)
             change = partial(updates.with_outcome, arm=index, given=given, weight=weight)
             self._teach(partial(maturing.taught, change=change))
 
@@ -94,6 +95,8 @@ class LearningMethods(AgentState):
         """
         refuse_if_forked()
         given = {"reward": rewards, "context": contexts, "arm_context": arm_context}
+        # They may be read twice.
+        arms = arms if getattr(arms, "shape", ()) else as_list(arms)
 
         def change(now: Experiment) -> Experiment:
             indices = now.setup.arms.indices(arms, in_rows=True)

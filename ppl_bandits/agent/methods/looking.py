@@ -11,7 +11,7 @@ from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.agent import arm_changes, best_arm, maturing, posterior, propensities, reading
 from ppl_bandits.agent.best_arm import Verdict
 from ppl_bandits.agent.experiment import Experiment
-from ppl_bandits.agent.methods.state import AgentState, View
+from ppl_bandits.agent.methods.state import AgentState, View, read_only
 from ppl_bandits.data.arms import Label
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ LEVEL = 0.95
 
 
 class LookingMethods(AgentState):
+    @read_only
     def draw(
         self,
         context: Any = None,
@@ -55,6 +56,7 @@ class LookingMethods(AgentState):
         values = posterior.value_draws(now.setup.arms, now.running, rng, request, size, present)
         return values[:, present]
 
+    @read_only
     def probabilities(
         self,
         context: Any = None,
@@ -86,6 +88,7 @@ class LookingMethods(AgentState):
         chances = propensities.of_candidates(now, rng, request, candidates, draws)
         return dict(zip(now.setup.arms.at(candidates), chances.tolist(), strict=True))
 
+    @read_only
     def summary(
         self,
         context: Any = None,
@@ -150,6 +153,7 @@ class LookingMethods(AgentState):
         table = self.summary(context, arm_context=arm_context, level=level, seed=seed)
         return summary.plot(table, level)
 
+    @read_only
     def segments(
         self,
         contexts: Any,
@@ -222,6 +226,7 @@ class LookingMethods(AgentState):
         table = self.segments(contexts, by, arm_context=arm_context, level=level, seed=seed)
         return segments.plot(table, level)
 
+    @read_only
     def best_arm(
         self,
         delta: float = 0.05,
@@ -292,6 +297,7 @@ class LookingMethods(AgentState):
             verdict, now, 0 if now.young else len(self._ledger.overdue())
         )
 
+    @read_only
     def posterior(
         self, draws: int = 1000, chains: int = 4, *, seed: int | None = None
     ) -> "xarray.DataTree":

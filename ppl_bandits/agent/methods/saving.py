@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+from ppl_bandits._utils._precision import computed
 from ppl_bandits.agent.methods.state import AgentState
 from ppl_bandits.agent.saved import loading, saving
 
@@ -26,7 +27,7 @@ class SavingMethods(AgentState):
             logged = self._ledger.log(now.learnt).latest(now.setup.terms.max_log)
             kept = {entry.id: entry for entry in (*logged, *contents.settled)}
             contents = contents._replace(settled=list(kept.values()))
-        saving.save(now, contents, Path(path))
+        computed(now.setup.is_float64, False, saving.save, now, contents, Path(path))
 
     @classmethod
     def load(

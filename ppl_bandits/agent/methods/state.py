@@ -1,13 +1,21 @@
 """An agent's one value of state, its ledger, and the locks under which they are changed."""
 
+import copy
+import inspect
 import threading
 from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
+import jax
+
 from ppl_bandits._utils._forks import refuse_if_forked
-from ppl_bandits.agent import lessons, maturing
+from ppl_bandits._utils._numerics import on_host
+from ppl_bandits._utils._precision import TooCoarse, computed, is_float64
+from ppl_bandits.agent import lessons, maturing, precision
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.stored.checkpointing import Checkpoints
+from ppl_bandits.bandit import Bandit
 from ppl_bandits.forgetting import watching
 from ppl_bandits.storage.events import Event
 from ppl_bandits.storage.ledger import Contents, Ledger
@@ -31,14 +39,18 @@ class AgentState:
     def __getstate__(self) -> tuple[Experiment, Contents]:
         """What `copy` takes: nothing that a later call changes in place, and no storage."""
         now, contents = self._frozen()
-        bandit, matured = (
-            x and x._replace(history=x.history.copy()) for x in (now.bandit, now.matured)
-        )
+        bandit, matured = (x and _detached(x) for x in (now.bandit, now.matured))
         return now._replace(bandit=bandit, matured=matured), contents  # type: ignore[arg-type]
 
     def _commit(self, before: Experiment, after: Experiment) -> None:
         with self._acting:
-            self._now = after if self._now is before else after.merged(before, self._now)
+            if (latest := self._now) is before:
+                self._now = after
+            elif latest.setup.is_float64 == before.setup.is_float64 == after.setup.is_float64:
+                self._now = after.merged(before, latest)
+            else:
+                # One of the two has changed to float64, and there is no way back.
+                self._now = precision.widened(after)
         if after.n_changes != before.n_changes and not after.is_quiet:
             watching.warn(after.changes[before.n_changes - after.n_changes :])
 
@@ -48,13 +60,13 @@ class AgentState:
             if self._now.learnt < self._ledger.events:
                 self._learn(refreshes=False)
             now = self._now
-            self._commit(now, maturing.refreshed(change(now)))
+            self._commit(now, precision.attempt(lambda x: maturing.refreshed(change(x)), now))
 
     def _record(self, events_in: Callable[[Experiment], Sequence[Event]]) -> list[bool]:
         """Append the events that suit the agent as it is, and say of each whether it counts."""
         while True:
             seen = self._now.learnt
-            if not (events := events_in(self._now)):
+            if not (events := precision.attempt(events_in, self._now)):
                 return []
             if (counted := self._ledger.append(events, seen)) is not None:
                 return counted
@@ -77,7 +89,7 @@ class AgentState:
                 now = lessons.next_learnt(before, self._ledger)
                 is_last = now.learnt >= self._ledger.events or now is before
                 if is_last and refreshes:
-                    now = maturing.refreshed(now, clock)
+                    now = precision.attempt(maturing.refreshed, now, clock)
                 if now is not before:
                     self._commit(before, now)
                     self._ledger.trim(now.n_matured)
@@ -126,13 +138,54 @@ class AgentState:
         read: Callable[[Experiment], tuple[Experiment, T]],
         view: View = maturing.for_summaries,
     ) -> tuple[Experiment, T]:
-        """What a read-only method needs. Shapes that it settles are kept, as they are costly."""
+        """What a method needs that is `read_only`. Shapes that it settles are kept, being costly."""
         refuse_if_forked()
         if self._now.learnt < self._ledger.events:
             self._learn_unless_busy(refreshes=False)
         before = self._now
+        if before.setup.is_float64 and not is_float64():
+            raise TooCoarse  # Another thread has changed it since this call began.
         now, found = read(before)
         if now is not before:
             with self._acting:
                 self._now = now if self._now is before else self._now
         return view(now), found
+
+
+def _detached(bandit: Bandit) -> Bandit:
+    """With rows of its own. JAX would round its float64 arrays on copying or unpickling them."""
+
+    def kept(leaf: Any) -> Any:
+        return on_host(leaf) if isinstance(leaf, jax.Array) and leaf.dtype.itemsize > 4 else leaf
+
+    posteriors, chooser = jax.tree.map(kept, (bandit.posteriors, bandit.chooser))
+    return Bandit(bandit.evaluator, bandit.history.copy(), posteriors, chooser)
+
+
+def read_only[F: Callable[..., Any]](function: F) -> F:
+    """Runs a function that leaves an agent, its first argument, as it is, in the agent's precision.
+
+    If it asks for float64, it is run again on a copy that has that.
+    """
+    name = next(iter(inspect.signature(function).parameters))
+
+    @wraps(function)
+    def in_precision(*args: Any, **options: Any) -> Any:
+        if not args and name in options:
+            args = (options.pop(name),)
+        if not (args and isinstance(agent := args[0], AgentState)):
+            return function(*args, **options)
+        work = lambda own: function(own, *args[1:], **options)  # noqa: E731
+        if agent._now.setup.is_float64:
+            return computed(True, False, work, agent)
+        return precision.from_float32(work, agent, (), _stand_in)
+
+    return in_precision  # type: ignore[return-value]
+
+
+def _stand_in(agent: AgentState) -> AgentState:
+    """A copy in float64, whose read-only methods use the agent's own random numbers."""
+    found = copy.copy(agent)
+    now = precision.widened(found._now)
+    found._now = now._replace(streams=now.streams._replace(read_only=agent._now.streams.read_only))
+    return found

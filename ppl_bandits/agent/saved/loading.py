@@ -15,7 +15,7 @@ import numpy as np
 from ppl_bandits import families, forgetting, policies, samplers
 from ppl_bandits._utils import _trees
 from ppl_bandits._utils._streams import Stream
-from ppl_bandits.agent import maturing, row_checks
+from ppl_bandits.agent import maturing, precision, row_checks
 from ppl_bandits.agent.experiment import Experiment, Streams
 from ppl_bandits.agent.saved import fingerprint, service
 from ppl_bandits.agent.saved.saving import describe_sampler
@@ -23,7 +23,7 @@ from ppl_bandits.agent.setup import Setup, configure
 from ppl_bandits.data import arrays, frames, limits
 from ppl_bandits.data.arms import Arms
 from ppl_bandits.data.history import Age
-from ppl_bandits.errors import FLOAT64_ADVICE, InputError, ModelError
+from ppl_bandits.errors import InputError, ModelError
 from ppl_bandits.families.base import Family
 from ppl_bandits.model.bound import CONTEXTS
 from ppl_bandits.storage import archive, migrations, parts, state
@@ -78,15 +78,21 @@ class _Mismatch(InputError):
 def _experiment(
     saved: Document, setup: Setup, streams: Streams, refit: bool, compares: bool
 ) -> tuple[Experiment, Contents]:
-    if saved["float64"] and jax.dtypes.canonicalize_dtype(float) != np.float64:
-        raise InputError(f"The agent was saved in float64, and would lose digits. {FLOAT64_ADVICE}")
+    setup = replace(setup, is_float64=setup.is_float64 or saved["float64"])
     columns = {name: tuple(keys) for name, keys in saved["columns"].items()}
     example, contents = archive.nested(saved["example"]), service.contents_of(saved)
     unwarned = np.zeros(len(setup.arms), np.int32)
     now = service.restored(Experiment(None, setup, example, columns, streams, unwarned), saved)
-    now = now.with_no_young()
+    given = saved, contents, refit, compares
+    return precision.attempt(_with_learning, now.with_no_young(), *given), contents
+
+
+def _with_learning(
+    now: Experiment, saved: Document, contents: Contents, refit: bool, compares: bool
+) -> Experiment:
+    setup = now.setup
     if (data := saved["data"]) is None:
-        return service.with_young(now, saved, contents, refit), contents
+        return service.with_young(now, saved, contents, refit)
 
     shown = archive.nested(data["shown"])
     arrays.gather(setup.model, **dict.fromkeys(CONTEXTS) | shown)
@@ -106,7 +112,7 @@ def _experiment(
     now = service.with_young(now, saved, contents, refit)
     if refit or not saved["streams"]["is_seeded"]:
         now = now._replace(backlog=now.backlog.urgent())
-    return maturing.refreshed(now) if now.backlog.is_urgent else now, contents
+    return maturing.refreshed(now) if now.backlog.is_urgent else now
 
 
 def _with_bandit(blank: Experiment, saved: Document, refit: bool) -> Experiment:
@@ -217,7 +223,7 @@ def _with_sampler_state(now: Experiment, saved: Document, refit: bool) -> Experi
     """The same for the sampler. Posteriors that are None are fitted on the rows at first use."""
     setup, kept, bandit = now.setup, saved["state"], now.running
     unfitted = now.with_bandit(bandit._replace(posteriors=None))  # type: ignore[arg-type]
-    if refit or kept["sampler"] is None:
+    if refit or kept["sampler"] is None or setup.is_float64 != saved["float64"]:
         return unfitted
     if describe_sampler(setup) != saved["sampler"] or not np.allclose(setup.gamma, kept["gamma"]):
         return unfitted
@@ -229,7 +235,7 @@ def _with_sampler_state(now: Experiment, saved: Document, refit: bool) -> Experi
         warnings.warn(
             "The sampler's state has changed shape since it was saved, so it starts again "
             "on the saved rows. Nothing learnt is lost, but the random choices will differ.",
-            stacklevel=6,
+            skip_file_prefixes=(str(Path(__file__).parents[2]),),
         )
         return unfitted
     limits.check_observations(bandit.history.observed.sum(), setup.capabilities.most_observations)

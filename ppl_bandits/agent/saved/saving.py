@@ -48,7 +48,7 @@ def document(now: Experiment, contents: Contents) -> dict[str, Any]:
         "forget": setup.forget and parts.describe(setup.forget, forgetting),
         "require": setup.require,
         **service.described(now, contents),
-        "float64": jax.config.jax_enable_x64,
+        "float64": setup.is_float64,
         "example": archive.listed(now.example),
         "columns": dict(now.columns),
         "streams": {
@@ -86,8 +86,11 @@ def describe_sampler(setup: Setup) -> parts.Record:
 
 def _data(now: Experiment) -> dict[str, Any]:
     history = now.running.history
-    own = history.buffers[:2], history.buffers.arms, history.buffers.clocks
-    (rows, weights), arms, clocks = jax.tree.map(itemgetter(slice(now.size)), own)
+    own = history.buffers.weights, history.buffers.arms, history.buffers.clocks
+    rows, (weights, arms, clocks) = (
+        history.as_given(),
+        jax.tree.map(itemgetter(slice(now.size)), own),
+    )
     ageing = None
     if history.is_weighted:
         ageing = {"age": history.age._asdict(), "masses": history.masses, "clocks": clocks}

@@ -8,8 +8,6 @@ import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import jax
-
 from ppl_bandits import forgetting, samplers
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.saved import saving
@@ -36,7 +34,7 @@ def options_of(fresh: Experiment) -> str:
         setup.forget and parts.describe(setup.forget, forgetting),
         [setup.terms.timeout, setup.terms.default_reward, setup.require],
         [fresh.categories, fresh.example, setup.defaults, setup.model.data_arguments],
-        [jax.config.jax_enable_x64, archive.VERSION],
+        [setup.is_float64, archive.VERSION],
     ]
     return _hashed(shaping)
 

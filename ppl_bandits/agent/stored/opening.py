@@ -3,12 +3,13 @@
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl_bandits._utils import _progress
-from ppl_bandits.agent import arm_changes, lessons, maturing
+from ppl_bandits.agent import arm_changes, lessons, maturing, precision
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.saved import loading
 from ppl_bandits.agent.setup import Setup, has_gamma_by_arm
@@ -78,7 +79,7 @@ def opened(
             _StoredArms.of(store.arm_events()) != stored or not ledger.append(new, now.learnt)
         ):
             continue
-        now = maturing.refreshed(_caught_up(now, ledger))
+        now = precision.attempt(maturing.refreshed, _caught_up(now, ledger))
         if now.bandit is not None and not resumed and (now.size or ledger.count):
             checkpoints.write(now, ledger.contents(now.learnt))
         return Opened(now, ledger, checkpoints)
@@ -153,7 +154,9 @@ def _resumed(
         now = _caught_up(now, ledger)
         with suppress(InputError):
             for label in setup.arms.labels[len(stored.params) :]:
-                now = lessons.with_arm(now, **_listing(setup, label).body)
+                now = precision.attempt(
+                    partial(lessons.with_arm, **_listing(setup, label).body), now
+                )
             if _has_constants(now.setup, setup):
                 return now, ledger
     return None
@@ -170,7 +173,9 @@ def _refitted(
     store: Store, fresh: Experiment, stored: _StoredArms
 ) -> tuple[Experiment, StoredLedger]:
     ledger = StoredLedger(store, fresh.setup.terms, Contents())
-    now = shapes.shaped(fresh, samples) if (samples := store.samples()) else fresh
+    now = (
+        precision.attempt(shapes.shaped, fresh, samples) if (samples := store.samples()) else fresh
+    )
     passed_over = store.passed_over()
 
     def unsuited(lesson: Lesson, error: Exception) -> None:

@@ -1,17 +1,20 @@
 """What a model makes of some rows of a log: the table of arms, and the verdict."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas
 
 from ppl_bandits import families
+from ppl_bandits._utils._precision import computed
 from ppl_bandits.agent import best_arm, population, reading, segments, summary
-from ppl_bandits.agent.access import read_only
+from ppl_bandits.agent.access import reading_of
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.best_arm import Verdict
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.methods.looking import LEVEL
+from ppl_bandits.agent.methods.state import read_only
 from ppl_bandits.analysis.experiments import periods
 from ppl_bandits.analysis.experiments.log_rows import LogRows
 from ppl_bandits.data.arrays import RowError
@@ -71,16 +74,17 @@ def _without_periods(
     return rows.rewards, weights
 
 
-def _averages(fit: Fit, places: list[Any]) -> tuple[Experiment, population.Averages]:
-    rows = fit.rows
-
+@read_only
+def _averages(
+    agent: Agent, rows: LogRows, places: list[Any]
+) -> tuple[Experiment, population.Averages]:
     def read(now: Experiment) -> tuple[Experiment, Any]:
         if rows.contexts is None:
             return now, {}
         now, found = reading.requests(now, rows.contexts, None, None, now.setup.arms.present, False)
         return now, found.varying
 
-    now, requests = read_only(fit.agent, read)
+    now, requests = reading_of(agent, read)
     groups = [population.Group(requests, rows.counts).only(own) for own in places]
     return now, population.averaged_draws(now, now.streams.read_only.generator(), groups, DRAWS)
 
@@ -101,11 +105,12 @@ def _table(
 
 
 def judged(fit: Fit, delta: float, epsilon: float) -> tuple[pandas.DataFrame, Verdict]:
-    now, found = _averages(fit, [slice(None)])
+    now, found = _averages(fit.agent, fit.rows, [slice(None)])
     table, (values,) = _table(now, fit.rows, found, 0), found.values
     if fit.cells is not None:
         return table, verdict_within_periods(fit.cells, table, delta, epsilon)
-    return table, best_arm.judge(
+    judge = partial(
+        best_arm.judge,
         now.running,
         now.setup.arms,
         lambda size: values[:: len(values) // size][:size],
@@ -116,6 +121,7 @@ def judged(fit: Fit, delta: float, epsilon: float) -> tuple[pandas.DataFrame, Ve
         rule="chernoff",
         norm_bound=None,
     )
+    return table, computed(now.setup.is_float64, False, judge)
 
 
 def verdict_within_periods(
@@ -133,6 +139,6 @@ def verdict_within_periods(
 def by_context(fit: Fit, keys: pandas.DataFrame) -> pandas.DataFrame:
     """The table for each segment, from one model that reads the segments' column."""
     names, places = segments.grouped(keys)
-    now, found = _averages(fit, places)
+    now, found = _averages(fit.agent, fit.rows, places)
     tables = [_table(now, fit.rows.only(own), found, i) for i, own in enumerate(places)]
     return segments.joined(names, tables)

@@ -11,6 +11,7 @@ import pandas
 from ppl_bandits._utils import _options, _progress
 from ppl_bandits.agent.access import frozen_policy, settled_ids
 from ppl_bandits.agent.agent import Agent
+from ppl_bandits.agent.methods.state import read_only
 from ppl_bandits.analysis.logs.sources import Reading
 from ppl_bandits.analysis.off_policy import estimators, predictions
 from ppl_bandits.analysis.off_policy.estimators import Predictions, Robust
@@ -20,6 +21,7 @@ from ppl_bandits.data import arrays
 from ppl_bandits.errors import InputError, InputTypeError
 
 
+@read_only
 def evaluate(
     policy: Any,
     log: Any,

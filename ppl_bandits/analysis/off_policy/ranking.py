@@ -9,10 +9,12 @@ import pandas
 
 from ppl_bandits import families
 from ppl_bandits._utils import _options, _progress
+from ppl_bandits.agent import precision
 from ppl_bandits.agent.access import experiment_of
+from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.analysis.log_model import LogModel
 from ppl_bandits.analysis.off_policy import predictions
-from ppl_bandits.analysis.off_policy.estimators import Robust
+from ppl_bandits.analysis.off_policy.estimators import Predictions, Robust
 from ppl_bandits.analysis.off_policy.evaluate import judged
 from ppl_bandits.analysis.off_policy.logged import AgentRows, Logged
 from ppl_bandits.analysis.off_policy.result import Evaluation
@@ -81,9 +83,13 @@ def _evaluated(
     early_rows, late_rows = AgentRows.of(early, now), AgentRows.of(late, now)
     if isinstance(model.model, families.LinearGaussian):
         early_rows, late_rows = _with_intercept(early_rows), _with_intercept(late_rows)
-    now = predictions.taught(now, early, early_rows, np.arange(learnt))
-    rng = now.streams.for_reading(options.seed).generator()
-    return judged(late, predictions.of_agent(now, late, late_rows, rng), options.level, [])
+
+    def predicted(now: Experiment) -> Predictions:
+        now = predictions.taught(now, early, early_rows, np.arange(learnt))
+        rng = now.streams.for_reading(options.seed).generator()
+        return predictions.of_agent(now, late, late_rows, rng)
+
+    return judged(late, precision.attempt(predicted, now), options.level, [])
 
 
 def _with_intercept(rows: AgentRows) -> AgentRows:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ppl_bandits.agent import decisions, health, reading, updates
 from ppl_bandits.agent.access import frozen_policy, require_agent
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.experiment import Experiment, Streams
+from ppl_bandits.agent.methods.state import read_only
 from ppl_bandits.analysis.logs.sources import Reading
 from ppl_bandits.analysis.off_policy.logged import AgentRows, Logged, Names, read_logged
 from ppl_bandits.analysis.off_policy.result import OverlapWarning
@@ -20,6 +22,7 @@ from ppl_bandits.data.arrays import RowError
 _FEWEST_USED = 30
 
 
+@read_only
 def replay(
     agent: Agent,
     log: Any,
@@ -85,7 +88,7 @@ def replay(
     totals, used, faults = map(np.array, zip(*found, strict=True))
     health.report(np.bitwise_or.reduce(faults), start.setup.arms)
     for doubt in logged.notes[len(logged.table.notes) :] + _doubts(logged, used):
-        warnings.warn(doubt, OverlapWarning, stacklevel=2)
+        warnings.warn(doubt, OverlapWarning, skip_file_prefixes=(str(Path(__file__).parents[2]),))
     means = totals / np.where(used, used, np.nan)
     return xarray.Dataset(
         {"mean_reward": ("run", means), "used": ("run", used)}, {"run": np.arange(runs)}
