@@ -24,8 +24,8 @@ def ask_for_float64() -> None:
         raise TooCoarse
 
 
-def computed[T](in_float64: bool, may_widen: bool | None, work: Callable[..., T], *given: Any) -> T:
-    """`work(*given)` in some precision. JAX's setting changes only here, and only in this thread."""
+def computed[T](in_float64: bool, may_widen: bool, work: Callable[..., T], given: Any = ()) -> T:
+    """`work(*given)` in some precision. JAX's setting changes for this call and thread."""
     token = MAY_WIDEN.set(may_widen)
     try:
         if in_float64 == jax.enable_x64.value:

@@ -258,7 +258,9 @@ class Experiment(NamedTuple):
         now = self._replace(shown=shown)
         if self.bandit is not None and self.bandit.model == evaluator.model:
             return now
-        return now.with_bandit(self.setup.begin(self.streams.entropy, evaluator))
+        bandit = self.setup.begin(self.streams.entropy, evaluator)
+        rounding.check(self.setup, self.streams.entropy, bandit)
+        return now.with_bandit(bandit)
 
     def _columns_read(self, evaluator: Evaluator) -> frames.Columns:
         """Without those that are neither read by name, nor declared."""

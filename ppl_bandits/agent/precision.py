@@ -25,27 +25,27 @@ from ppl_bandits.model.evaluator import Evaluator
 
 def attempt[T](work: Callable[..., T], now: Experiment, *given: Any) -> T:
     """`work(now, *given)`, or if that asks for float64, the same on a successor that has it."""
-    if now.setup.is_float64:
-        return computed(True, False, work, now, *given)
-    return from_float32(work, now, given, widened)
+    return attempt_on((now, *given), now.setup.is_float64, widened, work)
 
 
-def from_float32[S, T](
-    work: Callable[..., T], subject: S, given: tuple[Any, ...], widen: Callable[[S], S]
+def attempt_on[T](
+    given: tuple[Any, ...], in_float64: bool, widen: Callable[[Any], Any], work: Callable[..., T]
 ) -> T:
-    """The same for any `subject` that is in float32, and that `widen` gives in float64."""
+    """The same for any first argument that has a precision, and that `widen` gives in float64."""
+    if in_float64:
+        return computed(True, False, work, given)
     if MAY_WIDEN.get() is not None and not is_float64():
         # It is part of some larger work, which has to be begun again as a whole.
-        return work(subject, *given)
+        return work(*given)
     try:
-        return computed(False, True, work, subject, *given)
+        return computed(False, True, work, given)
     except TooCoarse:
         pass
     try:
-        return computed(True, False, lambda: work(widen(subject), *given))
+        return computed(True, False, lambda: work(widen(given[0]), *given[1:]))
     except (ShapeError, TypeError) as error:
         reason = str(error.__cause__ or error).partition("\n")[0]
-    found = computed(False, False, work, subject, *given)
+    found = computed(False, False, work, given)
     warnings.warn(
         "float32 is too coarse for these data or their posterior, and the agent cannot change to "
         f"float64, since this fails there: {reason} Take fixed types such as jnp.float32 out of "
@@ -58,7 +58,7 @@ def from_float32[S, T](
 
 def widened(now: Experiment) -> Experiment:
     """In float64, with its rows learnt again with all their digits. It shares none of them."""
-    return now if now.setup.is_float64 else computed(True, False, _widened, now)
+    return now if now.setup.is_float64 else computed(True, False, _widened, (now,))
 
 
 @np.errstate(all="ignore")

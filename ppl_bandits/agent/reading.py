@@ -81,8 +81,7 @@ def as_plain(now: Experiment, given: dict[str, Any]) -> dict[str, Tree] | None:
         if (context := known_codes(now.categories, given["context"])) is None or now.setup.family:
             return None
         given = given | {"context": context}
-    types = bandit.evaluator.full_row if "reward" in given else bandit.evaluator.row
-    return plain.read(types, now.columns, given)
+    return plain.read(bandit.evaluator.row, now.columns, given)
 
 
 def batch_of_one(now: Experiment, given: dict[str, Any]) -> dict[str, Tree] | None:

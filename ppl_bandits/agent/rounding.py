@@ -15,7 +15,7 @@ from ppl_bandits._utils._precision import MAY_WIDEN, ask_for_float64, computed
 from ppl_bandits.agent.setup import Setup
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data.history import History
-from ppl_bandits.langevin.problems import OF_PRECISION
+from ppl_bandits.langevin.problems import MAX_GRAININESS, OF_PRECISION
 from ppl_bandits.model.evaluator import Evaluator
 
 # A posterior is checked when its rows reach a power of 4, and then after each so many more.
@@ -43,8 +43,10 @@ def check(setup: Setup, entropy: int, bandit: Bandit, before: History | None = N
     if not _could_widen(bandit.evaluator) or bandit.posteriors is None:
         return
     history = bandit.history
-    is_grown = history.sizes > 0
-    if before is not None:
+    if before is None:
+        # Pools can show a prior that is unresolved, and need compile nothing for that.
+        is_grown = (history.sizes > 0) | bool(setup.capabilities.begin)
+    else:
         is_grown = _checks_by(history.sizes) > _checks_by(before.sizes)
         is_grown |= history.posterior_masses > 2 * before.posterior_masses + 1
     # A simulation's first run stands for the others.
@@ -52,7 +54,8 @@ def check(setup: Setup, entropy: int, bandit: Bandit, before: History | None = N
         return
     with np.errstate(all="ignore"):
         z = _draws(setup, entropy, bandit, due)
-        for place, posterior in enumerate(due.tolist()):
+        for place in history.sizes[due].nonzero()[0].tolist():
+            posterior = due.item(place)
             if _is_coarse(bandit.evaluator, posterior, z[:, place], *_sample(history, posterior)):
                 ask_for_float64()
 
@@ -96,6 +99,9 @@ def _draws(setup: Setup, entropy: int, bandit: Bandit, among: np.ndarray) -> np.
     if setup.capabilities.begin:
         _, z, faults = posteriors.draw(rng, history, among, _DRAWS)
         _heed(faults)
+        # A pool looks for this itself only when it moves.
+        if (_EPS * abs(z.mean(axis=0)) > MAX_GRAININESS * z.std(axis=0, dtype=float)).any():
+            ask_for_float64()
         return z
     # As a decision draws, so that a compiled sampler needs no other program.
     draws, everyone = [], np.arange(len(history.sizes))
@@ -160,10 +166,13 @@ def _errors(found: np.ndarray, exact: np.ndarray) -> np.ndarray:
 
 
 def _likelihoods_differ(found: np.ndarray, exact: np.ndarray, weights: np.ndarray) -> bool:
-    """An error that is the same at every draw does no harm. Medians ignore a stray draw."""
-    errors = _errors(found, exact) @ weights
-    noise = _EPS * np.median(np.where(np.isfinite(exact), abs(exact), 0) @ weights)
-    return not np.median(abs(errors - np.median(errors))) <= _TOLERANCE + min(noise, _MOST_NOISE)
+    """An error that is the same at every draw does no harm. A stray draw or two are left out."""
+    terms = np.where(np.isfinite(exact), exact, 0) * weights
+    likeliest = terms.sum(axis=1).argsort()[len(terms) // 4 :]
+    spread, sizes = (_errors(found, exact)[likeliest] @ weights).std(), abs(terms[likeliest[-1]])
+    # A term with a huge count moves in steps, and so few draws may all lie on one.
+    error = np.maximum(spread, _EPS * sizes.max() / 2)
+    return not error <= _TOLERANCE + min(_EPS * sizes.sum(), _MOST_NOISE)
 
 
 def _values_differ(found: np.ndarray, exact: np.ndarray) -> bool:

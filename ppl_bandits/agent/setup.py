@@ -99,10 +99,8 @@ class Setup:
 
     def evaluator(self, density: Density) -> Evaluator:
         precision = sampler_registry.precision(self.sampler)
-        params = self.padded_params
-        targets = Target(
-            density, arrays.as_constants(params, precision), self.gamma.astype(precision)
-        )  # type: ignore[arg-type]
+        params, gamma = self.padded_params, self.gamma.astype(precision)
+        targets = Target(density, arrays.as_constants(params, precision), gamma)  # type: ignore[arg-type]
         model = BoundModel(density, len(self.arms), self.model.joint, self.indices)
         return Evaluator(model, targets, self.family is not None, params)
 

@@ -16,6 +16,7 @@ from ppl_bandits.data.frames import Columns
 _LARGEST = 2**24
 # The least that float32 holds with all its digits.
 _SMALLEST = float(np.finfo(np.float32).tiny)
+_FLOAT64 = np.dtype(np.float64)
 _SHORT = 64
 _NUMBERS = (float, int, np.integer, np.floating, np.bool_)
 
@@ -25,18 +26,21 @@ class _NotPlain(Exception):
 
 
 def read(stored: Tree, columns: Columns, given: dict[str, Any]) -> dict[str, Tree] | None:
-    """One row or request in the `stored` types, or None if it needs a closer look."""
+    """One row or request in the `stored` types, or None if it needs a closer look.
+
+    A row, which has a reward, has float64 wherever it might otherwise lose digits.
+    """
     if "arm_context" in stored and "arm_context" not in given:
         return None
-    found = {}
+    found, is_row = {}, "reward" in given
     try:
         for name, value in given.items():
             if name in stored:
                 is_named = type(value) is dict and name in columns
                 found[name] = (
-                    _named(value, stored[name], columns[name])
+                    _named(value, stored[name], columns[name], is_row)
                     if is_named
-                    else _array(value, stored[name])
+                    else _array(value, stored[name], is_row)
                 )
             elif value is not None:
                 return None
@@ -56,22 +60,26 @@ def only_entries(batch: dict[str, Any]) -> dict[str, Any] | None:
     return entries
 
 
-def _named(value: dict[Any, Any], stored: Tree, columns: tuple[Any, ...]) -> Tree:
+def _named(value: dict[Any, Any], stored: Tree, columns: tuple[Any, ...], is_row: bool) -> Tree:
     if isinstance(stored, dict):
-        return {key: _array(value[key], stored[key]) for key in columns}
+        return {key: _array(value[key], stored[key], is_row) for key in columns}
     if len(stored.shape) != 1:
         raise _NotPlain
-    return _array([value[key] for key in columns], stored)
+    return _array([value[key] for key in columns], stored, is_row)
 
 
-def _array(value: Any, stored: Any) -> Any:
+def _array(value: Any, stored: Any, is_row: bool) -> Any:
     if type(stored) is dict:
         raise _NotPlain
     dtype = stored.dtype
     if type(value) is not np.ndarray and isinstance(value, _NUMBERS):
-        if stored.shape or not (_SMALLEST <= abs(float(value)) <= _LARGEST or value == 0):
+        if stored.shape or not -_LARGEST <= (number := float(value)) <= _LARGEST:
             raise _NotPlain
         converted = dtype.type(value)
+        if is_row and number and dtype.kind == "f":
+            if abs(number) < _SMALLEST:
+                raise _NotPlain
+            return converted if float(converted) == number else np.float64(number)
     else:
         if type(value) is not np.ndarray:
             # Entries with names, such as a pandas row, are matched by those.
@@ -80,14 +88,22 @@ def _array(value: Any, stored: Any) -> Any:
             value = np.asarray(value)
         if not value.shape or value.shape != stored.shape or value.dtype.kind not in "biuf":
             raise _NotPlain
-        if value.ndim == 1 and len(value) <= _SHORT:
-            entries = value.tolist()
-            most, least = math.hypot(*entries), min(map(abs, filter(None, entries)), default=1)
-        else:
-            sizes = np.abs(value, dtype=float)
-            most, least = sizes.max(), sizes.min(initial=1, where=sizes > 0)
-        if not (most <= _LARGEST and least >= _SMALLEST):
+        is_short = value.ndim == 1 and len(value) <= _SHORT
+        length = (
+            math.hypot(*(entries := value.tolist()))
+            if is_short
+            else np.abs(value, dtype=float).max()
+        )
+        if not length <= _LARGEST:
             raise _NotPlain
+        if is_row and dtype.kind == "f":
+            if is_short:
+                least = min(map(abs, filter(None, entries)), default=1)
+            else:
+                least = np.abs(value, dtype=float).min(initial=1, where=value != 0)
+            if least < _SMALLEST:
+                raise _NotPlain
+            dtype = dtype if value.dtype == dtype else _FLOAT64
         converted = value.astype(dtype)
     if dtype.kind != "f" and np.count_nonzero(converted != value):
         raise _NotPlain

@@ -237,10 +237,13 @@ def _with_floats(row: Tree, dtype: Any) -> Tree:
 
 
 def _cast(rows: Tree, like: Tree) -> Tree:
-    if type(rows) is dict:
-        return {name: _cast(x, like[name]) for name, x in rows.items()}
-    # A scalar type's own constructor is the quickest, and it takes arrays too.
-    return rows if rows.dtype == like.dtype else like.dtype.type(rows)
+    found = dict(rows)
+    for name, x in rows.items():
+        if type(x) is dict:
+            found[name] = _cast(x, like[name])
+        elif x.dtype is not (dtype := like[name].dtype):
+            found[name] = x.astype(dtype, copy=False) if x.ndim else dtype.type(x)
+    return found
 
 
 def _cut(places: np.ndarray, length: int) -> list[np.ndarray]:

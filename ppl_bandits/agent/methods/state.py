@@ -4,14 +4,14 @@ import copy
 import inspect
 import threading
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import jax
 
 from ppl_bandits._utils._forks import refuse_if_forked
 from ppl_bandits._utils._numerics import on_host
-from ppl_bandits._utils._precision import TooCoarse, computed, is_float64
+from ppl_bandits._utils._precision import TooCoarse, is_float64
 from ppl_bandits.agent import lessons, maturing, precision
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.stored.checkpointing import Checkpoints
@@ -138,7 +138,7 @@ class AgentState:
         read: Callable[[Experiment], tuple[Experiment, T]],
         view: View = maturing.for_summaries,
     ) -> tuple[Experiment, T]:
-        """What a method needs that is `read_only`. Shapes that it settles are kept, being costly."""
+        """What a `read_only` method needs. Shapes that it settles are kept, as they are costly."""
         refuse_if_forked()
         if self._now.learnt < self._ledger.events:
             self._learn_unless_busy(refreshes=False)
@@ -175,10 +175,8 @@ def read_only[F: Callable[..., Any]](function: F) -> F:
             args = (options.pop(name),)
         if not (args and isinstance(agent := args[0], AgentState)):
             return function(*args, **options)
-        work = lambda own: function(own, *args[1:], **options)  # noqa: E731
-        if agent._now.setup.is_float64:
-            return computed(True, False, work, agent)
-        return precision.from_float32(work, agent, (), _stand_in)
+        work, in_float64 = partial(function, **options), agent._now.setup.is_float64
+        return precision.attempt_on(args, in_float64, _stand_in, work)
 
     return in_precision  # type: ignore[return-value]
 
