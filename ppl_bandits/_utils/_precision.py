@@ -1,12 +1,13 @@
 """The precision in which this thread computes, and the way to ask for more of it."""
 
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 import jax
 
-# Whether the work in hand would be done again in float64. It is None outside an agent's work.
+# None leaves it to each call of an agent to change to float64. Some larger work, such as a
+# simulation, sets it to True if it will itself begin again in float64, and otherwise to False.
 MAY_WIDEN: ContextVar[bool | None] = ContextVar("may_widen", default=None)
 
 
@@ -18,19 +19,27 @@ def is_float64() -> bool:
     return jax.enable_x64.value
 
 
+def can_widen() -> bool:
+    return MAY_WIDEN.get() is not False and not is_float64()
+
+
 def ask_for_float64() -> None:
     """It returns only if there is no more precision to be had, and the caller then does without."""
-    if MAY_WIDEN.get():
+    if can_widen():
         raise TooCoarse
 
 
-def computed[T](in_float64: bool, may_widen: bool, work: Callable[..., T], given: Any = ()) -> T:
-    """`work(*given)` in some precision. JAX's setting changes for this call and thread."""
-    token = MAY_WIDEN.set(may_widen)
-    try:
-        if in_float64 == jax.enable_x64.value:
-            return work(*given)
-        with jax.enable_x64(in_float64):
-            return work(*given)
-    finally:
-        MAY_WIDEN.reset(token)
+def computed[T](float64: bool, work: Callable[..., T], *given: Any) -> T:
+    """`work(*given)`, with JAX's setting changed for this call and this thread alone."""
+    if float64 == is_float64():
+        return work(*given)
+    with jax.enable_x64(float64):
+        return work(*given)
+
+
+def as_a_whole[T](may_widen: bool, work: Callable[..., T], *given: Any) -> T:
+    """`work(*given)`, within which no agent changes to float64 by itself."""
+    # In a context of its own, so that no interrupt can leave the variable set.
+    context = copy_context()
+    context.run(MAY_WIDEN.set, may_widen)
+    return context.run(work, *given)

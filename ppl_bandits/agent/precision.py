@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from ppl_bandits._utils._numerics import is_key
-from ppl_bandits._utils._precision import MAY_WIDEN, TooCoarse, computed, is_float64
+from ppl_bandits._utils._precision import MAY_WIDEN, TooCoarse, as_a_whole, computed
 from ppl_bandits.agent import maturing, row_checks
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.bandit import Bandit
@@ -23,29 +23,26 @@ from ppl_bandits.model.contract import ShapeError
 from ppl_bandits.model.evaluator import Evaluator
 
 
-def attempt[T](work: Callable[..., T], now: Experiment, *given: Any) -> T:
-    """`work(now, *given)`, or if that asks for float64, the same on a successor that has it."""
-    return attempt_on((now, *given), now.setup.is_float64, widened, work)
-
-
-def attempt_on[T](
-    given: tuple[Any, ...], in_float64: bool, widen: Callable[[Any], Any], work: Callable[..., T]
+def attempt[T](
+    work: Callable[..., T], now: Experiment, *given: Any, widen: Callable[..., Any] | None = None
 ) -> T:
-    """The same for any first argument that has a precision, and that `widen` gives in float64."""
-    if in_float64:
-        return computed(True, False, work, given)
-    if MAY_WIDEN.get() is not None and not is_float64():
-        # It is part of some larger work, which has to be begun again as a whole.
-        return work(*given)
+    """`work(now, *given)`, or if that asks for float64, the same on a successor that has it.
+
+    `widen` makes that successor, if it is not to be `widened(now)`.
+    """
     try:
-        return computed(False, True, work, given)
+        # Every live round comes this way, where one more call would show in its time.
+        if now.setup.is_float64 == jax.enable_x64.value:
+            return work(now, *given)
+        return computed(now.setup.is_float64, work, now, *given)
     except TooCoarse:
-        pass
+        if MAY_WIDEN.get():
+            raise  # It is part of some larger work.
     try:
-        return computed(True, False, lambda: work(widen(given[0]), *given[1:]))
+        return computed(True, lambda: work((widen or widened)(now), *given))
     except (ShapeError, TypeError) as error:
         reason = str(error.__cause__ or error).partition("\n")[0]
-    found = computed(False, False, work, given)
+    found = as_a_whole(False, computed, False, work, now, *given)
     warnings.warn(
         "float32 is too coarse for these data or their posterior, and the agent cannot change to "
         f"float64, since this fails there: {reason} Take fixed types such as jnp.float32 out of "
@@ -58,7 +55,7 @@ def attempt_on[T](
 
 def widened(now: Experiment) -> Experiment:
     """In float64, with its rows learnt again with all their digits. It shares none of them."""
-    return now if now.setup.is_float64 else computed(True, False, _widened, (now,))
+    return now if now.setup.is_float64 else computed(True, _widened, now)
 
 
 @np.errstate(all="ignore")

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits._utils._precision import MAY_WIDEN, ask_for_float64, computed
+from ppl_bandits._utils._precision import ask_for_float64, can_widen, computed
 from ppl_bandits.agent.setup import Setup
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data.history import History
@@ -89,7 +89,7 @@ def warm_up(bandit: Bandit) -> None:
 
 def _could_widen(evaluator: Evaluator) -> bool:
     # Closed forms are in float64 in any case.
-    return bool(MAY_WIDEN.get()) and evaluator.targets.gamma.dtype == np.float32
+    return can_widen() and evaluator.targets.gamma.dtype == np.float32
 
 
 def _draws(setup: Setup, entropy: int, bandit: Bandit, among: np.ndarray) -> np.ndarray:
@@ -139,7 +139,7 @@ def _is_coarse(
 
 def _in_float64[T](evaluator: Evaluator, work: Callable[[Evaluator], T]) -> T | None:
     try:
-        return computed(True, False, lambda: work(evaluator.in_float64))
+        return computed(True, lambda: work(evaluator.in_float64))
     except Exception:
         return None  # The model is the user's, and need not run in float64.
 

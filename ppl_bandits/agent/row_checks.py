@@ -18,7 +18,7 @@ def is_plainly_valid(evaluator: Evaluator, arm: int, row: Tree) -> bool:
     """Completes a row with its arm. If it fails, `checked_rows` is to judge."""
     if "arm" in evaluator.row:
         row["arm"] = evaluator.index_of(arm)
-    return evaluator.passes(arm, evaluator.rounded(row))
+    return evaluator.passes(arm, row)
 
 
 def checked_rows(evaluator: Evaluator, arms: np.ndarray, given: dict[str, Tree]) -> Tree:

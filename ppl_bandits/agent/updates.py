@@ -140,9 +140,7 @@ def _learn_one(now: Experiment, bandit: Bandit, arm: int, row: Tree, weight: flo
         _check_totals(now, history)
     if not before.sizes.item(posterior):
         now.setup.check_state(evaluator, history.sizes)
-    posteriors = posteriors.observe_one(
-        history, before, posterior, history.row(before.size), weight
-    )
+    posteriors = posteriors.observe_one(history, before, posterior, evaluator.rounded(row), weight)
     bandit = Bandit(evaluator, history, posteriors, chooser)
     if weight > 2 or rounding.is_due(history.sizes.item(posterior)):
         rounding.check(now.setup, now.streams.entropy, bandit, before)

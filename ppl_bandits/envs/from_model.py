@@ -16,6 +16,7 @@ from ppl_bandits._utils import _options
 from ppl_bandits._utils._compile import Static, compiled
 from ppl_bandits._utils._labels import by_label, split
 from ppl_bandits._utils._numerics import Tree
+from ppl_bandits._utils._precision import MAY_WIDEN, as_a_whole
 from ppl_bandits._utils._streams import as_key
 from ppl_bandits.agent.setup import configure
 from ppl_bandits.data import arrays
@@ -70,7 +71,9 @@ class FromModel:
         self._sources = {k: _as_source(k, v) for k, v in sources.items() if v is not None}
         shown = dict.fromkeys(sources) | {k: _one_value(x) for k, x in self._sources.items()}
         seen = arrays.first_rows(arrays.gather(setup.model, **shown), len(setup.arms))
-        evaluator = setup.describe(arrays.read_example(setup.model, example) | seen)
+        seen = arrays.read_example(setup.model, example) | seen
+        # A world has no precision of its own to change.
+        evaluator = as_a_whole(bool(MAY_WIDEN.get()), setup.describe, seen)
         self._model, self._targets = evaluator.model, jax.device_put(evaluator.targets)
         self._names = setup.arms.labels
         self._refuse_factors(prior_is_drawn=params is None)

@@ -44,9 +44,15 @@ class Evaluator:
         )
         self._valid: set[tuple[Any, ...]] = set()
 
-    def rounded(self, rows: Tree) -> Tree:
+    def rounded(self, rows: Tree, like: Tree = None) -> Tree:
         """One row or several, or some parts of them, in the types in which the model gets them."""
-        return _cast(rows, self.row)
+        found, like = dict(rows), like or self.row
+        for name, x in rows.items():
+            if type(x) is dict:
+                found[name] = self.rounded(x, like[name])
+            elif x.dtype is not (dtype := like[name].dtype):
+                found[name] = x.astype(dtype, copy=False) if x.ndim else dtype.type(x)
+        return found
 
     @cached_property
     def in_float64(self) -> "Evaluator":
@@ -160,7 +166,7 @@ class Evaluator:
         if self.model.density.is_sparse:
             return False
         posterior, columns = self.model.posterior_of(arm), self.programs.of_rows
-        given = self.params_of(posterior), self._first_points[posterior], row
+        given = self.params_of(posterior), self._first_points[posterior], self.rounded(row)
         if not all(self.programs.examine.unguarded((), *given, varying=())[1:]):
             return False
         if columns.lookups and columns.stray((), *given):
@@ -234,16 +240,6 @@ def _with_floats(row: Tree, dtype: Any) -> Tree:
     return jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, dtype if x.dtype.kind == "f" else x.dtype), row
     )
-
-
-def _cast(rows: Tree, like: Tree) -> Tree:
-    found = dict(rows)
-    for name, x in rows.items():
-        if type(x) is dict:
-            found[name] = _cast(x, like[name])
-        elif x.dtype is not (dtype := like[name].dtype):
-            found[name] = x.astype(dtype, copy=False) if x.ndim else dtype.type(x)
-    return found
 
 
 def _cut(places: np.ndarray, length: int) -> list[np.ndarray]:

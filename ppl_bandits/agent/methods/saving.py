@@ -27,7 +27,7 @@ class SavingMethods(AgentState):
             logged = self._ledger.log(now.learnt).latest(now.setup.terms.max_log)
             kept = {entry.id: entry for entry in (*logged, *contents.settled)}
             contents = contents._replace(settled=list(kept.values()))
-        computed(now.setup.is_float64, False, saving.save, (now, contents, Path(path)))
+        computed(now.setup.is_float64, saving.save, now, contents, Path(path))
 
     @classmethod
     def load(

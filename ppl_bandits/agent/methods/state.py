@@ -11,7 +11,7 @@ import jax
 
 from ppl_bandits._utils._forks import refuse_if_forked
 from ppl_bandits._utils._numerics import on_host
-from ppl_bandits._utils._precision import TooCoarse, is_float64
+from ppl_bandits._utils._precision import TooCoarse, as_a_whole, can_widen, is_float64
 from ppl_bandits.agent import lessons, maturing, precision
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.stored.checkpointing import Checkpoints
@@ -175,8 +175,13 @@ def read_only[F: Callable[..., Any]](function: F) -> F:
             args = (options.pop(name),)
         if not (args and isinstance(agent := args[0], AgentState)):
             return function(*args, **options)
-        work, in_float64 = partial(function, **options), agent._now.setup.is_float64
-        return precision.attempt_on(args, in_float64, _stand_in, work)
+        first = agent._now
+
+        def work(subject: Any) -> Any:
+            own = agent if subject is first else subject
+            return as_a_whole(can_widen(), partial(function, own, *args[1:], **options))
+
+        return precision.attempt(work, first, widen=lambda _: _stand_in(agent))
 
     return in_precision  # type: ignore[return-value]
 

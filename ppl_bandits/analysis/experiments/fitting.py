@@ -121,7 +121,7 @@ def judged(fit: Fit, delta: float, epsilon: float) -> tuple[pandas.DataFrame, Ve
         rule="chernoff",
         norm_bound=None,
     )
-    return table, computed(now.setup.is_float64, False, judge)
+    return table, computed(now.setup.is_float64, judge)
 
 
 def verdict_within_periods(
