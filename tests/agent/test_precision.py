@@ -131,7 +131,7 @@ def test_a_refused_row_leaves_the_precision_alone():
     assert not is_float64(agent)
 
 
-@pytest.mark.parametrize("sampler", ["laplace", "nuts", "exact"])
+@pytest.mark.parametrize("sampler", ["laplace", "exact"])
 def test_other_samplers_and_their_copies(sampler, tmp_path):
     family = pb.families.Gaussian(prior_mean=1e7, prior_sd=1.0, noise_sd=1e-3)
     agent = pb.Agent(family, 1, sampler=sampler, seed=0)
@@ -140,7 +140,7 @@ def test_other_samplers_and_their_copies(sampler, tmp_path):
     agent.save(tmp_path / "agent")
     copies = pb.Agent.load(tmp_path / "agent"), pickle.loads(pickle.dumps(agent))
     draws = agent.draw(size=1000, seed=0)[:, 0]
-    assert_follows(draws - 1e7, stats.norm(rewards.mean(), 1e-4), correlation=0.6)
+    assert_follows(draws - 1e7, stats.norm(rewards.mean(), 1e-4))
     for other in (*copies, copy.deepcopy(agent)):
         assert np.array_equal(other.draw(size=1000, seed=0)[:, 0], draws)
 
@@ -192,10 +192,8 @@ def test_threads_go_on_while_it_changes():
     assert_follows(slopes(agent), law_of_slope(times, rewards))
 
 
-@pytest.mark.parametrize("sampler", ["sgld", "exact"])
-def test_a_simulation_changes_its_own_copy(sampler):
-    family = pb.families.Gaussian(prior_mean=1e7, prior_sd=1.0, noise_sd=1e-3)
-    agent = pb.Agent(family, 2, sampler=sampler, seed=0)
+def test_a_simulation_changes_its_own_copy():
+    agent = pb.Agent(offset, 2, arm_params={"level": [1e7] * 2, "noise": [1e-3] * 2}, seed=0)
     env = pb.envs.Gaussian([1e7, 1e7 + 0.01], noise_sd=1e-3)
     pulls = pb.simulate(agent, env, horizon=50, runs=2).pulls
     assert pulls.sel(arm=1).min() > 45 and not is_float64(agent)

@@ -143,7 +143,7 @@ class AgentState:
         if self._now.learnt < self._ledger.events:
             self._learn_unless_busy(refreshes=False)
         before = self._now
-        if before.setup.is_float64 and not is_float64():
+        if before.setup.is_float64 != is_float64():
             raise TooCoarse  # Another thread has changed it since this call began.
         now, found = read(before)
         if now is not before:
