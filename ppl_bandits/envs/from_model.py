@@ -16,7 +16,7 @@ from ppl_bandits._utils import _options
 from ppl_bandits._utils._compile import Static, compiled
 from ppl_bandits._utils._labels import by_label, split
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits._utils._precision import MAY_WIDEN, as_a_whole
+from ppl_bandits._utils._precision import MAY_WIDEN, as_a_whole, computed, is_float64
 from ppl_bandits._utils._streams import as_key
 from ppl_bandits.agent.setup import configure
 from ppl_bandits.data import arrays
@@ -25,6 +25,7 @@ from ppl_bandits.data.categories import read as read_categories
 from ppl_bandits.envs.protocol import Round
 from ppl_bandits.errors import InputError, ModelError
 from ppl_bandits.model import discrete
+from ppl_bandits.model.bound import BoundModel
 from ppl_bandits.model.sites import HANDLERS
 from ppl_bandits.model.target import Target
 
@@ -72,12 +73,25 @@ class FromModel:
         shown = dict.fromkeys(sources) | {k: _one_value(x) for k, x in self._sources.items()}
         seen = arrays.first_rows(arrays.gather(setup.model, **shown), len(setup.arms))
         seen = arrays.read_example(setup.model, example) | seen
-        # A world has no precision of its own to change.
+        # A world follows the precision of whoever plays in it.
         evaluator = as_a_whole(bool(MAY_WIDEN.get()), setup.describe, seen)
-        self._model, self._targets = evaluator.model, jax.device_put(evaluator.targets)
+        wide = computed(True, lambda: evaluator.in_float64)
+        self._by_precision = [(x.model, x.targets) for x in (evaluator, wide)]
         self._names = setup.arms.labels
         self._refuse_factors(prior_is_drawn=params is None)
-        self._truth = None if params is None else self._unconstrained(params, setup.arms)
+        self._truth = None if params is None else self._checked_truth(params, setup.arms)
+
+    @property
+    def _model(self) -> BoundModel:
+        return self._by_precision[is_float64()][0]
+
+    @property
+    def _host_targets(self) -> Target:
+        return self._by_precision[is_float64()][1]
+
+    @property
+    def _targets(self) -> Target:
+        return jax.tree.map(jnp.asarray, self._host_targets)
 
     def _refuse_factors(self, prior_is_drawn: bool) -> None:
         """Drawing from the sites' distributions would silently ignore a factor."""
@@ -97,16 +111,16 @@ class FromModel:
                         "drawn from it. Give them as params."
                     )
 
-        first = jax.tree.map(itemgetter(0), self._targets.params)
+        first = jax.tree.map(itemgetter(0), self._host_targets.params)
         jax.eval_shape(check, first, np.zeros(density.dim))
 
     def _request(self, key: jax.Array) -> dict[str, Tree]:
         keys = jax.random.split(key, len(self._sources))
         return {name: draw(keys[i]) for i, (name, draw) in enumerate(self._sources.items())}
 
-    def _unconstrained(self, params: Mapping[str, Any], arms: Arms) -> jax.Array:
+    def _checked_truth(self, params: Mapping[str, Any], arms: Arms) -> Tree:
         bound, density = self._model, self._model.density
-        first = jax.tree.map(itemgetter(0), self._targets)
+        first = jax.tree.map(itemgetter(0), self._host_targets)
         expected = jax.eval_shape(first.constrain, np.zeros(density.dim))
         leading = () if bound.joint else (len(arms),)
         shapes = {name: leading + site.shape for name, site in expected.items()}
@@ -119,21 +133,24 @@ class FromModel:
         truth = {name: _options.finite(f"params[{name!r}]", x) for name, x in params.items()}
         if {name: x.shape for name, x in truth.items()} != shapes:
             raise InputError(f"params must give these latent sites, with these shapes: {shapes}.")
+        truth = arrays.one_row(truth) if bound.joint else truth
+        if not np.isfinite(jax.jit(self._unconstrained)(truth)).all():
+            raise InputError(f"params are not all inside their priors' supports: {params!r:.200}.")
+        return truth
+
+    def _unconstrained(self, truth: Tree) -> jax.Array:
+        density = self._model.density
 
         def one(target: Target, truth: Tree) -> jax.Array:
             run = density.on_row(target.params, density.placeholder())
             return density.flatten(unconstrain_fn(run, (), {}, truth))
 
-        truth = arrays.one_row(truth) if bound.joint else truth
-        z = jax.jit(partial(bound.over_posteriors, one))(self._targets, truth)
-        if not np.isfinite(z).all():
-            raise InputError(f"params are not all inside their priors' supports: {params!r:.200}.")
-        return z
+        return self._model.over_posteriors(one, self._targets, jax.tree.map(jnp.asarray, truth))
 
     def init(self, key: jax.Array) -> jax.Array:
         """The true parameters. See `pb.Environment`."""
         if self._truth is not None:
-            return self._truth
+            return self._unconstrained(self._truth)
         keys = jax.random.split(key, self._model.n_posteriors)
         return self._model.over_posteriors(Target.sample_prior, self._targets, keys)
 

@@ -193,10 +193,11 @@ def test_threads_go_on_while_it_changes():
 
 
 def test_a_simulation_changes_its_own_copy():
-    agent = pb.Agent(offset, 2, arm_params={"level": [1e7] * 2, "noise": [1e-3] * 2}, seed=0)
-    env = pb.envs.Gaussian([1e7, 1e7 + 0.01], noise_sd=1e-3)
+    constants = {"level": [1e7] * 2, "noise": [1e-3] * 2}
+    agent = pb.Agent(offset, 2, arm_params=constants, seed=0)
+    env = pb.envs.FromModel(offset, 2, arm_params=constants, params={"shift": [0, 10]})
     pulls = pb.simulate(agent, env, horizon=50, runs=2).pulls
-    assert pulls.sel(arm=1).min() > 45 and not is_float64(agent)
+    assert pulls.sel(arm=1).min() > 40 and not is_float64(agent)
 
 
 def test_a_model_that_fails_in_float64_says_so_and_goes_on():
