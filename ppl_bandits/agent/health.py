@@ -47,11 +47,11 @@ def report(
     faults: np.ndarray, arms: Arms, where: str = "", advice: str = "", parameters: bool = False
 ) -> None:
     """Raise for any arm's fatal fault, and warn of the rest, with the sampler's `advice`."""
-    if (faults & problems.OF_PRECISION).any():
-        ask_for_float64()
     for bit, message in _FATAL_MESSAGES.items():
         if (faults & bit).any():
             raise SamplerError(f"{_subject(faults & bit, arms)}{where}: {message}")
+    if problems.has(faults, "unresolved").any():
+        ask_for_float64()
     faults = faults if parameters else faults & ~problems.OF_PARAMETERS
     for bit, message in problems.by_bit(advice):
         if (faults & bit).any():

@@ -18,7 +18,7 @@ from ppl_bandits.agent import maturing, row_checks
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.delays.young import Young
-from ppl_bandits.errors import SamplerWarning
+from ppl_bandits.errors import SamplerError, SamplerWarning
 from ppl_bandits.model.contract import ShapeError
 from ppl_bandits.model.evaluator import Evaluator
 
@@ -38,6 +38,10 @@ def attempt[T](
     except TooCoarse:
         if MAY_WIDEN.get():
             raise  # It is part of some larger work.
+    except SamplerError:
+        # What is not finite in float32 may be so in float64.
+        if now.setup.is_float64 or MAY_WIDEN.get() is not None:
+            raise
     try:
         return computed(True, lambda: work((widen or widened)(now), *given))
     except (ShapeError, TypeError) as error:

@@ -103,10 +103,9 @@ def with_digits(rounded: Tree, given: Tree) -> Tree:
         return {name: with_digits(x, given[name]) for name, x in rounded.items()}
     if rounded.dtype != np.float32 or np.can_cast(given.dtype, np.float32):
         return rounded
-    is_missing = np.isnan(given)
-    return (np.where(is_missing, rounded, given) if is_missing.any() else given).astype(
-        float, copy=False
-    )
+    if (is_missing := np.isnan(given)).any():
+        given = np.where(is_missing, rounded, given)
+    return given.astype(float, copy=False)
 
 
 def one_row(data: Tree) -> Tree:

@@ -123,7 +123,7 @@ def _write_with_digits(data: Tree, unrounded: Tree, places: Any, rows: Tree, use
 
 def _differ(first: Any, second: Any) -> bool:
     """NaN does not differ from itself here."""
-    return np.count_nonzero((first != second) & (second == second)) > 0
+    return bool(np.count_nonzero((first != second) & (second == second)))
 
 
 def _nothing_for(data: Tree) -> Tree:

@@ -124,6 +124,18 @@ def test_rewards_beyond_the_range_of_float32():
         assert_follows(agent.draw(size=2000)[:, 0], law)
 
 
+def test_a_value_beyond_the_range_of_float32():
+    def compounded(reward):
+        rate = numpyro.sample("rate", dist.Normal(0, 100))
+        numpyro.sample("reward", dist.Normal(rate, 1), obs=reward)
+        numpyro.deterministic("value", jnp.exp(rate))
+
+    agent = pb.Agent(compounded, 1, seed=0)
+    assert_follows(np.log(agent.draw(size=2000)[:, 0]), stats.norm(0, 100))
+    assert not is_float64(agent)
+    assert agent.select_batch(size=100) == [0] * 100 and is_float64(agent)
+
+
 def test_a_refused_row_leaves_the_precision_alone():
     agent = pb.Agent(offset, 1, arm_params={"level": [0.0], "noise": [1.0]}, seed=0)
     with pytest.raises(ValueError, match="not finite"):
