@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ppl_bandits._utils._precision import ask_for_float64
 from ppl_bandits.data.arms import Arms
-from ppl_bandits.errors import FLOAT64_ADVICE, SamplerError, SamplerWarning
+from ppl_bandits.errors import SamplerError, SamplerWarning
 from ppl_bandits.langevin import problems
 
 _PACKAGE = str(Path(__file__).parents[1])
@@ -16,8 +17,7 @@ _PACKAGE = str(Path(__file__).parents[1])
 _FATAL_MESSAGES = {
     problems.DRAW_NOT_FINITE: (
         "the sampler diverged, and its draw is not finite.",
-        "Check that the priors allow the data, rescale the data, try another sampler, or use "
-        f"float64. {FLOAT64_ADVICE}",
+        "Check that the priors allow the data, rescale the data, or try another sampler.",
     ),
     problems.BROKEN: (
         "most of the sampler's chains diverge at its greatest effort, so its draws do not "
@@ -63,6 +63,8 @@ def report(
         if (faults & bit).any():
             message = f"{event} {cause() or remedy}".rstrip()
             raise SamplerError(f"{_subject(faults & bit, arms)}{where}: {message}")
+    if problems.has(faults, "unresolved").any():
+        ask_for_float64()
     faults = faults if parameters else faults & ~problems.OF_PARAMETERS
     for bit, message in problems.by_bit(advice):
         if (faults & bit).any():

@@ -1,5 +1,6 @@
 """A bound model on the host: the arms' values under draws, and the checks of rows."""
 
+from dataclasses import replace
 from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any
@@ -22,13 +23,18 @@ _EXAMINED_TOGETHER = 1024
 
 
 class Evaluator:
-    """`targets` holds host arrays, and `row` has the types in which rows are stored."""
+    """`targets` holds host arrays, and `params_as_given` has their constants with every digit.
 
-    def __init__(self, model: BoundModel, targets: Target) -> None:
+    `row` has the types in which the model gets a row, and `full_row` those that lose no digit.
+    """
+
+    def __init__(self, model: BoundModel, targets: Target, params_as_given: Tree) -> None:
         self.model, self.targets, density = model, targets, model.density
+        self._params_as_given = params_as_given
         self.programs = programs_of(density, each(itemgetter(0), targets.params))
         self.params_of = partial(params_of, targets)
-        self.row = jax.tree.map(self._stored, density.row)
+        self.row = _with_floats(density.row, targets.gamma.dtype)
+        self.full_row = _with_floats(density.row, np.float64)
         arms = np.arange(model.n_arms) if model.indices is None else np.array(model.indices)
         self._arms = {"arm": arms.astype(self.row["arm"].dtype)} if "arm" in self.row else {}
         self._rows_repeat = (
@@ -36,9 +42,24 @@ class Evaluator:
         )
         self._valid: set[tuple[Any, ...]] = set()
 
-    def _stored(self, leaf: Any) -> Any:
-        dtype = self.targets.gamma.dtype if leaf.dtype.kind == "f" else leaf.dtype
-        return jax.ShapeDtypeStruct(leaf.shape, dtype)
+    def rounded(self, rows: Tree, like: Tree = None) -> Tree:
+        """One row or several, or some parts of them, in the types in which the model gets them."""
+        found, like = dict(rows), like or self.row
+        for name, x in rows.items():
+            if type(x) is dict:
+                found[name] = self.rounded(x, like[name])
+            elif x.dtype is not (dtype := like[name].dtype):
+                found[name] = x.astype(dtype, copy=False) if x.ndim else dtype.type(x)
+        return found
+
+    @cached_property
+    def in_float64(self) -> "Evaluator":
+        """To compare with. It is to be made and used only while JAX computes in float64."""
+        density = self.model.density
+        density = replace(density, row_leaves=_with_floats(density.row_leaves, np.float64))
+        params = self._params_as_given
+        targets = Target(density, params, self.targets.gamma.astype(float))  # type: ignore[arg-type]
+        return Evaluator(replace(self.model, density=density), targets, params)
 
     @cached_property
     def centres(self) -> np.ndarray:
@@ -143,7 +164,7 @@ class Evaluator:
         if self.model.density.is_sparse:
             return False
         posterior, columns = self.model.posterior_of(arm), self.programs.of_rows
-        given = self.params_of(posterior), self._first_points[posterior], row
+        given = self.params_of(posterior), self._first_points[posterior], self.rounded(row)
         if not all(self.programs.examine.unguarded((), *given, varying=())[1:]):
             return False
         if columns.lookups and columns.stray((), *given):
@@ -211,6 +232,12 @@ class Evaluator:
     def keeps_nan(self, column: str) -> bool:
         """Whether the model itself tests a column, such as "context['age']", for NaN."""
         return column in self.programs.of_rows.tested_for_nan
+
+
+def _with_floats(row: Tree, dtype: Any) -> Tree:
+    return jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, dtype if x.dtype.kind == "f" else x.dtype), row
+    )
 
 
 def _cut(places: np.ndarray, length: int) -> list[np.ndarray]:

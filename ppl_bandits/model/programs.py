@@ -18,13 +18,15 @@ from ppl_bandits.model.tracing.flow import outputs_reading
 class Programs:
     """Each takes one posterior's `params`, and then a draw `z` and a row, if it needs them."""
 
-    def __init__(self, density: Density, params: Tree) -> None:
-        self.density, self._params = density, params
-        self._z = jax.ShapeDtypeStruct((density.dim,), jnp.result_type(float))
+    def __init__(self, density: Density, shapes: Any, precision: Any) -> None:
+        self.density, self._key = density, (shapes, precision)
+        self._params = {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape, dtype in shapes}
+        self._z = jax.ShapeDtypeStruct((density.dim,), precision)
         self._requirements: dict[str, Program] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return programs_of, (self.density, self._params)
+        # It keeps its precision, whatever that of the thread that unpickles it.
+        return _shared, (self.density, *self._key)
 
     def _program(
         self, function: Callable[..., Tree], *shapes: Tree, is_rough: bool = False
@@ -116,5 +118,4 @@ def programs_of(density: Density, params: Tree) -> Programs:
 
 @lru_cache(256)
 def _shared(density: Density, shapes: Any, precision: Any) -> Programs:
-    params = {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape, dtype in shapes}
-    return Programs(density, params)
+    return Programs(density, shapes, precision)

@@ -17,8 +17,8 @@ import numpyro.distributions as dist
 
 # A tail that falls faster than this has no mass so far out.
 _STEEP = 0.5
-# The log of the room that is left for a gradient to divide a row's weight by the site.
-_MARGIN = 32.0
+# The log of a site stops here, where a gradient in float32 can still divide a row's weight by it.
+_FAR = 55.0
 # The mound is a gamma law of this shape and rate.
 _SHAPE, _RATE = 5, 0.1
 
@@ -80,7 +80,6 @@ def tails_of(site: dict[str, Any]) -> Tails | None:
     prior, limits = site["fn"], np.finfo(jnp.result_type(float))
     while isinstance(prior, (dist.ExpandedDistribution, dist.Independent)):
         prior = prior.base_dist
-    far = -float(np.log(limits.tiny)) - _MARGIN
 
     def log_gamma(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         return jax.random.loggamma(key, prior.concentration, shape) - jnp.log(prior.rate)
@@ -91,12 +90,12 @@ def tails_of(site: dict[str, Any]) -> Tails | None:
         return ones - jax.random.loggamma(second, prior.concentration0, shape)
 
     if isinstance(prior, dist.Gamma) and _may_be_gentle(prior.concentration):
-        return Tails([Tail(-1, -far, prior.concentration)], log_gamma)
+        return Tails([Tail(-1, -_FAR, prior.concentration)], log_gamma)
     if isinstance(prior, dist.InverseGamma) and _may_be_gentle(prior.concentration):
-        return Tails([Tail(1, far, prior.concentration)], lambda *given: -log_gamma(*given))
+        return Tails([Tail(1, _FAR, prior.concentration)], lambda *given: -log_gamma(*given))
     if isinstance(prior, dist.Beta):
         near_one = Tail(1, -float(np.log(limits.eps)), prior.concentration0)
-        both = Tail(-1, -far, prior.concentration1), near_one
+        both = Tail(-1, -_FAR, prior.concentration1), near_one
         if gentle := [tail for tail in both if _may_be_gentle(tail.slope)]:
             return Tails(gentle, log_odds)
     return None

@@ -172,7 +172,7 @@ class Stack(NamedTuple):
 
 def _columns(pools: Sequence[Pool]) -> tuple[Any, Any, np.ndarray, np.ndarray, np.ndarray]:
     """The entries of both tables, and the pools' rows, row limits and faults."""
-    notes = _objects([Notes(*x[-len(Notes._fields) :]) for x in pools])
+    notes = _objects([Notes._make(getattr(x, name) for name in Notes._fields) for x in pools])
     return (
         (np.array([x.z.T for x in pools]), notes),
         _weight_entries(np.array([x.weights for x in pools])),

@@ -19,7 +19,7 @@ from ppl_bandits.agent import (
 )
 from ppl_bandits.agent.best_arm import Verdict
 from ppl_bandits.agent.experiment import Experiment
-from ppl_bandits.agent.methods.state import AgentState, View
+from ppl_bandits.agent.methods.state import AgentState, View, read_only
 from ppl_bandits.data.arms import Label
 from ppl_bandits.model.predictive import Wanted
 
@@ -33,6 +33,7 @@ LEVEL = 0.95
 
 
 class LookingMethods(AgentState):
+    @read_only
     def draw(
         self,
         context: Any = None,
@@ -64,6 +65,7 @@ class LookingMethods(AgentState):
         values = posterior.value_draws(now.setup.arms, now.running, rng, request, size, present)
         return values[:, present]
 
+    @read_only
     def probabilities(
         self,
         context: Any = None,
@@ -95,6 +97,7 @@ class LookingMethods(AgentState):
         chances = propensities.of_candidates(now, rng, request, candidates, draws)
         return dict(zip(now.setup.arms.at(candidates), chances.tolist(), strict=True))
 
+    @read_only
     def summary(
         self,
         context: Any = None,
@@ -159,6 +162,7 @@ class LookingMethods(AgentState):
         table = self.summary(context, arm_context=arm_context, level=level, seed=seed)
         return summary.plot(table, level)
 
+    @read_only
     def segments(
         self,
         contexts: Any,
@@ -231,6 +235,7 @@ class LookingMethods(AgentState):
         table = self.segments(contexts, by, arm_context=arm_context, level=level, seed=seed)
         return segments.plot(table, level)
 
+    @read_only
     def best_arm(
         self,
         delta: float = 0.05,
@@ -301,6 +306,7 @@ class LookingMethods(AgentState):
             verdict, now, 0 if now.young else len(self._ledger.overdue())
         )
 
+    @read_only
     def posterior(
         self,
         draws: int = 1000,
