@@ -24,7 +24,7 @@ def prior(name, shape):
 def model(context, arm, n_arms, reward):
     layers = eqx.nn.MLP(context.shape[-1], n_arms, UNITS, depth=1, key=jax.random.key(0))
     network = random_eqx_module("network", layers, prior)
-    logits = jax.vmap(lambda features, arm: network(features)[arm])(context, arm)
+    logits = (jax.vmap(network)(context) * jax.nn.one_hot(arm, n_arms)).sum(axis=-1)
     numpyro.sample("reward", dist.Bernoulli(logits=logits), obs=reward)
 
 

@@ -50,6 +50,10 @@ class ULA(Settings):
     def _first_batch(self, dim: int) -> int | None:
         return None
 
+    @property
+    def _allows_fixed_effort(self) -> bool:
+        return False
+
     def _state_bytes(self, dim: int) -> int:
         """A pool's positions, weights and their running sum. Only large data add more."""
         return self.chains(dim) * (dim * jnp.result_type(float).itemsize + 16)
@@ -99,3 +103,7 @@ class SGLD(ULA):
 
     def _first_batch(self, dim: int) -> int | None:
         return first_batch_size(self.batch_size, self.chains(dim), dim)
+
+    @property
+    def _allows_fixed_effort(self) -> bool:
+        return not self.takes_plain_steps

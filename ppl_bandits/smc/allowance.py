@@ -5,19 +5,20 @@ from ppl_bandits.smc.source import Source
 
 # A leap would lose all modes but one, so a pool that has met several may take more gradients.
 _GRADIENTS, _GRADIENTS_WITH_MODES = 1000, 3000
-# A load's early blocks may cost as much as so many gradients of one chain on all its rows.
-_PASSES, _FEW_ROWS_READ = 2048, 500_000
+# A load's blocks between the first and the last only prepare the way. They may cost as much as so
+# many gradients of one chain on all its rows.
+_PASSES, _FEW_ROWS_READ = 2048, 150_000
 
 
 class Allowance:
     def __init__(self, source: Source) -> None:
-        self._source, self._gradients, self._early_rows_read = source, 0, 0
+        self._source, self._gradients, self._rows_read = source, 0, 0
 
-    def spend(self, gradients: int, rows: int, is_last_block: bool) -> None:
+    def spend(self, gradients: int, rows: int, is_between: bool) -> None:
         """On a move whose gradients each read so many rows."""
         self._gradients += gradients
-        if not is_last_block:
-            self._early_rows_read += gradients * rows
+        if is_between:
+            self._rows_read += gradients * rows
 
     def gradients_left(self, has_modes: bool) -> int:
         return (_GRADIENTS_WITH_MODES if has_modes else _GRADIENTS) - self._gradients
@@ -25,7 +26,7 @@ class Allowance:
     def is_spent(self, has_modes: bool) -> bool:
         if self.gradients_left(has_modes) < MAX_STEPS // 4:
             return True
-        if has_modes or self._early_rows_read <= _FEW_ROWS_READ:
+        if has_modes or self._rows_read <= _FEW_ROWS_READ:
             return False
         source = self._source
-        return self._early_rows_read * source.model.chains > _PASSES * source.cost(0, source.size)
+        return self._rows_read * source.model.chains > _PASSES * source.cost(0, source.size)

@@ -34,7 +34,7 @@ _FEW_GRADIENTS = 100
 def is_too_dear(recipe: Recipe, source: Source, most: float = _DEAR_AT_ALL) -> bool:
     """Whether one gradient of all rows at all chains takes more than so many operations."""
     work = source.size * recipe.model.chains * recipe.model.density.row_work
-    return work > most and not recipe.settings.takes_plain_steps
+    return recipe.allows_fixed_effort and work > most
 
 
 def is_called_for(recipe: Recipe, source: Source, pool: Pool, thorough: bool) -> bool:
@@ -121,10 +121,11 @@ class _FewChains:
         size = np.minimum(_LONGEST_STEP, _SHARE_OF_STABLE / np.sqrt(_length(state.probe)))
         size = np.minimum(size, (_MOST_HEAT * self._share) ** 0.5)
         reach = size * self._scale
-        heat = reach**2 * state.noise
-        kept = np.exp(-np.maximum(size, heat))
-        added = np.sqrt(np.maximum(temperature * (1 - kept**2) - heat, 0))
-        push = (reach * gradient).clip(-_HARDEST_PUSH, _HARDEST_PUSH)
+        kept = np.exp(-np.maximum(size, reach**2 * state.noise / (2 * temperature)))
+        # Half of the push comes before the friction, which makes the step exact for a normal.
+        pull = reach * (1 + kept) / 2
+        added = np.sqrt(np.maximum(temperature * (1 - kept**2) - pull**2 * state.noise, 0))
+        push = (pull * gradient).clip(-_HARDEST_PUSH, _HARDEST_PUSH)
         random = self._rng.standard_normal(self.z.shape, self.z.dtype)
         momentum = kept * state.momentum - push + added * random
         surprise = np.square(gradient - state.last) / 2 - state.noise

@@ -75,12 +75,17 @@ class Pool(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    """How one model's pools are run. `first_batch` is None if gradients always read all rows."""
+    """How one model's pools are run.
+
+    `first_batch` is None if a move's gradients always read all rows. `allows_fixed_effort` says
+    whether a scattered pool may take stochastic-gradient steps in place of moves.
+    """
 
     model: Model
     settings: Settings
     first_batch: int | None
     regime: Regime
+    allows_fixed_effort: bool = False
 
     @classmethod
     def of(cls, model: Model, settings: Settings, first_batch: int | None) -> "Recipe":

@@ -47,7 +47,7 @@ class _Landscape(NamedTuple):
     @property
     def scale(self) -> np.ndarray:
         """Each coordinate's spread, which a few stray chains do not sway."""
-        lower, upper = np.nanquantile(self.z, [0.16, 0.84], axis=1)
+        lower, _, upper = _quantiles(self.z)
         return (upper - lower) / 2 + self._spacing(upper)
 
     def _spacing(self, point: np.ndarray) -> np.ndarray:
@@ -107,6 +107,11 @@ class _Landscape(NamedTuple):
 
     def placed(self, z: np.ndarray) -> np.ndarray:
         return z if self.centred is None else self.centred.placed(z[None])[0]
+
+
+def _quantiles(x: np.ndarray) -> np.ndarray:
+    """Over the chains: the median, and those that a normal has one sd to either side."""
+    return np.sort(x, axis=1)[:, (x.shape[1] * np.array([0.16, 0.5, 0.84])).astype(int)].T
 
 
 def _even(z: np.ndarray) -> np.ndarray:
@@ -180,7 +185,7 @@ def _sloping_axes(here: _Landscape, gradients: np.ndarray) -> np.ndarray:
         axes = axes[~(abs(slopes.mean(axis=1)) < _FAR * flattening)]
     if len(axes) <= _MOST_AXES:
         return axes
-    lower, middle, upper = np.nanquantile(abs(gradients[axes]), [0.16, 0.5, 0.84], axis=1)
+    lower, middle, upper = _quantiles(abs(gradients[axes]))
     rankings = np.argsort([(upper - lower) / middle, -middle * here.scale[axes]])
     return axes[np.unique(rankings[:, : _MOST_AXES // 2])]
 

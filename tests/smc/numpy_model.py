@@ -33,8 +33,15 @@ class NumpyModel:
     def density(self):
         shapes = (("z", (self.dim,)),)
         return SimpleNamespace(
-            dim=self.dim, latent_shapes=shapes, prior_can_be_drawn=True, flat_sites=frozenset()
+            dim=self.dim,
+            latent_shapes=shapes,
+            prior_can_be_drawn=True,
+            flat_sites=frozenset(),
+            row_work=self.dim,
         )
+
+    def with_chains(self, chains):
+        return self
 
     def gamma(self, posterior):
         return 1.0

@@ -232,6 +232,8 @@ class _Writer:
     def apply(self, node: Node, given: list[_Value]) -> _Value:
         name, options = node.operation, node.equation.params
         shape, dtype = node.aval.shape, node.aval.dtype
+        if name == "iota":
+            return self.constant(np.indices(shape)[options["dimension"]], dtype)
         if not given or options.get("out_dtype") is not None:
             raise _Unsupported
         x, rank, kind = given[0], len(given[0].shape), node.inputs[0].aval.dtype
@@ -326,19 +328,26 @@ class _Writer:
         return self.assign(f"np.einsum('...{a},...{b}->...{result}', {operands})", shape)
 
     def gather(self, table: _Value, codes: _Value, *, options: Any, shape: Any) -> _Value:
-        """Only `table[codes]`, or `table[codes, others]` and so on for further leading axes."""
-        depth = codes.shape[-1]
-        (sizes, rest), leading = (table.shape[:depth], table.shape[depth:]), tuple(range(depth))
+        """Only `table[codes]`, or `table[codes, others]` and so on for further leading axes.
+
+        With one code, axes of length 1 may come first, as the axis of one row does.
+        """
+        depth, count = codes.shape[-1], math.prod(codes.shape[:-1])
+        numbers, whole = options["dimension_numbers"], table.shape
+        first = int(numbers.start_index_map[0]) if count == 1 and depth else 0
+        sizes, rest = whole[first : first + depth], whole[first + depth :]
+        indexed = tuple(range(first, first + depth))
         trailing = tuple(range(len(shape) - len(rest), len(shape)))
-        plain = tuple(options["dimension_numbers"]) == (trailing, leading, leading, (), ())
+        is_plain = not first and tuple(numbers) == (trailing, indexed, indexed, (), ())
+        is_single = count == math.prod(whole[:first]) == 1 and numbers.start_index_map == indexed
         clamps = options["mode"].name in ("CLIP", "PROMISE_IN_BOUNDS")
-        if not (plain and clamps and tuple(options["slice_sizes"]) == (1,) * depth + rest):
+        takes_rows = tuple(options["slice_sizes"]) == (1,) * (first + depth) + rest
+        if not ((is_plain or is_single) and clamps and takes_rows):
             raise _Unsupported
 
         def flat(value: _Value, *lengths: int) -> str:
             return f"_recast({self.spread(value)}, {len(_long(value.shape))}, {lengths})"
 
-        count = math.prod(codes.shape[:-1])
         places = (
             flat(codes, count) if depth == 1 else f"_place({flat(codes, count, depth)}, {sizes})"
         )

@@ -55,6 +55,7 @@ class Design(NamedTuple):
         )
         model = CompiledModel(evaluator.programs, targets, sampler.chains(dim))
         recipe = Recipe.of(model, sampler, sampler._first_batch(dim))
+        recipe = recipe._replace(allows_fixed_effort=sampler._allows_fixed_effort)
         return cls(sampler, evaluator, model, recipe, entropy)
 
 

@@ -22,6 +22,11 @@ FUNCTIONS = {
         jnp.transpose(jnp.outer(z, row["x"][:2])[:, :, None] * TABLE[:, 0], (1, 2, 0))
         + jax.lax.broadcast_in_dim(jnp.outer(row["x"], z[1:]), (2, 4, 3), (2, 0))
     ),
+    "an output for each arm": lambda z, row: (
+        jax.vmap(lambda own, k: own[k])((z + row["x"])[None], row["k"][None])
+        + (z * row["x"])[None][jnp.arange(1), row["k"][None]]
+        + jax.nn.one_hot(row["k"], 3) @ z
+    ),
     "gradients": lambda z, row: jax.grad(lambda z: jax.nn.softplus(row["x"] @ z) * z.sum())(z),
     "constants": lambda z, row: jnp.ones((2, 1)),
 }
