@@ -4,26 +4,24 @@ python -m benchmarks.ledger [cost] [threads] [opening]
 """
 
 import itertools
-import multiprocessing
 import os
 import sqlite3
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import sqlalchemy as sa
-from numpyro.infer import MCMC, NUTS
 
 import ppl_bandits as pb
 from benchmarks import truth
-from benchmarks.report import publish, run_parts, timed
+from benchmarks.report import publish, run_parts
+from benchmarks.yardstick import in_new_process, time_nuts
 from ppl_bandits.storage import plain
 from ppl_bandits.storage.events import DECISION, EXPIRY, REWARD, Event
 from ppl_bandits.storage.group_commit import GroupCommit
@@ -185,18 +183,6 @@ def _time_opening(path: Path, timeout: int) -> tuple[float, float]:
     return time.perf_counter() - began, _resident_megabytes()
 
 
-def _time_nuts(contexts: np.ndarray, clicks: np.ndarray) -> float:
-    """The yardstick of all our waits: 200 rows, and 500 draws after 500 of warm-up."""
-    mcmc = MCMC(NUTS(truth.logistic), num_warmup=500, num_samples=500, progress_bar=False)
-    given = jax.random.key(0), contexts[:200], clicks[:200]
-    return timed(lambda: mcmc.run(*given) or mcmc.get_samples())[0]
-
-
-def _in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
-
-
 def opening() -> None:
     rng, rows = np.random.default_rng(0), []
     for size, timeout in [(10**5, 10**4), (10**6, 10**4), (10**6, 10**6)]:
@@ -204,13 +190,13 @@ def opening() -> None:
         clicks = rng.logistic(size=size) < contexts[:, 0] / 2
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "agent.db")
-            _in_new_process(_fill, path, timeout, contexts, arms, clicks)
-            seconds, memory = _in_new_process(_time_opening, path, timeout)
+            in_new_process(_fill, path, timeout, contexts, arms, clicks)
+            seconds, memory = in_new_process(_time_opening, path, timeout)
             on_disk = path.stat().st_size // size
             with closing(sqlite3.connect(path)) as connection, connection:
                 connection.execute("DELETE FROM ppl_bandits_checkpoints")
-            refit, _ = _in_new_process(_time_opening, path, timeout)
-        nuts = _in_new_process(_time_nuts, contexts.astype("f"), clicks.astype("f"))
+            refit, _ = in_new_process(_time_opening, path, timeout)
+        nuts = in_new_process(time_nuts, contexts.astype("f"), clicks.astype("f"))
         times = [f"{x:.1f}" for x in (seconds, refit, nuts)]
         rows.append([size, timeout, *times, round(memory), on_disk])
     header = ["Decisions", "Not matured", "Opening, s", "Refitting, s", "One NUTS run, s"]

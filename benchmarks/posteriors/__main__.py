@@ -4,7 +4,7 @@ python -m benchmarks.posteriors FOLDER [NAME ...]
 
 For each real posterior NAME, the folder has NAME.py, with `model`, `N_ARMS` and a `load()` that
 returns arms, rewards and contexts; and NAME.ref.json, with each site's `mean` and `sd`. The other
-names are those in cases.py, and `network`.
+names are those in cases.py, `levels` and `network`.
 """
 
 import sys
@@ -12,10 +12,11 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks.posteriors import cases, network, runs, truths
+from benchmarks.posteriors import cases, levels, network, runs, truths
 from benchmarks.report import publish_rows
 
 _WAYS = "At once", "Streamed", "`pb.SGLD`"
+_OTHERS = {"levels": levels.compare, "network": network.compare}
 
 
 def _compare(folder: Path, name: str) -> None:
@@ -40,6 +41,6 @@ def _compare(folder: Path, name: str) -> None:
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    every = [*sorted(path.stem for path in folder.glob("*.py")), *cases.MADE_UP, "network"]
+    every = [*sorted(path.stem for path in folder.glob("*.py")), *cases.MADE_UP, *_OTHERS]
     for name in sys.argv[2:] or every:
-        network.compare() if name == "network" else _compare(folder, name)
+        _OTHERS[name]() if name in _OTHERS else _compare(folder, name)

@@ -52,10 +52,10 @@ def report(
     arms: Arms,
     where: str = "",
     advice: str = "",
-    parameters: bool = False,
+    excused: int = problems.NOT_OF_DECISIONS,
     cause: Callable[[], str] = str,
 ) -> None:
-    """Raise for any arm's fatal fault, and warn of the rest, with the sampler's `advice`.
+    """Raise for any arm's fatal fault, and warn of any not `excused`, with the sampler's `advice`.
 
     `cause` is asked what lies behind a fatal one, and gives "" if it cannot tell.
     """
@@ -65,7 +65,7 @@ def report(
             raise SamplerError(f"{_subject(faults & bit, arms)}{where}: {message}")
     if problems.has(faults, "unresolved").any():
         ask_for_float64()
-    faults = faults if parameters else faults & ~problems.OF_PARAMETERS
+    faults = faults & ~excused
     for bit, message in problems.by_bit(advice):
         if (faults & bit).any():
             text = f"{_subject(faults & bit, arms)}{where}: {message}"

@@ -16,7 +16,7 @@ from ppl_bandits.data import limits
 from ppl_bandits.data.arms import Arms
 from ppl_bandits.data.categories import Categories, Category
 from ppl_bandits.data.frames import Columns
-from ppl_bandits.langevin.problems import FATAL, VALUE_NOT_FINITE
+from ppl_bandits.langevin.problems import FATAL, NOT_OF_VALUES, VALUE_NOT_FINITE
 from ppl_bandits.model import added_arms, levels, overflow
 from ppl_bandits.model.bound import CONTEXTS
 from ppl_bandits.model.evaluator import Evaluator
@@ -83,7 +83,7 @@ def qualified_draws(
             if (own & FATAL).any():
                 cause = partial(overflow.in_values, evaluator, z, request, present)
     faults = arms.spread(faults) * arms.mask(watched)
-    health.report(faults, arms, advice=bandit.posteriors.advice, cause=cause)
+    health.report(faults, arms, advice=bandit.posteriors.advice, excused=NOT_OF_VALUES, cause=cause)
     holds = arms.spread(np.concatenate(qualified)) if require else None
     return arms.spread(np.concatenate(values)), holds
 
@@ -108,7 +108,7 @@ def parameter_draws(
     z, info, values = jax.tree.map(lambda x: x[:, _PARTING_DRAWS:], drawn)
     # Values in a made-up context mean nothing, and are neither checked nor returned.
     faults = faults & ~VALUE_NOT_FINITE if request else faults
-    health.report(faults, setup.arms, advice=bandit.posteriors.advice, parameters=True)
+    health.report(faults, setup.arms, advice=bandit.posteriors.advice, excused=0)
     return Draw(z, info, None if request else values, faults)
 
 

@@ -55,8 +55,9 @@ MESSAGES = {
 BITS = {name: 1 << place for place, name in enumerate(MESSAGES)}
 # What to do about these depends on the sampler and the model.
 NEED_ADVICE = 0b11
-# These are no concern of decisions, so only draws of the parameters warn of them.
-OF_PARAMETERS = BITS["scattered"] | BITS["rough"]
+# Only draws of the parameters warn of the first, and no decision warns of either.
+NOT_OF_VALUES = BITS["scattered"]
+NOT_OF_DECISIONS = NOT_OF_VALUES | BITS["rough"]
 # Such a pool's chains may be anywhere, so it is begun again.
 CHAINS_ASTRAY = BITS["improper"] | DRAW_NOT_FINITE | UNSTARTED
 # Such a pool is moved before anyone looks at its draws.

@@ -10,7 +10,7 @@ from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.agent import health
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data.arms import Arms
-from ppl_bandits.langevin.problems import OF_PARAMETERS
+from ppl_bandits.langevin.problems import NOT_OF_DECISIONS
 
 
 class Ending(NamedTuple):
@@ -64,6 +64,6 @@ class Searched(NamedTuple):
 
 
 def warn_of(faults: np.ndarray, arms: Arms, advice: str) -> None:
-    faults = faults & ~OF_PARAMETERS
+    faults = faults & ~NOT_OF_DECISIONS
     where = f", in {np.count_nonzero(faults.any(axis=1))} of {len(faults)} runs"
     health.report(np.bitwise_or.reduce(faults), arms, where, advice)

@@ -236,8 +236,9 @@ def _weigh_rival(rng: np.random.Generator, recipe: Recipe, path: Path, rival: np
     """
     source, chains = path.source, rival.shape[1]
     rows = source.every_row(0, path.rows)
-    ours, theirs = (np.median(finite_energies(source.evaluate(z, rows))) for z in (path.z, rival))
-    if not (advantage := source.gamma * (ours - theirs)) > 1:
+    here = _Landscape(source, rows, None, rival)
+    ours, theirs = (np.median(here.energies_at(z, has_prior=False)) for z in (path.z, rival))
+    if not (advantage := ours - theirs) > 1:
         return _GROWTH_AFTER_A_FIND
     masses = np.array([_log_mass(recipe, source, rows, z) for z in (path.z, rival)])
     if (deficit := masses[0] - masses[1] - math.log(chains)) < 0:

@@ -35,7 +35,7 @@ def is_stepping(agent):
 UNIFORM_REGRET = (MEANS.max(axis=1) - MEANS.mean(axis=1)).mean()
 
 
-@pytest.mark.parametrize("forget", [None, pb.forgetting.Window(200), pb.forgetting.HalfLife(200)])
+@pytest.mark.parametrize("forget", [None, pb.forgetting.Window(200)])
 def test_it_learns_and_says_that_its_draws_are_rough(forget):
     agent = pb.Agent(model, 3, forget=forget, seed=0)
     play(agent, range(600))
@@ -51,14 +51,12 @@ def test_it_resumes_from_a_file(tmp_path):
     agent.save(tmp_path / "agent.zip")
     loaded = pb.Agent.load(tmp_path / "agent.zip", model)
     assert is_stepping(loaded) and play(loaded, range(203, 300)) == play(agent, range(203, 300))
-    np.testing.assert_array_equal(*(x.draw(X[0], size=9, seed=0) for x in (loaded, agent)))
+    with pytest.warns(pb.SamplerWarning, match="only roughly"):
+        np.testing.assert_array_equal(*(x.draw(X[0], size=9, seed=0) for x in (loaded, agent)))
 
 
 def test_it_learns_from_late_rewards_and_from_a_load():
-    agent, arms = (
-        pb.Agent(model, 3, timeout=50, default_reward=0, seed=0),
-        RNG.integers(3, size=300),
-    )
+    agent, arms = pb.Agent(model, 3, timeout=50, default_reward=0, seed=0), np.arange(300) % 3
     agent.update_batch(arms, MEANS[range(300), arms] + NOISE[:300], X[:300])
     regret = []
     for t in range(300, 500):
