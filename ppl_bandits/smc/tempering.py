@@ -9,7 +9,7 @@ import numpy as np
 from ppl_bandits._utils import _progress
 from ppl_bandits.data.history import History
 from ppl_bandits.langevin.energy import ENERGY
-from ppl_bandits.smc import fixed_effort, search
+from ppl_bandits.smc import fixed_effort, leap, scattering, search
 from ppl_bandits.smc.control_variate import energy_of
 from ppl_bandits.smc.path import Path
 from ppl_bandits.smc.pool import Pool, Recipe
@@ -73,7 +73,7 @@ def _ready_for_a_stage(rng: np.random.Generator, recipe: Recipe, paths: list[Pat
     paths = [path for path in paths if not _is_given_up(recipe, path)]
     for path in paths:
         if path.needs_leap:
-            search.leap(rng, recipe, path)
+            leap.leap(rng, recipe, path)
     if due := [path for path in paths if path.needs_search]:
         search.search(rng, recipe, due)
     unfinished = [path for path in paths if not path.is_finished]
@@ -124,4 +124,4 @@ def _move(rng: np.random.Generator, recipe: Recipe, paths: list[Path], thorough:
     for path, goal, own, own_stats in zip(paths, goals, z, stats, strict=True):
         path.end_stage(own, even, own_stats, goal)
         if path.doubts_scattering:
-            path.note_scattering(search.is_scattered(recipe, path))
+            path.note_scattering(scattering.is_scattered(recipe, path))

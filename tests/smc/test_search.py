@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 from ppl_bandits.langevin import problems
-from ppl_bandits.smc import allowance, search
+from ppl_bandits.smc import allowance, leap, search
 from ppl_bandits.smc.descent import descended
 from tests.checks import assert_follows, assert_share, law_on
 from tests.smc.numpy_model import NumpyModel, Run
@@ -91,9 +91,9 @@ def test_a_load_whose_first_rows_say_nothing_under_a_vague_prior_leaps_past_them
 
 
 def test_a_pool_that_has_spent_its_allowance_still_ends_on_its_posterior(monkeypatch):
-    leaps, leap = [], search.leap
+    leaps, real = [], leap.leap
     monkeypatch.setattr(allowance, "_GRADIENTS", 0)
-    monkeypatch.setattr(search, "leap", lambda *given: leaps.append(leap(*given)))
+    monkeypatch.setattr(leap, "leap", lambda *given: leaps.append(real(*given)))
     y = np.random.default_rng(0).normal(1, 1e-3, 300)
     (pool,) = learnt([y]).pools.values()
     assert len(leaps) == 1 and not pool.stats.problems
