@@ -160,12 +160,17 @@ class Path:
     def _has_few_rows(self) -> bool:
         return self.source.mass <= 2 * len(self.z) + 2
 
+    @property
+    def _has_modes(self) -> bool:
+        """Whether it has met several, and has enough rows for them to be worth keeping."""
+        return self._modes_weighed > 0 and not self._has_few_rows
+
     def goal(self, extra: int) -> Goal:
         """That of the present stage's move. `extra` is for the last one."""
         is_routine = not extra and self._recipe.regime.is_routine(self.rows, self.source.size)
         goal = Goal(self.stats.step_size, self._is_at_the_end, is_routine, 0, self.is_scattered)
         if not goal.is_last:
-            most = self._allowance.gradients_left(self._modes_weighed > 0)
+            most = self._allowance.gradients_left(self._has_modes)
             return goal._replace(most_gradients=most)
         # The posterior of a few rows can be the hardest, and rough draws explore just as well.
         if not extra and self._has_few_rows:
@@ -176,7 +181,7 @@ class Path:
     def needs_leap(self) -> bool:
         """Whether its stages have cost too much for it to take any more."""
         has_stages_left = self.is_bridging or self.rows < self.source.size
-        is_spent = self._has_moved and self._allowance.is_spent(self._modes_weighed > 0)
+        is_spent = self._has_moved and self._allowance.is_spent(self._has_modes)
         return has_stages_left and is_spent and not self.is_finished
 
     @property
@@ -256,7 +261,11 @@ class Path:
         together = min(self.rows, _MOST_WEIGHING)
         if self._is_reweighing:
             self._modes_weighed = together if self._modes_weighed else 0
-        elif self._recipe.regime.weighs_modes and 0 < 2 * self._modes_weighed <= together:
+        elif (
+            self._recipe.regime.weighs_modes
+            and self._has_modes
+            and 2 * self._modes_weighed <= together
+        ):
             self._is_reweighing = self.needs_start = self._is_new = True
             self._first_block, self._audits, self._allowance = together, 0, Allowance(self.source)
             return

@@ -7,6 +7,7 @@ import numpy as np
 
 from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits.data.history import History, Selection
+from ppl_bandits.langevin import problems
 from ppl_bandits.langevin.compiled_model import CompiledModel, Terms
 from ppl_bandits.langevin.energy import ENERGY
 from ppl_bandits.smc.regimes import Regime
@@ -19,6 +20,8 @@ _MOST_WEIGHED = 1024
 _FEW_ROWS, _FEW_NUMBERS = 4, 2**22
 # A large joint model moves at once if so many waiting rows have doubled those of one arm.
 _FEW_OF_AN_ARM = 32
+# An improper posterior is begun again from the start, which is dear, once its rows have grown so.
+_GROWTH_IF_IMPROPER = 1.25
 # Of a program's arguments (params, z, row), the positions that vary over one pool's chains.
 _ONLY_Z = (1,)
 
@@ -119,6 +122,8 @@ def _cannot_wait(
 ) -> bool:
     """Whether a pool's waiting rows are too many, or could tell much: by counts, or of one arm."""
     rows, size = stack.rows.item(pool), history.sizes.item(pool)
+    if (faults := stack.moved.faults) is not None and problems.has(faults.item(pool), "improper"):
+        return size > _GROWTH_IF_IMPROPER * rows
     if size - rows > regime.most_waiting(rows) or size > stack.moved.row_limits.item(pool):
         return True
     if history.mass(pool) - before.mass(pool) > 1.1 * (size - before.sizes.item(pool)):
