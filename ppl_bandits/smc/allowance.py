@@ -5,9 +5,10 @@ from ppl_bandits.smc.source import Source
 
 # A leap would lose all modes but one, so a pool that has met several may take more gradients.
 _GRADIENTS, _GRADIENTS_WITH_MODES = 1000, 3000
-# A load's blocks between the first and the last only prepare the way. They may cost as much as so
-# many gradients of one chain on all its rows.
-_PASSES, _FEW_ROWS_READ = 2048, 150_000
+# With many rows, they may cost as much as so many gradients of one chain on all of them.
+_PASSES, _FEW_ROWS_READ = 16_384, 1_200_000
+# A load's blocks between the first and the last only prepare the way, so they count for more.
+_IF_BETWEEN = 8
 
 
 class Allowance:
@@ -17,8 +18,7 @@ class Allowance:
     def spend(self, gradients: int, rows: int, is_between: bool) -> None:
         """On a move whose gradients each read so many rows."""
         self._gradients += gradients
-        if is_between:
-            self._rows_read += gradients * rows
+        self._rows_read += gradients * rows * (_IF_BETWEEN if is_between else 1)
 
     def gradients_left(self, has_modes: bool) -> int:
         return (_GRADIENTS_WITH_MODES if has_modes else _GRADIENTS) - self._gradients

@@ -14,7 +14,7 @@ import ppl_bandits as pb
 from benchmarks import truth
 from ppl_bandits.agent.saved import saving
 from ppl_bandits.langevin.compiled_model import CompiledModel
-from ppl_bandits.smc import tempering
+from ppl_bandits.smc import pool, tempering
 from tests.agent.test_agent import future
 from tests.checks import SIGMAS
 
@@ -68,14 +68,14 @@ def test_a_live_exact_agent_compiles_nothing_and_computes_in_float64(family, com
 @pytest.mark.parametrize("rows", [1, 3000])
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, MemoryError])
 def test_an_update_that_fails_while_learning_changes_nothing(rows, failure, monkeypatch):
-    agent, untouched, move = agent_with(90), agent_with(90), tempering.move
+    agent, untouched, move = agent_with(90), agent_with(90), pool.move
 
     def failing(*arguments):
         move(*arguments)
         raise failure
 
     with monkeypatch.context() as patch, pytest.raises(failure):
-        patch.setattr(tempering, "move", failing)
+        patch.setattr(pool, "move", failing)
         if rows == 1:
             agent.update(0, 0, [30, -30, 15])
         agent.update_batch(ARMS[:rows], ~Y[:rows], X[:rows])

@@ -29,8 +29,10 @@ def test_a_slates_propensities_are_its_positions_chances():
 def test_the_gallerys_slate_model_tells_appeal_from_position():
     agent, rng = pb.Agent(slates.model, slates.arms, seed=0), np.random.default_rng(0)
     appeal, seen = dict(zip(slates.arms, [0.15, 0.3, 0.22, 0.1, 0.05], strict=True)), [1, 0.6, 0.3]
-    for _ in range(1500):
-        for position, story in enumerate(agent.rank({"position": 0}, k=3)):
+    for t in range(1500):
+        slate = agent.rank({"position": 0}, k=3)
+        # An order that has settled would confound each story with its position.
+        for position, story in enumerate(slate if t % 4 else slate[::-1]):
             agent.update(
                 story, rng.random() < appeal[story] * seen[position], {"position": position}
             )

@@ -16,7 +16,7 @@ import ppl_bandits as pb
 from ppl_bandits.forgetting import HalfLife, Window
 from ppl_bandits.simulation import side_by_side
 from ppl_bandits.simulation.simulate import fit_together, play
-from ppl_bandits.smc import tempering
+from ppl_bandits.smc import pool
 from tests.checks import SIGMAS, assert_follows, assert_share
 
 GAUSSIAN = pb.families.Gaussian()
@@ -192,7 +192,7 @@ def test_simulating_compiles_only_the_world_and_leaves_the_agent_alone(compilati
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(tempering, "move", interrupted)
+        patch.setattr(pool, "move", interrupted)
         pb.simulate(agent, WORLD, horizon=50, runs=11)
     np.testing.assert_array_equal(agent.draw(size=5, seed=0), before)
 

@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 import ppl_bandits as pb
+from ppl_bandits.agent import rounding
 from ppl_bandits.model.program import Program
 from tests.checks import assert_follows
 from tests.compiling import quick_jit
@@ -139,7 +140,10 @@ def test_ordinary_models_are_translated(source):
     assert Program(function_of(source), *SHAPES).is_translated
 
 
-def test_an_agent_decides_on_the_side_of_a_threshold_on_which_it_learns():
+def test_an_agent_decides_on_the_side_of_a_threshold_on_which_it_learns(monkeypatch):
+    # In float64, to which it would change, the two happen to agree.
+    monkeypatch.setattr(rounding, "can_widen", lambda: False)
+
     def model(context, reward):
         low, high = numpyro.sample("means", dist.Normal(0, 10).expand([2]))
         mean = jnp.where(context / 100 >= 0.05, high, low)
