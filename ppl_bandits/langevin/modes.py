@@ -20,6 +20,8 @@ MOST_MODES = 8
 # Chains in several modes are spread wider than their gradients imply, by at least this factor.
 LEAST_SPREAD = 1.5
 _DIRECTIONS = 3
+# A twentieth of a standard normal's gradients are under the first.
+_NORMALS_GENTLEST, _FAR_WIDER = 0.063, 10
 # A valley is this much lower than a high peak. Beside a peak of few chains it must be far lower.
 _VALLEY, _FEW_CHAINS = 0.2, 12
 
@@ -87,7 +89,10 @@ def _split(mass: MassMatrix, z: Array, gradients: Array, fewest: float) -> Array
         return None
     u, slopes = mass.whitened(z)[0, :_DIRECTIONS], mass.gradient(gradients)[0, :_DIRECTIONS]
     # Gradients tell of the width within a mode, wherever the modes are.
-    for scores in u * slopes.std(axis=1, keepdims=True):
+    usual = slopes.std(axis=1, keepdims=True)
+    # A narrow mode's would hide a far wider one, which the gentlest of them show.
+    gentle = np.quantile(abs(slopes), 0.05, axis=1, keepdims=True) / _NORMALS_GENTLEST
+    for scores in (*(u * usual), *(u * gentle)[(gentle < usual / _FAR_WIDER).ravel()]):
         ordered = np.sort(scores)
         between = (ordered[1:] + ordered[:-1]) / 2
         peaks, valleys = (np.exp(-((x[:, None] - ordered) ** 2)).sum(1) for x in (ordered, between))

@@ -20,4 +20,4 @@ def leap(rng: np.random.Generator, recipe: Recipe, path: Path) -> None:
         here = Landscape.of(recipe, source, rows, z)
         point = here.descended(rng, here.z, np.arange(len(z)), has_prior=True)
         z = here.chains_around(rng, recipe, point)
-    path.continue_from(z, source.size)
+    path.leap_to(z)

@@ -50,7 +50,7 @@ class Path:
             self._reference = control_variate.aged(pool.reference, source)
         self.stop, self.power, self.is_bridging, self.is_finished = self.rows, 0.0, False, False
         self.needs_block, self._old, self._new = True, Estimate(), Estimate()
-        self._has_moved, self._audits = False, 0
+        self._has_moved, self._has_leapt, self._audits = False, False, 0
         self._has_been_lost, self._is_reweighing, self._first_block = False, False, _FIRST_BLOCK
 
     def start(self, z: np.ndarray) -> None:
@@ -179,7 +179,9 @@ class Path:
 
     @property
     def needs_leap(self) -> bool:
-        """Whether its stages have cost too much for it to take any more."""
+        """Whether its stages have cost too much, or have left chains that no move can mend."""
+        if self.is_finished and self.stats.problems & problems.BROKEN:
+            return not self._has_leapt
         has_stages_left = self.is_bridging or self.rows < self.source.size
         is_spent = self._has_moved and self._allowance.is_spent(self._has_modes)
         return has_stages_left and is_spent and not self.is_finished
@@ -211,10 +213,13 @@ class Path:
         else:
             self.stats = self.stats._replace(problems=self.stats.problems & ~_SCATTERED)
 
+    def leap_to(self, z: np.ndarray) -> None:
+        """Go on from chains around an optimum of all the rows."""
+        self.continue_from(z, self.source.size)
+        self.next_search, self._has_leapt = 0, True
+
     def continue_from(self, z: np.ndarray, rows: int) -> None:
         """With equally weighted chains that are near the posterior of so many rows."""
-        if rows > self.rows:
-            self.next_search = 0
         blank = self._recipe.unstarted()
         self.z, self.weights, self.rows = z, blank.weights, rows
         self.stats = blank.stats._replace(problems=self.stats.problems & _SCATTERED)
