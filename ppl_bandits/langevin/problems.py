@@ -38,7 +38,8 @@ MESSAGES = {
     ),
     "improper": (
         "the posterior is improper, since the rows so far do not pin down a site with a flat "
-        "prior. Until they do, draws are arbitrary. A proper prior would avoid this."
+        "prior, or fit so exactly that a noise shrinks to 0. Until that ends, draws are arbitrary. "
+        "A proper prior, which for a noise keeps away from 0, would avoid this."
     ),
     "scattered": (
         "the chains keep to many separate modes that fit alike, as when hidden units can swap "

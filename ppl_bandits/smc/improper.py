@@ -1,20 +1,29 @@
-"""Whether a posterior with flat priors is improper, judged by the energy beyond its pool."""
+"""Whether a posterior is improper: under flat priors, or by a likelihood that has no top."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from ppl_bandits.langevin.energy import ENERGY, GRADIENT
+from ppl_bandits.smc.source import Source
 
 # So many sd away, a normal's energy has risen by 8 and an exponential tail's by 4.
 _DISTANCE, _LEAST_RISE = 4.0, 0.5
 _CHAINS_A_DIRECTION = 8
 # Chains that have gone this far are about to overflow, and no energy there can be trusted.
 _RUN_OFF = 1e12
+# The log density of one observation under a noise of about 10^-7.
+_SPIKE = 15.0
 
 
 def has_run_off(z: np.ndarray) -> bool:
     return bool((abs(z).max(axis=0) < _RUN_OFF).mean() < 0.95)
+
+
+def is_a_spike(source: Source, z: np.ndarray) -> bool:
+    """For chains that diverge: whether a noise has shrunk away, as when all rows are equal."""
+    energies = source.evaluate(z, source.every_row(0, source.size))[ENERGY]
+    return bool((energies < -_SPIKE * source.mass).mean() > 0.5)
 
 
 def is_improper(

@@ -88,7 +88,9 @@ class Landscape(NamedTuple):
                 break
             mass = fitted(chains, even_weights(offsets)[None], recipe.kernel()).mass
             offsets = (mass.position(rng.standard_normal(self.z.shape)) - mass.centre)[0]
-        return self.placed(centre + offsets)
+        # At the edge of what numbers can hold, even the least offset may overflow.
+        is_finite = self.energies_at(centre + offsets, has_prior=True) < np.inf
+        return self.placed(centre + np.where(is_finite, offsets, 0))
 
     def placed(self, z: np.ndarray) -> np.ndarray:
         """In the model's own coordinates."""

@@ -234,6 +234,12 @@ class Path:
         if may_be_rough and stats.problems & problems.NEED_ADVICE:
             faults = stats.problems & ~problems.NEED_ADVICE | problems.BITS["rough"]
             stats = stats._replace(problems=faults, modes=1)
+        if (
+            goal.is_last
+            and stats.problems & problems.BROKEN
+            and improper.is_a_spike(self.source, z)
+        ):
+            stats = stats._replace(problems=problems.BITS["improper"], modes=1)
         # One stage's modes may be only a heavy tail's stragglers.
         has_modes = stats.modes > 1 and (self._is_at_the_end or self.stats.modes > 1)
         if has_modes and not self._modes_weighed:

@@ -56,6 +56,17 @@ def test_nor_in_a_hierarchy_whose_spread_could_stand_in_for_its_mean():
     assert_follows(agent.posterior(1000, 1).posterior["mean"].values[0], level_law(y), 0.15)
 
 
+@pytest.mark.filterwarnings("ignore::ppl_bandits.SamplerWarning")
+@pytest.mark.parametrize("reward", [0, 5])
+def test_equal_rewards_under_an_unknown_noise_stop_no_decision(reward):
+    agent = pb.Agent(heavy_tailed, 1, sampler=pb.samplers.SGLD(max_gradients=1000), seed=0)
+    for _ in range(14):
+        agent.update(agent.select(), reward)
+    y = np.r_[np.full(14, reward), Y]
+    agent.update_batch([0] * len(Y), Y)
+    assert_follows(agent.draw(size=2000)[:, 0], level_law(y))
+
+
 def test_a_posterior_that_lies_mostly_under_the_smallest_number():
     def model(reward):
         rate = numpyro.sample("rate", dist.Gamma(0.001, 0.001))
