@@ -19,9 +19,10 @@ from ppl_bandits.model.programs import programs_of
 from ppl_bandits.model.target import Target
 from ppl_bandits.smc import tempering
 from ppl_bandits.smc.control_variate import Quadratic, Tempered, energy_of
-from ppl_bandits.smc.move import fitted
+from ppl_bandits.smc.move import fitted, probed
 from ppl_bandits.smc.path import Path
 from ppl_bandits.smc.pool import Recipe
+from ppl_bandits.smc.regimes import points_for
 from ppl_bandits.smc.source import Source
 
 # One chain reads at least so many rows at a time.
@@ -79,8 +80,9 @@ def tuned(target: Target, data: Tree, settings: Settings, first_batch: int | Non
     chains = Chains(z := pool.z[None].astype(float), energy(z))
     highest, centres = chains.energy.max(), {}
     if centred := recipe.centred([0], energy, chains, weights):
-        centres, chains = jax.tree.map(lambda x: x[0], centred[0].centring), centred[1]
-    fit = fitted(chains, weights, recipe.kernel())
+        energy, chains = centred
+        centres = jax.tree.map(lambda x: x[0], centred[0].centring)
+    fit = probed(rng, energy, chains, fitted(chains, weights, recipe.kernel()), recipe.kernel())
     modes = fit.modes.get(0)
     spread = modes.spread if modes else fit.mass.spread.item()
     steps, step_size = leapfrog_steps(spread, pool.stats.step_size, settings.max_gradients)
@@ -116,7 +118,7 @@ def blank(target: Target, settings: Settings, first_batch: int | None) -> Tuning
     """Zeros, in shapes that have room for the tuning of any data."""
     dim, is_adjusted = target.dim, not settings.takes_plain_steps
     chains = settings.chains(dim)
-    mass = MassMatrix.blank(1, dim, chains)
+    mass = MassMatrix.blank(1, dim, points_for(target.density, chains))
     modes = None
     if is_adjusted and mass.basis is None:
         modes = Modes(

@@ -12,6 +12,8 @@ from ppl_bandits.langevin.energy import Chains
 _MOST_DRIFT = 0.6
 # Nor was a variance that has since grown by this factor.
 _MOST_WIDENING = 4.0
+# Either must exceed what is usual for the largest of many by this factor.
+_MARGIN = 1.55
 # The share of a gradient's mean square that its mean may have: at this, the mean is 3 sd.
 _MOST_IN_THE_MEAN = 0.9
 _FEWEST_COMPARED, _MOST_STRICT = 32, 8
@@ -20,12 +22,13 @@ _FEWEST_COMPARED, _MOST_STRICT = 32, 8
 class Chance(NamedTuple):
     """What a pool of some size shows by chance, for each parameter and then the energy.
 
-    `correlation` is the part of a sample correlation that is excused, and `drift` the shift of a
-    mean, in sd.
+    `correlation` is the part of a sample correlation that is excused, `drift` the shift of a mean,
+    in sd, and `widening` the growth of a variance.
     """
 
     correlation: np.ndarray
     drift: np.ndarray
+    widening: np.ndarray
 
 
 @lru_cache(64)
@@ -40,8 +43,11 @@ def by_chance(latent_shapes: Any, chains: int, is_strict: bool) -> Chance:
     largest = np.sqrt(2 * np.log(rivals + 1) / chains)
     is_scalar = site_sizes == 1
     is_unexcused = is_strict & is_scalar & (is_scalar.cumsum() <= _MOST_STRICT)
+    # The shift of a mean is sqrt(2) times as noisy as a correlation, and a log variance's twice.
     return Chance(
-        np.where(is_unexcused, 0, np.tanh(largest)), np.maximum(_MOST_DRIFT, 2.2 * largest)
+        correlation=np.where(is_unexcused, 0, np.tanh(largest)),
+        drift=np.maximum(_MOST_DRIFT, _MARGIN * 2**0.5 * largest),
+        widening=np.maximum(_MOST_WIDENING, np.exp(_MARGIN * 2 * largest)),
     )
 
 
@@ -106,7 +112,7 @@ class Memory:
             found = np.maximum(found, correlations.mean(axis=1))
         self._slowest[pools] = excess.argmax(axis=1)
 
-        has_widened = now.squares > _MOST_WIDENING * before.squares + 1e-30
+        has_widened = now.squares > self._chance.widening * before.squares + 1e-30
         has_drifted = (shifts > self._chance.drift).any(axis=1) | has_widened[:, :-1].any(axis=1)
         if len(drifted := has_drifted.nonzero()[0]):
             self.restart(np.arange(len(self._slowest))[pools][drifted], chains.only(drifted))

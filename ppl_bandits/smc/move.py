@@ -27,12 +27,16 @@ _BROKEN_SHARE = 0.5
 
 
 class Kernel(NamedTuple):
-    """What the moves of one model have in common. `slack` is as in `Regime`."""
+    """What the moves of one model have in common.
+
+    `slack` is as in `Regime`. A mass matrix is fitted to at least so many `points`.
+    """
 
     settings: Settings
     resolution: float
     chance: Chance
     slack: float = 0.0
+    points: int = 0
 
 
 class MoveStats(NamedTuple):
@@ -77,6 +81,23 @@ def fitted(chains: Chains, weights: np.ndarray, kernel: Kernel, fewest: Any = No
     return Fit(mass, found, weights)
 
 
+def probed(
+    rng: np.random.Generator, energy: Energy, chains: Chains, fit: Fit, kernel: Kernel
+) -> Fit:
+    """With mass matrices from more points than there are chains, if the kernel asks for them.
+
+    A few chains show only a few stiff directions. Draws from their fit show those that it missed.
+    """
+    points, weights, mass = chains, fit.weights, fit.mass
+    while (count := points.z.shape[2]) < kernel.points:
+        shape = count // chains.z.shape[2], *chains.z.shape
+        probes = [Chains(z, energy(z)) for z in map(mass.position, rng.standard_normal(shape))]
+        points = Chains(*(np.concatenate(x, axis=2) for x in zip(points, *probes, strict=True)))
+        weights = np.hstack([weights, np.full(weights.shape, 1 / count)]) / 2
+        mass = fitted(points, weights, kernel).mass
+    return fit._replace(mass=mass)
+
+
 def move(
     rng: np.random.Generator,
     energy: Energy,
@@ -86,7 +107,7 @@ def move(
     kernel: Kernel,
 ) -> tuple[np.ndarray, list[MoveStats]]:
     """Equally weighted positions, and what each pool's move took."""
-    fit = fitted(weighted, weights, kernel)
+    fit = probed(rng, energy, weighted, fitted(weighted, weights, kernel), kernel)
     start = Chains(*map(np.empty_like, weighted))
     for pool, chosen in enumerate(resampled(rng, fit.weights, weights.shape[1])):
         weighted.z[pool].take(chosen, axis=1, out=start.z[pool], mode="clip")
@@ -95,7 +116,7 @@ def move(
     moving = list(range(len(goals)))
     while moving:
         if stuck := [pool for pool in moving if batch.adaptations[pool].needs_refit]:
-            batch.refit(stuck)
+            batch.refit(rng, stuck)
         batch.advance(rng, moving)
         moving = [pool for pool in moving if not batch.adaptations[pool].is_finished]
     return batch.chains.z, batch.stats()
@@ -120,18 +141,24 @@ class _Batch:
         # A slice copies nothing.
         return slice(None) if len(pools) == len(self.adaptations) else pools
 
+    def _energy_of(self, pools: list[int]) -> Energy:
+        if tuple(pools) not in self._energies:
+            self._energies[tuple(pools)] = self._energy.only(pools)
+        return self._energies[tuple(pools)]
+
     def _describe(self, pools: list[int], fit: Fit) -> None:
         for place, (pool, spread) in enumerate(zip(pools, fit.mass.spread.tolist(), strict=True)):
             own = self.adaptations[pool]
             own.modes = None if own.goal.is_scattered else fit.modes.get(place)
             own.spread = own.modes.spread if own.modes else spread
 
-    def refit(self, pools: list[int]) -> None:
+    def refit(self, rng: np.random.Generator, pools: list[int]) -> None:
         chains = self.chains.only(pools)
         even = np.full(chains.energy.shape, 1 / chains.z.shape[2])
         are_last = [self.adaptations[pool].goal.is_last for pool in pools]
         fewest = np.where(are_last, _FEWEST_IF_SLOW, _FEWEST_IN_A_MODE)
         fit = fitted(chains, even, self._kernel, fewest)
+        fit = probed(rng, self._energy_of(pools), chains, fit, self._kernel)
         self._mass.replace(pools, fit.mass)
         self._describe(pools, fit)
         self._memory.restart(pools, chains)
@@ -161,8 +188,7 @@ class _Batch:
         """Each pool's gradients, its mean acceptance, and whether any chain diverged."""
         pools, kernel = list(sizes), self._kernel
         index, first = self._index(pools), self.adaptations[pools[0]]
-        if (energy := self._energies.get(tuple(pools))) is None:
-            energy = self._energies[tuple(pools)] = self._energy.only(pools)
+        energy = self._energy_of(pools)
         slack = [[0.0 if self.adaptations[pool].goal.is_last else kernel.slack] for pool in pools]
         step_sizes = np.array(list(sizes.values()))[:, None]
         leapfrog = Leapfrog(steps, step_sizes, np.array(slack), kernel.resolution)

@@ -17,7 +17,7 @@ from ppl_bandits.smc import mixing
 from ppl_bandits.smc.adaptation import Goal
 from ppl_bandits.smc.control_variate import Reference
 from ppl_bandits.smc.move import Kernel, MoveStats, move
-from ppl_bandits.smc.regimes import Regime, regime_for
+from ppl_bandits.smc.regimes import Regime, points_for, regime_for
 from ppl_bandits.smc.source import Model
 
 _FIRST_SEARCH = 8
@@ -94,7 +94,8 @@ class Recipe(NamedTuple):
     def kernel(self, is_strict: bool = False) -> Kernel:
         model = self.model
         chance = mixing.by_chance(model.density.latent_shapes, model.chains, is_strict)
-        return Kernel(self.settings, float(np.finfo(model.dtype).eps), chance, self.regime.slack)
+        resolution, points = float(np.finfo(model.dtype).eps), points_for(model.density, model.chains)
+        return Kernel(self.settings, resolution, chance, self.regime.slack, points)
 
     def centred(
         self, posteriors: Sequence[int], energy: Energy, chains: Chains, weights: np.ndarray

@@ -6,7 +6,7 @@ import numpy as np
 
 from ppl_bandits.smc.weights import MOVE_BELOW, TEMPER_BELOW
 
-_FEWEST_LARGE = 128
+_FEWEST_LARGE, _POINTS_IF_DENSE = 128, 128
 
 
 class Regime(Protocol):
@@ -114,3 +114,14 @@ class Large:
 
 def regime_for(dim: int, chains: int) -> Regime:
     return Large(dim) if dim > max(chains // 2, _FEWEST_LARGE) else Small(dim, chains)
+
+
+def points_for(density: Any, chains: int) -> int:
+    """How many a mass matrix is fitted to. It can allow for a quarter as many directions.
+
+    Where every row reads every parameter, more cost little beside the rows, and are often needed.
+    """
+    points = chains
+    while points < _POINTS_IF_DENSE < density.dim and not density.is_sparse:
+        points *= 2
+    return points
