@@ -1,12 +1,20 @@
 """`jax.jit` with the compiler options that suit this package's programs."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from functools import cache, partial, wraps
 from typing import Any
 
 import jax
+import numpy as np
+
+# In a rehearsal, this starts a compilation on another thread.
+_SUBMIT: ContextVar[Callable[..., Any] | None] = ContextVar("submit", default=None)
+_COMPILING_AHEAD = "/ppl_bandits/compiling_ahead"
 
 
 @cache
@@ -54,7 +62,28 @@ def compiled(function: Callable[..., Any] | None = None, **settings: Any) -> Any
     if function is None:
         return partial(compiled, **settings)
     settings.setdefault("static_argnums", 0)
-    return wraps(function)(lambda *args: jitted(function, **settings)(*args))
+    return wraps(function)(lambda *args: call(jitted(function, **settings), *args))
+
+
+def call(program: Any, *args: Any) -> Any:
+    """The results of a `jitted` program, or zeros in their place during `compile_ahead`."""
+    if (submit := _SUBMIT.get()) is None:
+        return program(*args)
+    lowered = program.lower(*args)
+    submit(lowered.compile)
+    return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), lowered.out_info)
+
+
+def compile_ahead(rehearsal: Callable[[], Any]) -> None:
+    """Compile the programs that `rehearsal` calls, each while this thread traces the next.
+
+    Only XLA runs on the other threads. If it fails, it will do so again at the real call.
+    """
+    began, context = time.time(), copy_context()
+    with ThreadPoolExecutor() as threads:
+        context.run(_SUBMIT.set, threads.submit)
+        context.run(rehearsal)
+    jax.monitoring.record_event_time_span(_COMPILING_AHEAD, began, time.time())
 
 
 class CompilingTime:
@@ -64,7 +93,8 @@ class CompilingTime:
         self._thread, self._spans = threading.get_ident(), list[tuple[float, float]]()
 
     def __call__(self, event: str, start_time: float, end_time: float, **kwargs: Any) -> None:
-        if event.startswith("/jax/core/compile") and threading.get_ident() == self._thread:
+        is_compiling = event.startswith(("/jax/core/compile", _COMPILING_AHEAD))
+        if is_compiling and threading.get_ident() == self._thread:
             # A function that is traced ends after those that it calls, and includes them.
             earlier = [span for span in self._spans if span[0] < start_time]
             self._spans = [*earlier, (start_time, end_time)]

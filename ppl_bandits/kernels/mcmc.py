@@ -15,9 +15,10 @@ from numpyro.infer.util import constrain_fn
 
 from ppl_bandits._utils import _options
 from ppl_bandits._utils._compile import in_full_precision
-from ppl_bandits._utils._numerics import Tree, firm_types, when
+from ppl_bandits._utils._numerics import Tree, firm_types
 from ppl_bandits.errors import FLOAT64_ADVICE, InputError, SamplerWarning
-from ppl_bandits.kernels import single_chain, tuning
+from ppl_bandits.kernels import tiles, tuning
+from ppl_bandits.kernels.single_chain import Chain
 from ppl_bandits.kernels.tuning import Tuning
 from ppl_bandits.langevin import problems
 from ppl_bandits.langevin.settings import Settings, first_batch_size
@@ -157,56 +158,25 @@ class ULA(MCMCKernel):
         fingerprint = _fingerprint((model_args, model_kwargs))
         if isinstance(fingerprint, jax.core.Tracer):
             own = kept = self._fetched(fingerprint, state, self._blank(target))
+            rows = tiles.traced(target.density, own.rows, data)
         else:
             # It is a constant of the compiled loop, and so stays out of the state.
-            own, data = tuning.with_its_rows(self._tuned(fingerprint, target, data), data)
-            own, kept = jax.tree.map(jnp.asarray, own), None
-        step = partial(self._step, target, data, fingerprint, own, kept)
+            own, kept = self._tuned(fingerprint, target, data), None
+            rows = tiles.known(target.density, own.rows, data)
+            own = jax.tree.map(jnp.asarray, own)
+        step = partial(_step, Chain(own, target, rows, self._settings), fingerprint, kept)
         moved = _over_chains(step, state.rng_key)(state)
         news = jnp.bitwise_or.reduce(jnp.ravel(moved.problems & ~state.problems))
         jax.lax.cond(news != 0, lambda: jax.debug.callback(_warn, news), lambda: None)
         return moved
-
-    def _step(
-        self,
-        target: Target,
-        data: Tree,
-        fingerprint: Any,
-        own: Tuning,
-        kept: Tuning | None,
-        state: LangevinState,
-    ) -> LangevinState:
-        key, start_key, draw_key = jax.random.split(state.rng_key, 3)
-        changed, placed = state.fingerprint != fingerprint, state.fingerprint != _FROM_THE_POOL
-        restart = partial(single_chain.started, start_key, own, target, data, placed)
-        z = when(changed, restart, target.density.flatten(state.z))
-        z, energy, done = single_chain.draw(draw_key, own, target, data, z, self._settings)
-        diverged = done.diverged[0, 0]
-        found = own.problems | problems.pack(
-            {"diverging": diverged | ~jnp.isfinite(done.chains.at.sum())}
-        )
-        if kept is None:
-            # What the state holds may be of other data by now.
-            kept = state.adapt_state._replace(trajectories=jnp.int32(0))
-        return LangevinState(
-            i=state.i + 1,
-            z=target.density.unflatten(z),
-            potential_energy=energy,
-            accept_prob=done.accept_prob[0, 0],
-            num_steps=done.gradients,
-            diverging=diverged,
-            rng_key=key,
-            adapt_state=kept,
-            fingerprint=jnp.uint32(fingerprint),
-            problems=jnp.int32(jnp.where(changed, found, state.problems | found)),
-        )
 
     def postprocess_fn(self, model_args: Args, model_kwargs: Kwargs) -> Callable[..., Any]:
         """A function from draws to the model's own sites. See `numpyro.infer.mcmc.MCMCKernel`."""
         call = self._posterior(model_args, model_kwargs)[0].density.call
         model = SummedOut(self.model) if isinstance(call, SummedOut) else self.model
         given = model, model_args, model_kwargs or {}
-        return partial(constrain_fn, *given, return_deterministic=True)
+        # NumPyro also calls it once by itself, which would compile each operation of the model.
+        return jax.jit(partial(constrain_fn, *given, return_deterministic=True))
 
     def get_diagnostics_str(self, state: LangevinState) -> str:
         """The text beside the progress bar. See `numpyro.infer.mcmc.MCMCKernel`."""
@@ -276,6 +246,31 @@ class SGLD(ULA):
         with jax.core.eval_context():
             self._split = ordinary.find_split(self.model, bound, self._names)
         return super().init(rng_key, num_warmup, init_params, model_args, model_kwargs)
+
+
+def _step(chain: Chain, fingerprint: Any, kept: Tuning | None, state: LangevinState) -> LangevinState:
+    density, (key, own_key) = chain.target.density, jax.random.split(state.rng_key)
+    changed, placed = state.fingerprint != fingerprint, state.fingerprint != _FROM_THE_POOL
+    z, energy, done = chain.draw(own_key, density.flatten(state.z), changed, placed)
+    diverged = done.diverged[0, 0]
+    found = chain.tuning.problems | problems.pack(
+        {"diverging": diverged | ~jnp.isfinite(done.chains.at.sum())}
+    )
+    if kept is None:
+        # What the state holds may be of other data by now.
+        kept = state.adapt_state._replace(trajectories=jnp.int32(0))
+    return LangevinState(
+        i=state.i + 1,
+        z=density.unflatten(z),
+        potential_energy=energy,
+        accept_prob=done.accept_prob[0, 0],
+        num_steps=done.gradients,
+        diverging=diverged,
+        rng_key=key,
+        adapt_state=kept,
+        fingerprint=jnp.uint32(fingerprint),
+        problems=jnp.int32(jnp.where(changed, found, state.problems | found)),
+    )
 
 
 def _over_chains[F: Callable[..., Any]](function: F, key: jax.Array) -> F:

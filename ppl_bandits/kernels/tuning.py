@@ -7,6 +7,7 @@ import numpy as np
 
 from ppl_bandits._utils._numerics import Tree, padded
 from ppl_bandits.data.history import History
+from ppl_bandits.kernels.tiles import Batch
 from ppl_bandits.langevin import centring
 from ppl_bandits.langevin.centring import Centring
 from ppl_bandits.langevin.compiled_model import CompiledModel
@@ -25,29 +26,17 @@ from ppl_bandits.smc.pool import Recipe
 from ppl_bandits.smc.regimes import points_for
 from ppl_bandits.smc.source import Source
 
-# One chain reads at least so many rows at a time.
-TILE = 256
 # The batch that a tuning of fixed shape has room for. In place of a larger one it reads all rows.
 _ROOM_FOR_ROWS = 8192
 
 
-class Batch(NamedTuple):
-    """The first `count` of these rows stand for the data, unless the chain `reads_all`."""
-
-    places: Any
-    weights: Any
-    count: Any
-    reads_all: Any
-
-
 class Tuning(NamedTuple):
-    """`z` is the pool's positions (parameter, chain), and `highest` the highest energy among them.
+    """`chains` are the pool's, in the coordinates of the `centring`.
 
     A draw is so many `trajectories`, each of so many `steps`.
     """
 
-    z: Any
-    highest: Any
+    chains: Chains
     centring: Centring
     mass: MassMatrix
     modes: Modes | None
@@ -78,7 +67,7 @@ def tuned(target: Target, data: Tree, settings: Settings, first_batch: int | Non
     estimate = Path(pool, source, recipe).own_estimate()
     energy, weights = energy_of([Tempered(source, [(estimate, 1.0)], 1.0)]), pool.weights[None]
     chains = Chains(z := pool.z[None].astype(float), energy(z))
-    highest, centres = chains.energy.max(), {}
+    centres = {}
     if centred := recipe.centred([0], energy, chains, weights):
         energy, chains = centred
         centres = jax.tree.map(lambda x: x[0], centred[0].centring)
@@ -87,8 +76,7 @@ def tuned(target: Target, data: Tree, settings: Settings, first_batch: int | Non
     spread = modes.spread if modes else fit.mass.spread.item()
     steps, step_size = leapfrog_steps(spread, pool.stats.step_size, settings.max_gradients)
     found = Tuning(
-        z=pool.z,
-        highest=highest,
+        chains=chains,
         centring=centres,
         mass=fit.mass,
         modes=modes,
@@ -107,13 +95,6 @@ def _in_jax_types(tuning: Tuning) -> Tuning:
     return jax.tree.map(lambda x: np.asarray(x, types[np.asarray(x).dtype.kind]), tuning)
 
 
-def with_its_rows(tuning: Tuning, data: Tree) -> tuple[Tuning, Tree]:
-    """With only the rows that it reads, so that compiled code holds no others."""
-    places = tuning.rows.places
-    rows = tuning.rows._replace(places=np.arange(len(places), dtype=places.dtype))
-    return tuning._replace(rows=rows), jax.tree.map(lambda x: np.asarray(x)[places], data)
-
-
 def blank(target: Target, settings: Settings, first_batch: int | None) -> Tuning:
     """Zeros, in shapes that have room for the tuning of any data."""
     dim, is_adjusted = target.dim, not settings.takes_plain_steps
@@ -126,8 +107,7 @@ def blank(target: Target, settings: Settings, first_batch: int | None) -> Tuning
         )
     column = np.zeros((dim, 1))
     found = Tuning(
-        z=np.zeros((dim, chains)),
-        highest=0.0,
+        chains=Chains(np.zeros((1, dim, chains)), np.zeros((1, 2 + dim, chains))),
         centring=centring.unfitted(target) if is_adjusted else {},
         mass=mass,
         modes=modes,

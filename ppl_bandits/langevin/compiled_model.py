@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._utils._compile import compiled
+from ppl_bandits._utils._compile import compile_ahead, compiled
 from ppl_bandits._utils._numerics import Tree, aligned, each
 from ppl_bandits._utils._streams import as_key
 from ppl_bandits.langevin import centring, energy
@@ -50,6 +50,7 @@ class CompiledModel:
         self.params_of = partial(params_of, targets)
         self.lanes = lanes_for(self.density.dim, chains)
         self._others: dict[int, CompiledModel] = {}
+        self._is_compiled = False
 
     def with_chains(self, chains: int) -> "CompiledModel":
         if chains not in self._others:
@@ -65,6 +66,17 @@ class CompiledModel:
     def targets_of(self, posteriors: Any) -> Target:
         own = itemgetter(np.asarray(posteriors) % len(self.targets.gamma))
         return Target(self.density, each(own, self.targets.params), own(self.targets.gamma))
+
+    def compile(self, data: Tree) -> None:
+        def rehearsal() -> None:
+            z = self.start(np.random.default_rng(0), [0])
+            energy = self.energy(data, [Terms(0, np.zeros(0, int), np.zeros(0))])
+            if centred := self.centred([0], energy, Chains(z, energy(z)), z[:, 0]):
+                centred[0].placed(z)
+
+        if not self._is_compiled:
+            compile_ahead(rehearsal)
+            self._is_compiled = True
 
     def start(self, rng: np.random.Generator, posteriors: Sequence[int]) -> np.ndarray:
         shape = len(posteriors), self.density.dim, self.chains

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl_bandits._utils._compile import jitted
+from ppl_bandits._utils._compile import call, jitted
 from ppl_bandits._utils._numerics import Tree, aligned
 
 _NUMBERS_IN_A_CALL, _MOST_LANES = 2**16, 64
@@ -57,6 +57,6 @@ def for_each_pool(
     for start in range(0, len(leaves[0]), lanes):
         own = [x[start : start + lanes] for x in leaves]
         given = jax.tree.unflatten(structure, [in_lanes(x, lanes) for x in own])
-        found, results = jax.tree.flatten(program(static, len(own[0]), given))
+        found, results = jax.tree.flatten(call(program, static, len(own[0]), given))
         parts.append([np.asarray(x)[: len(own[0])] for x in found])
     return jax.tree.unflatten(results, map(np.concatenate, zip(*parts, strict=True)))

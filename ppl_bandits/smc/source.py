@@ -43,6 +43,9 @@ class Model(Protocol):
     def gamma(self, posterior: int) -> float:
         """The power to which the posterior is raised."""
 
+    def compile(self, data: Tree) -> None:
+        """Prepare for starts and moves on such rows, which is quicker together than one by one."""
+
     def start(self, rng: np.random.Generator, posteriors: Sequence[int]) -> np.ndarray:
         """Independent draws from the starting law: the prior, as far as that can be drawn from."""
 

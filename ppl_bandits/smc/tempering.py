@@ -67,6 +67,8 @@ def _result(rng: np.random.Generator, recipe: Recipe, path: Path, thorough: bool
 def _ready_for_a_stage(rng: np.random.Generator, recipe: Recipe, paths: list[Path]) -> list[Path]:
     """The paths that are unfinished, once each has chains and a block of rows."""
     if unstarted := [path for path in paths if path.needs_start]:
+        if any(path.source.size for path in unstarted):
+            recipe.model.compile(unstarted[0].source.history.buffers.data)
         drawn = recipe.model.start(rng, [path.source.posterior for path in unstarted])
         for path, z in zip(unstarted, drawn, strict=True):
             path.start(z)

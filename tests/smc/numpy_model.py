@@ -46,6 +46,9 @@ class NumpyModel:
     def gamma(self, posterior):
         return 1.0
 
+    def compile(self, data):
+        pass
+
     def start(self, rng, posteriors):
         sds = np.take(self.prior_sds, posteriors)[:, None, None]
         return sds * rng.normal(size=(len(posteriors), self.dim, self.chains))
