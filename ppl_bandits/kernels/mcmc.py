@@ -248,7 +248,9 @@ class SGLD(ULA):
         return super().init(rng_key, num_warmup, init_params, model_args, model_kwargs)
 
 
-def _step(chain: Chain, fingerprint: Any, kept: Tuning | None, state: LangevinState) -> LangevinState:
+def _step(
+    chain: Chain, fingerprint: Any, kept: Tuning | None, state: LangevinState
+) -> LangevinState:
     density, (key, own_key) = chain.target.density, jax.random.split(state.rng_key)
     changed, placed = state.fingerprint != fingerprint, state.fingerprint != _FROM_THE_POOL
     z, energy, done = chain.draw(own_key, density.flatten(state.z), changed, placed)

@@ -84,7 +84,8 @@ def tuned(target: Target, data: Tree, settings: Settings, first_batch: int | Non
         control=estimate.control,
         steps=steps,
         step_size=np.full((1, 1), step_size),
-        trajectories=1 if settings.takes_plain_steps else max(pool.stats.trajectories, 1),
+        # The pool went on for as long again after it had forgotten its start.
+        trajectories=1 if settings.takes_plain_steps else max(-(-pool.stats.trajectories // 2), 1),
         problems=pool.stats.problems,
     )
     return _in_jax_types(found)

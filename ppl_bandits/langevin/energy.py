@@ -16,6 +16,7 @@ from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.model import sites
 from ppl_bandits.model.hierarchy import hierarchy_of
 from ppl_bandits.model.target import Density, Target, log_density, prior_terms
+from ppl_bandits.model.tracing.flow import pruned
 
 ENERGY, MAGNITUDE, GRADIENT = 0, 1, slice(2, None)
 
@@ -65,7 +66,8 @@ def _evaluation(energies: Callable[[jax.Array], jax.Array], z: jax.Array, data_s
 
 def of_rows(target: Target, z: jax.Array, data: Tree, weights: jax.Array) -> jax.Array:
     """Rows with a weight of 0 must still be real ones, since their gradient could be NaN."""
-    of_row = partial(log_density, target.density, target.density.likelihood_sites, target.params)
+    density = target.density
+    of_row = pruned(partial(log_density, density, density.likelihood_sites, target.params))
 
     def energies(z: jax.Array) -> jax.Array:
         terms = jax.vmap(jax.vmap(of_row, (1, None)), (None, 0))(z, data)
@@ -93,7 +95,7 @@ def of_prior(target: Target, z: jax.Array, prior: Any, base: Any = 0, effects: A
 
     def energy(z: jax.Array) -> jax.Array:
         latents, total = density.unflatten(z), jnp.zeros((), z.dtype)
-        for name, term in prior_terms(density, target.params, z).items():
+        for name, term in pruned(partial(prior_terms, density, target.params))(z).items():
             power = prior + base if name in density.drawn_terms else prior
             total -= (power + effects if name in of_effects else power) * term
         for name in sorted(density.flat_sites):

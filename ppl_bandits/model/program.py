@@ -81,7 +81,7 @@ class Program:
             one = jaxpr_as_fun(self.jaxpr)
             return jax.vmap(one, axis_size=self._block)(*leaves)
 
-        return jitted.__wrapped__(on_block)
+        return jitted.__wrapped__(on_block, runs_once=self._draw is None)
 
     def _flattened(self, lanes: tuple[int, ...], leaves: list[Any], chosen: Any) -> list[Any]:
         places = np.unravel_index(chosen, lanes or (1,))

@@ -94,7 +94,10 @@ class Recipe(NamedTuple):
     def kernel(self, is_strict: bool = False) -> Kernel:
         model = self.model
         chance = mixing.by_chance(model.density.latent_shapes, model.chains, is_strict)
-        resolution, points = float(np.finfo(model.dtype).eps), points_for(model.density, model.chains)
+        resolution, points = (
+            float(np.finfo(model.dtype).eps),
+            points_for(model.density, model.chains),
+        )
         return Kernel(self.settings, resolution, chance, self.regime.slack, points)
 
     def centred(

@@ -207,6 +207,21 @@ def outputs_reading(function: Callable[..., Tree], argument: Tree, *others: Tree
     return jax.tree.unflatten(jax.tree.structure(outputs), [bool(x.reads) for x in flow.results])
 
 
+def pruned(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """The same function with no nested `jit`, and only the operations that its results need.
+
+    JAX then maps and differentiates it several times as fast.
+    """
+
+    def run(*arguments: Tree) -> Tree:
+        jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        flow = Flow.of(jaxpr, inlined=("jit",))
+        found = flow.computed(flow.results, jax.tree.leaves(arguments))
+        return jax.tree.unflatten(jax.tree.structure(shapes), found)
+
+    return run
+
+
 def origin(node: Node, through: frozenset[str] = REARRANGING) -> Node:
     """What a node was before some operations on its first input."""
     while node.operation in through:

@@ -271,8 +271,17 @@ class _Writer:
                 cuts = [f"{a}" if n == 1 else f"{a}:{b}:{c}" for n, (a, b, c) in zip(shape, ends)]  # noqa: B905
                 return self.assign(f"{self.whole(x)}[..., {', '.join(cuts)}][()]", shape)
             case "concatenate":
-                parts = ", ".join(map(self.whole, given))
-                return self.recast(f"_join([{parts}], {rank}, {options['dimension']})", rank, shape)
+                return self.joined(given, options["dimension"], shape)
+            case "stack":
+                axes = tuple(a for a in range(rank + 1) if a != options["axis"])
+                each = tuple(n if a in axes else 1 for a, n in enumerate(shape))
+                return self.joined(
+                    [self.moved(y, axes, each) for y in given], options["axis"], shape
+                )
+            case "cumsum" if dtype.kind == "f" and not options["reverse"]:
+                return self.recast(
+                    f"np.cumsum({self.whole(x)}, {options['axis'] - rank})", rank, shape
+                )
             case "dot_general":
                 return self.product(x, given[1], options["dimension_numbers"], shape)
             case "gather":
@@ -286,6 +295,10 @@ class _Writer:
         # NumPy would sum integers in a wider type.
         rest = f"{over}, np.{dtype.name}" if dtype.kind in "iu" else over
         return self.assign(f"np.{_REDUCTIONS[name]}.reduce({self.spread(x)}, {rest})", shape)
+
+    def joined(self, parts: list[_Value], axis: int, shape: Any) -> _Value:
+        code = f"_join([{', '.join(map(self.whole, parts))}], {len(shape)}, {axis})"
+        return self.recast(code, len(shape), shape)
 
     def moved(self, value: _Value, places: Any, shape: Any) -> _Value:
         """The value with each of its axes at its entry of `places`."""

@@ -49,7 +49,8 @@ _DATA = frozenset({Kind.ZERO, Kind.EXACT})
 _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 _STEPS = {"sign", "floor", "ceil", "rem"}
 _SUMS = {"add", "add_any", "sub"}
-_MOVING = REARRANGING | {"slice", "transpose", "gather", "concatenate"}
+_MOVING = REARRANGING | {"slice", "transpose", "gather", "concatenate", "stack"}
+_TOTALS = {"reduce_sum", "cumsum", "dot_general"}
 _PICKING = _MOVING | {"select_n", "max", "min", "reduce_max", "neg", "abs"}
 _ZERO_AT_ZERO = {"sqrt", "square", "sin", "tanh", "erf", "expm1", "log1p", "convert_element_type"}
 # These become infinite or NaN at 0, each with the input that does it.
@@ -151,12 +152,19 @@ def _result(node: Node, given: list[_Array], draws: Collection[Node]) -> _Array:
     may_cancel = _share_a_draw(given)
     sizes = [x.aval.size for x, own in zip(node.inputs, given, strict=True) if own.is_separate]
     is_separate = not may_cancel and max(sizes, default=0) >= node.aval.size
-    if name in ("reduce_sum", "dot_general") and not sizes:
+    if name in _TOTALS and not sizes:
         may_cancel = True
     if may_cancel and name not in _PICKING:
         kinds |= {Kind.ROUNDED}
     # A gather may repeat an entry, and a matrix of data may repeat a row.
-    is_separate &= name not in ("gather", "dot_general", "concatenate", "select_n")
+    is_separate &= name not in (
+        "gather",
+        "dot_general",
+        "cumsum",
+        "concatenate",
+        "stack",
+        "select_n",
+    )
     return _Array(kinds, reduce(or_, (x.draws for x in given)), is_separate)
 
 
@@ -178,8 +186,8 @@ def _kinds(node: Node, given: list[Kinds]) -> Kinds:
         return _products(*given)
     if name == "div":
         return _smooth(_products(*given), keeps_zero=True)
-    if name in ("reduce_sum", "dot_general"):
-        terms = given[0] if name == "reduce_sum" else _products(*given)
+    if name in _TOTALS:
+        terms = _products(*given) if name == "dot_general" else given[0]
         return terms | _sums(terms, _sums(terms, terms))
     if name == "pow":
         return _smooth(_products(_smooth(given[0], keeps_zero=False), given[1]), keeps_zero=False)
@@ -229,7 +237,7 @@ def _may_cancel(node: Node, given: list[_Array], cancelled: set[Node]) -> bool:
         return False
     if node.operation != "exp" and cancelled.intersection(node.inputs):
         return True
-    is_sum = node.operation in (*_SUMS, "reduce_sum", "dot_general")
+    is_sum = node.operation in _SUMS | _TOTALS
     is_inexact = node.operation not in _SUMS or any(x.kinds - _DATA for x in given)
     return is_sum and is_inexact and not _is_never_negative(node)
 

@@ -35,6 +35,7 @@ SMOOTH = [
     ),
     *("jnp.log1p(abs({real}))", "jnp.sqrt(abs({real}))", "jnp.square({real})", "(-{real})"),
     *("(x * {real}).sum()", "(x @ z)", "(x @ x)", "x[{whole} % 3]"),
+    *("(x * {real}).cumsum()[1]", "jnp.stack([{real}, {real}]).sum()"),
 ]
 STEPS = ["jnp.floor({real})", "jnp.ceil({real})", "jnp.sign({real})", "{whole}.astype(float)"]
 GRAMMAR = {
