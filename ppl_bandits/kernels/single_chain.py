@@ -10,7 +10,7 @@ from ppl_bandits._utils._numerics import RunningSum
 from ppl_bandits.kernels.tiles import Tiles
 from ppl_bandits.kernels.tuning import Tuning
 from ppl_bandits.langevin import centring, energy, modes, trajectory
-from ppl_bandits.langevin.energy import Chains
+from ppl_bandits.langevin.energy import Chains, Parts
 from ppl_bandits.langevin.settings import Settings
 from ppl_bandits.langevin.trajectory import Leapfrog, Transition
 from ppl_bandits.model.target import Target
@@ -25,17 +25,21 @@ class Chain(NamedTuple):
     settings: Settings
 
     def _energy(self, z: jax.Array) -> jax.Array:
-        def of_tile(number: Any) -> jax.Array:
-            return energy.of_rows(self.target, z[0], *self.tiles.read(number))
+        density, count = self.target.density, self.tiles.number
+        latents = energy.by_site(density, z[0])
+
+        def of_tile(number: Any) -> Parts:
+            return energy.of_rows(self.target, latents, *self.tiles.read(number))
 
         def add(number: jax.Array, total: RunningSum) -> RunningSum:
             return total.add(of_tile(number))
 
-        total, count = energy.of_prior(self.target, z[0], 1.0), self.tiles.number
+        of_prior = energy.of_prior(self.target, latents, 1.0)
         if isinstance(count, int) and count == 1:
-            total += of_tile(0)
+            of_rows = of_tile(0)
         else:
-            total += jax.lax.fori_loop(0 * count, count, add, RunningSum.like(total)).value
+            of_rows = jax.lax.fori_loop(0 * count, count, add, RunningSum.like(of_prior)).value
+        total = of_prior.plus(of_rows).joined(density)
         control = self.tuning.control
         return (total if control is None else total + control(z[0]))[None]
 

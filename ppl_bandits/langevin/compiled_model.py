@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl_bandits._utils._compile import compile_ahead, compiled
-from ppl_bandits._utils._numerics import Tree, aligned, each
+from ppl_bandits._utils._numerics import Tree, aligned, each, zeros_like
 from ppl_bandits._utils._streams import as_key
 from ppl_bandits.langevin import centring, energy
 from ppl_bandits.langevin.centring import Centred
-from ppl_bandits.langevin.energy import Chains, Energy
+from ppl_bandits.langevin.energy import Chains, Energy, Parts
 from ppl_bandits.langevin.lanes import for_each_pool, in_lanes, lanes_for
 from ppl_bandits.model.hierarchy import Hierarchy, hierarchy_of
 from ppl_bandits.model.programs import Programs
-from ppl_bandits.model.target import Target, log_density, params_of
+from ppl_bandits.model.target import Target, params_of, row_log_likelihood
 
 # A lane sums so many rows in the model's precision, and lanes are added up in float64.
 _ROWS_IN_A_LANE, _FEWEST_TILES_IN_A_LANE = 1024, 4
@@ -133,8 +133,7 @@ def _starting_draws(programs: Programs, params: Tree, key: jax.Array, kept: jax.
 
 
 def _of_one_row(programs: Programs, params: Tree, z: jax.Array, row: Tree) -> jax.Array:
-    density = programs.density
-    return jax.vmap(lambda z: log_density(density, density.likelihood_sites, params, z, row))(z)
+    return jax.vmap(lambda z: row_log_likelihood(programs.density, params, z, row))(z)
 
 
 @compiled
@@ -146,15 +145,17 @@ def _energies(
 
     def fill(lane: jax.Array, results: jax.Array) -> jax.Array:
         target = Target(programs.density, jax.tree.map(itemgetter(lane), params), jnp.ones(()))
-        own = z[lane]
+        own = energy.by_site(programs.density, z[lane])
 
-        def add(tile: jax.Array, total: jax.Array) -> jax.Array:
+        def add(tile: jax.Array, total: Parts) -> Parts:
             data = jax.tree.map(itemgetter(tile), tiles)
-            return total + energy.of_rows(target, own, data, weights[tile])
+            return total.plus(energy.of_rows(target, own, data, weights[tile]))
 
-        total = jnp.where(powers[:, lane].any(), energy.of_prior(target, own, *powers[:, lane]), 0)
+        nothing = Parts(*jnp.zeros((2, z.shape[2]), z.dtype), zeros_like(own))
+        of_prior = partial(energy.of_prior, target, own, *powers[:, lane])
+        total = jax.lax.cond(powers[:, lane].any(), of_prior, lambda: nothing)
         total = jax.lax.fori_loop(firsts[lane].astype(int), stops[lane].astype(int), add, total)
-        return results.at[lane].set(total)
+        return results.at[lane].set(total.joined(programs.density))
 
     blank = jnp.zeros((len(z), 2 + z.shape[1], z.shape[2]), z.dtype)
     return jax.lax.fori_loop(0, is_filled.sum().astype(int), fill, blank)

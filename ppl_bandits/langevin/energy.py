@@ -15,7 +15,7 @@ from ppl_bandits._utils._arrays import Array, namespace
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.model import sites
 from ppl_bandits.model.hierarchy import hierarchy_of
-from ppl_bandits.model.target import Density, Target, log_density, prior_terms
+from ppl_bandits.model.target import Density, Target, log_likelihood_at, prior_terms
 from ppl_bandits.model.tracing.flow import pruned
 
 ENERGY, MAGNITUDE, GRADIENT = 0, 1, slice(2, None)
@@ -55,28 +55,46 @@ class Chains(NamedTuple):
         return Chains(self.z[pools], self.at[pools])
 
 
-# The functions below are for compiled code, and take one pool's positions (parameter, chain).
+# The rest is for compiled code, and for one pool.
 
 
-def _evaluation(energies: Callable[[jax.Array], jax.Array], z: jax.Array, data_size: Any) -> Array:
-    energy, pullback = jax.vjp(energies, z)
-    (gradient,) = pullback(jnp.ones_like(energy))
-    return jnp.vstack([energy, jnp.abs(energy) + data_size, gradient])
+class Parts(NamedTuple):
+    """An evaluation in pieces, which XLA adds up several times as fast as it would the whole."""
+
+    energy: jax.Array
+    magnitude: jax.Array
+    gradient: sites.Latents
+
+    def plus(self, other: "Parts") -> "Parts":
+        return jax.tree.map(jnp.add, self, other)
+
+    def joined(self, density: Density) -> jax.Array:
+        gradient = jax.vmap(density.flatten, -1, -1)(self.gradient)
+        return jnp.vstack([self.energy, self.magnitude, gradient])
 
 
-def of_rows(target: Target, z: jax.Array, data: Tree, weights: jax.Array) -> jax.Array:
+def by_site(density: Density, z: jax.Array) -> sites.Latents:
+    """Positions (parameter, chain) as latents, whose last axis is the chain."""
+    return jax.vmap(density.unflatten, -1, -1)(z)
+
+
+def _parts(energies: Callable[..., jax.Array], latents: sites.Latents, data_size: Any) -> Parts:
+    energy, pullback = jax.vjp(energies, latents)
+    return Parts(energy, jnp.abs(energy) + data_size, *pullback(jnp.ones_like(energy)))
+
+
+def of_rows(target: Target, latents: sites.Latents, data: Tree, weights: jax.Array) -> Parts:
     """Rows with a weight of 0 must still be real ones, since their gradient could be NaN."""
-    density = target.density
-    of_row = pruned(partial(log_density, density, density.likelihood_sites, target.params))
+    of_row = pruned(partial(log_likelihood_at, target.density, target.params))
 
-    def energies(z: jax.Array) -> jax.Array:
-        terms = jax.vmap(jax.vmap(of_row, (1, None)), (None, 0))(z, data)
+    def energies(latents: sites.Latents) -> jax.Array:
+        terms = jax.vmap(jax.vmap(of_row, (-1, None)), (None, 0))(latents, data)
         return -weights @ jnp.where(weights[:, None] != 0, terms, 0)
 
     # A small density can be the difference of terms as large as the data, as a Poisson's is.
     columns = [abs(x).reshape(len(x), -1) for x in jax.tree.leaves(data) if x.dtype.kind == "f"]
     sizes = sum((jnp.where(x > 0, x, 0).sum(1) for x in columns), 0 * weights)
-    return _evaluation(energies, z, jnp.abs(weights) @ sizes)
+    return _parts(energies, latents, jnp.abs(weights) @ sizes)
 
 
 def tile_length(density: Density) -> int:
@@ -88,21 +106,21 @@ def tile_length(density: Density) -> int:
     return 16 if density.dim <= 32 else 64 if density.dim <= 128 else 128
 
 
-def of_prior(target: Target, z: jax.Array, prior: Any, base: Any = 0, effects: Any = 0) -> Array:
+def of_prior(target: Target, latents: sites.Latents, prior: Any, base: Any = 0, effects: Any = 0) -> Parts:
     """That of the prior, the starting law and a hierarchy's effects, each raised to its power."""
     density, hierarchy = target.density, hierarchy_of(target)
     of_effects = density.terms_of(hierarchy.effects if hierarchy else ())
 
-    def energy(z: jax.Array) -> jax.Array:
-        latents, total = density.unflatten(z), jnp.zeros((), z.dtype)
-        for name, term in pruned(partial(prior_terms, density, target.params))(z).items():
+    def energy(latents: sites.Latents) -> jax.Array:
+        total = jnp.zeros((), jnp.result_type(*latents.values()))
+        for name, term in pruned(partial(prior_terms, density, target.params))(latents).items():
             power = prior + base if name in density.drawn_terms else prior
             total -= (power + effects if name in of_effects else power) * term
         for name in sorted(density.flat_sites):
             total -= base * sites.stand_in_log_density(latents[name])
         return total
 
-    return _evaluation(jax.vmap(energy, 1), z, 0)
+    return _parts(jax.vmap(energy, -1), latents, 0)
 
 
 def starting_draws(target: Target, key: jax.Array, chains: int, kept: Any = None) -> jax.Array:

@@ -11,7 +11,7 @@ from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.model import contract, support
 from ppl_bandits.model.columns import Columns
 from ppl_bandits.model.program import Program
-from ppl_bandits.model.target import Density, Target, log_density
+from ppl_bandits.model.target import Density, Target, row_log_likelihood
 from ppl_bandits.model.tracing.flow import outputs_reading
 
 
@@ -66,7 +66,7 @@ class Programs:
 
     @cached_property
     def log_likelihood(self) -> Program:
-        of_row = partial(log_density, self.density, self.density.likelihood_sites)
+        of_row = partial(row_log_likelihood, self.density)
         return self._program(of_row, self._z, self.density.row)
 
     @cached_property

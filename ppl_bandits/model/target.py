@@ -121,22 +121,25 @@ class Density:
 
 
 # Jitted so that the model's Python runs once, however often a sampler differentiates it.
-@partial(jax.jit, static_argnums=(0, 1))
-def log_density(
-    density: Density, names: frozenset[str], params: Tree, z: jax.Array, row: Tree
+@partial(jax.jit, static_argnums=0)
+def log_likelihood_at(
+    density: Density, params: Tree, latents: sites.Latents, row: Tree
 ) -> jax.Array:
-    """The sum of the terms in `names`."""
-    terms, _ = density.trace(params, z, row)
-    first, *rest = [term for name, term in terms.items() if name in names] or [z[:0].sum()]
-    return jnp.asarray(sum(rest, first), z.dtype)
+    terms, _ = sites.log_terms(density.on_row(params, row), latents)
+    first, *rest = [x for name, x in terms.items() if name in density.likelihood_sites] or [0.0]
+    return jnp.asarray(sum(rest, first), jnp.result_type(*latents.values()))
+
+
+def row_log_likelihood(density: Density, params: Tree, z: jax.Array, row: Tree) -> jax.Array:
+    return log_likelihood_at(density, params, density.unflatten(z), row)
 
 
 @partial(jax.jit, static_argnums=0)
-def prior_terms(density: Density, params: Tree, z: jax.Array) -> dict[str, jax.Array]:
+def prior_terms(density: Density, params: Tree, latents: sites.Latents) -> dict[str, jax.Array]:
     """The terms that read no data, by name."""
-    terms, _ = density.trace(params, z, density.placeholder())
-    kept = density.term_sites - density.likelihood_sites
-    return {name: jnp.asarray(term, z.dtype) for name, term in terms.items() if name in kept}
+    terms, _ = sites.log_terms(density.without_data(params), latents)
+    kept, dtype = density.term_sites - density.likelihood_sites, jnp.result_type(*latents.values())
+    return {name: jnp.asarray(term, dtype) for name, term in terms.items() if name in kept}
 
 
 @jax.tree_util.register_dataclass
@@ -179,7 +182,8 @@ class Target:
         jax.Array
             That of `z`, which includes the Jacobian of `constrain`.
         """
-        return sum(prior_terms(self.density, self.params, z).values(), z[:0].sum())
+        terms = prior_terms(self.density, self.params, self.density.unflatten(z))
+        return sum(terms.values(), z[:0].sum())
 
     def log_likelihood(self, z: jax.Array, data: Tree) -> jax.Array:
         """Evaluate the log likelihood of some rows.
@@ -196,8 +200,7 @@ class Target:
         jax.Array
             One for each row.
         """
-        names = self.density.likelihood_sites
-        return jax.vmap(partial(log_density, self.density, names, self.params, z))(data)
+        return jax.vmap(partial(row_log_likelihood, self.density, self.params, z))(data)
 
     def constrain(self, z: jax.Array) -> sites.Latents:
         """Turn a draw into the model's latent sites.
