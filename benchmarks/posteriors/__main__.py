@@ -1,4 +1,4 @@
-"""The default sampler on hard posteriors: its errors, and its time beside NUTS's.
+"""The default sampler on hard posteriors: its errors, and its time beside its peers'.
 
 python -m benchmarks.posteriors FOLDER [NAME ...]
 
@@ -8,35 +8,46 @@ names are those in cases.py, `levels` and `network`.
 """
 
 import sys
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.posteriors import cases, levels, network, runs, truths
+from benchmarks.posteriors import cases, levels, network, nutpie_peer, runs, truths
 from benchmarks.report import publish_rows
+from benchmarks.yardstick import in_new_process
 
 _WAYS = "At once", "Streamed", "`pb.SGLD`"
 _OTHERS = {"levels": levels.compare, "network": network.compare}
 
 
 def _compare(folder: Path, name: str) -> None:
-    truths.truth(folder, name, cases.load(folder, name))
-    found = []
-    for way in (runs.at_once, runs.streamed, runs.kernel, runs.nuts):
-        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            found.append(fresh.submit(runs.measured, way, folder, name).result())
-    ours, (agent, streamed, kernel, nuts) = found[:3], found
+    case = cases.load(folder, name)
+    truths.truth(folder, name, case)
 
-    errors = [f"{x.mean:.2f} ({x.raw_mean:.2f}), {x.sd:.0%} ({x.raw_sd:.0%})" for x in ours]
-    warned = ", ".join(way for way, x in zip(_WAYS, ours, strict=True) if x.warned) or "none"
+    def measured(way: Callable[[cases.Case], runs.Run]) -> runs.Result:
+        return in_new_process(runs.measured, way, folder, name)
+
+    agent, streamed = (
+        measured(way) if case.has_independent_rows else None
+        for way in (runs.at_once, runs.streamed)
+    )
+    kernel, nuts, nutpie = map(measured, (runs.kernel, runs.nuts, nutpie_peer.run))
+    ours, label = (agent, streamed, kernel), f"`{name}`"
+
+    errors = [
+        f"{x.mean:.2f} ({x.raw_mean:.2f}), {x.sd:.0%} ({x.raw_sd:.0%})" if x else "" for x in ours
+    ]
+    warned = ", ".join(way for way, x in zip(_WAYS, ours, strict=True) if x and x.warned)
     header = ["Model", *_WAYS, "Warnings"]
-    publish_rows("hard-posteriors", "errors", header, [[f"`{name}`", *errors, warned]])
+    publish_rows("hard-posteriors", "errors", header, [[label, *errors, warned or "none"]])
 
-    times = [f"{x.seconds:.1f}" for x in (nuts, agent, kernel)]
-    ratios = [f"{nuts.seconds / x.seconds:.1f}" for x in (agent, kernel)]
-    header = ["Model", "NUTS, s", "Agent, s", "`pb.SGLD`, s", "Agent's lead", "`pb.SGLD`'s lead"]
-    row = [f"`{name}`", *times, *ratios, nuts.divergences, f"{streamed.learning:.0f}"]
-    publish_rows("hard-posteriors", "times", [*header, "NUTS's divergences", "Streaming, s"], [row])
+    def time_of(peer: runs.Result) -> str:
+        return f"{peer.seconds:.1f}" + (" †" if max(peer.mean, peer.sd) > 0.1 else "")
+
+    times = [f"{x.seconds:.1f} ({nuts.seconds / x.seconds:.1f}x)" if x else "" for x in ours[::2]]
+    streaming = f"{streamed.learning:.0f} ({streamed.slowest:.1f})" if streamed else ""
+    row = [label, time_of(nuts), time_of(nutpie), *times, streaming]
+    header = ["Model", "NUTS", "nutpie", "Agent", "`pb.SGLD`", "Streaming (slowest round)"]
+    publish_rows("hard-posteriors", "times", header, [row])
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from models import embeddings, ids
 class Case(NamedTuple):
     """`exact` gives draws by site from a sampler that needs no gradients, if there is one.
 
-    If some sites are `judged`, the others are not.
+    If some sites are `judged`, the others are not. An agent needs rows that are independent.
     """
 
     model: Callable[..., None]
@@ -30,6 +30,7 @@ class Case(NamedTuple):
     contexts: Any
     exact: Callable[[], dict[str, np.ndarray]] | None = None
     judged: tuple[str, ...] = ()
+    has_independent_rows: bool = True
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -269,4 +270,5 @@ def load(folder: Path, name: str) -> Case:
         return MADE_UP[name]()
     source = runpy.run_path(str(folder / f"{name}.py"))
     arms, rewards, contexts = source["load"]()
-    return Case(source["model"], source["N_ARMS"], np.array(arms), rewards, contexts)
+    case = Case(source["model"], source["N_ARMS"], np.array(arms), rewards, contexts)
+    return case._replace(has_independent_rows=source.get("ROWS_INDEPENDENT", True))

@@ -23,12 +23,12 @@ _FIRST_ROWS, _SINGLY, _BATCH = 8, 5000, 100
 
 
 class Run(NamedTuple):
-    """Draws by site, and the seconds before the first and for all the rest."""
+    """Draws by site, the seconds before the first and for all the rest, and the slowest round's."""
 
     draws: dict[str, np.ndarray]
     learning: float
     drawing: float
-    divergences: int = 0
+    slowest: float = 0.0
 
 
 class Result(NamedTuple):
@@ -41,10 +41,10 @@ class Result(NamedTuple):
     warned: bool
     seconds: float
     learning: float
-    divergences: int
+    slowest: float
 
 
-def _size(case: Case) -> int:
+def size_of(case: Case) -> int:
     return 512 if len(case.arms) > 100_000 else 4000
 
 
@@ -58,18 +58,21 @@ def _by_agent(case: Case, head: int) -> Run:
         len(case.arms),
     )
     agent.update_batch(*rows(slice(head)))
+    ends = [began, time.perf_counter()]
     for arm, reward, context in map(rows, range(head, min(size, _SINGLY))):
         agent.select(context)
         agent.update(arm, reward, context)
+        ends.append(time.perf_counter())
     for start in range(max(head, _SINGLY), size, _BATCH):
         arms, rewards, contexts = rows(slice(start, start + _BATCH))
         agent.select_batch(contexts, size=len(arms))
         agent.update_batch(arms, rewards, contexts)
+        ends.append(time.perf_counter())
     agent.posterior(1, 1, seed=1)
     learnt = time.perf_counter()
-    posterior = agent.posterior(_size(case), 1, seed=0).posterior
+    posterior = agent.posterior(size_of(case), 1, seed=0).posterior
     draws = {str(name): site.values[0] for name, site in posterior.items()}
-    return Run(draws, learnt - began, time.perf_counter() - learnt)
+    return Run(draws, learnt - began, time.perf_counter() - learnt, np.diff(ends).max())
 
 
 def at_once(case: Case) -> Run:
@@ -93,10 +96,10 @@ def _by_mcmc(kind: Any, warmup: int, case: Case) -> Run:
             return state
 
     arguments, began = case.arguments, time.perf_counter()
-    mcmc = MCMC(Timed(case.model), num_warmup=warmup, num_samples=_size(case), progress_bar=False)
+    mcmc = MCMC(Timed(case.model), num_warmup=warmup, num_samples=size_of(case), progress_bar=False)
     mcmc.run(jax.random.key(0), **arguments)
-    draws, diverged = jax.device_get((mcmc.get_samples(), mcmc.get_extra_fields()["diverging"]))
-    return Run(draws, warmed[0] - began, time.perf_counter() - warmed[0], int(diverged.sum()))
+    draws = jax.device_get(mcmc.get_samples())
+    return Run(draws, warmed[0] - began, time.perf_counter() - warmed[0])
 
 
 kernel = partial(_by_mcmc, pb.SGLD, 10)
@@ -109,7 +112,7 @@ def measured(way: Callable[[Case], Run], folder: Path, name: str) -> Result:
         run = way(case)
     truth = truths.truth(folder, name, case)
     right = truths.Moments(*map(np.concatenate, zip(*truth.values(), strict=True)))
-    ours = truths.moments(np.hstack([run.draws[x].reshape(_size(case), -1) for x in truth]))
+    ours = truths.moments(np.hstack([run.draws[x].reshape(size_of(case), -1) for x in truth]))
     means, sds = abs(ours.mean - right.mean) / right.sd, abs(ours.sd / right.sd - 1)
     # About the most standard errors that chance gives among so many entries.
     allowed = np.sqrt(2 * np.log(2 * len(means)))
@@ -117,4 +120,6 @@ def measured(way: Callable[[Case], Run], folder: Path, name: str) -> Result:
     sd = (sds - allowed * np.hypot(ours.sd_error, right.sd_error)).max(initial=0)
     seconds = run.learning + run.drawing * EFFECTIVE_SIZE * ours.mean_error.max() ** 2
     print(name, run[1:], ours.mean_error.max() ** -2, set(warned), flush=True)
-    return Result(mean, sd, means.max(), sds.max(), bool(warned), seconds, *run[1::2])
+    return Result(
+        mean, sd, means.max(), sds.max(), bool(warned), seconds, run.learning, run.slowest
+    )

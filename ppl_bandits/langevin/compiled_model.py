@@ -151,7 +151,7 @@ def _energies(
             data = jax.tree.map(itemgetter(tile), tiles)
             return total.plus(energy.of_rows(target, own, data, weights[tile]))
 
-        nothing = Parts(*jnp.zeros((2, z.shape[2]), z.dtype), zeros_like(own))
+        nothing = zeros_like(Parts(z[0, 0], z[0, 0], own))
         of_prior = partial(energy.of_prior, target, own, *powers[:, lane])
         total = jax.lax.cond(powers[:, lane].any(), of_prior, lambda: nothing)
         total = jax.lax.fori_loop(firsts[lane].astype(int), stops[lane].astype(int), add, total)

@@ -106,7 +106,9 @@ def tile_length(density: Density) -> int:
     return 16 if density.dim <= 32 else 64 if density.dim <= 128 else 128
 
 
-def of_prior(target: Target, latents: sites.Latents, prior: Any, base: Any = 0, effects: Any = 0) -> Parts:
+def of_prior(
+    target: Target, latents: sites.Latents, prior: Any, base: Any = 0, effects: Any = 0
+) -> Parts:
     """That of the prior, the starting law and a hierarchy's effects, each raised to its power."""
     density, hierarchy = target.density, hierarchy_of(target)
     of_effects = density.terms_of(hierarchy.effects if hierarchy else ())

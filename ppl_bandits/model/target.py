@@ -126,7 +126,8 @@ def log_likelihood_at(
     density: Density, params: Tree, latents: sites.Latents, row: Tree
 ) -> jax.Array:
     terms, _ = sites.log_terms(density.on_row(params, row), latents)
-    first, *rest = [x for name, x in terms.items() if name in density.likelihood_sites] or [0.0]
+    kept = [term for name, term in terms.items() if name in density.likelihood_sites]
+    first, *rest = kept or [jnp.zeros(())]
     return jnp.asarray(sum(rest, first), jnp.result_type(*latents.values()))
 
 

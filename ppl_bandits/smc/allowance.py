@@ -1,6 +1,7 @@
 """What one pool's stages of tempering may cost in an update. After that it leaps to the end."""
 
 from ppl_bandits.langevin.trajectory import MAX_STEPS
+from ppl_bandits.smc.move import MoveStats
 from ppl_bandits.smc.source import Source
 
 # A leap would lose all modes but one, so a pool that has met several may take more gradients.
@@ -15,10 +16,9 @@ class Allowance:
     def __init__(self, source: Source) -> None:
         self._source, self._gradients, self._rows_read = source, 0, 0
 
-    def spend(self, gradients: int, rows: int, is_between: bool) -> None:
-        """On a move whose gradients each read so many rows."""
-        self._gradients += gradients
-        self._rows_read += gradients * rows * (_IF_BETWEEN if is_between else 1)
+    def spend(self, move: MoveStats, is_between: bool) -> None:
+        self._gradients += move.gradients
+        self._rows_read += move.gradients * move.rows_read * (_IF_BETWEEN if is_between else 1)
 
     def gradients_left(self, has_modes: bool) -> int:
         return (_GRADIENTS_WITH_MODES if has_modes else _GRADIENTS) - self._gradients

@@ -40,7 +40,10 @@ class Kernel(NamedTuple):
 
 
 class MoveStats(NamedTuple):
-    """What a pool's latest move took. `accept_prob` and `diverged` are of its last trajectory."""
+    """What a pool's latest move took. `accept_prob` and `diverged` are of its last trajectory.
+
+    `rows_read` is the number that each of its gradients read.
+    """
 
     diverged: np.ndarray
     step_size: float = QUARTER_TURN
@@ -49,6 +52,7 @@ class MoveStats(NamedTuple):
     accept_prob: float = 1.0
     problems: int = 0
     modes: int = 1
+    rows_read: int = 0
 
 
 class Fit(NamedTuple):

@@ -229,7 +229,8 @@ class Path:
     def end_stage(self, z: np.ndarray, weights: np.ndarray, stats: MoveStats, goal: Goal) -> None:
         """Take the moved chains, and decide what comes next."""
         rows = len(self._old.rows.places) + len(self._new.rows.places)
-        self._allowance.spend(stats.gradients, rows, 0 < self.rows < self.stop < self.source.size)
+        stats = stats._replace(rows_read=rows)
+        self._allowance.spend(stats, 0 < self.rows < self.stop < self.source.size)
         may_be_rough = goal.is_last and not goal.extra and self._has_few_rows
         if may_be_rough and stats.problems & problems.NEED_ADVICE:
             faults = stats.problems & ~problems.NEED_ADVICE | problems.BITS["rough"]

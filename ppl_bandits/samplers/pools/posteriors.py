@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 # Every decision ages every pool. Past so many arms it ages each by less, so that the moves for
 # age cost no more with any number of arms.
 _ARMS_AT_FULL_AGE = 32
+# A pool whose moves are dear serves longer: a draw for so many gradients of one row at one chain.
+_WORK_A_DRAW = 2**16
 # Pools that would be due within so many decisions come along, so that moves are few and wide.
 _NEARLY_DUE = 32
 # So do those with under this effective share, when rows have made another due.
@@ -98,8 +100,12 @@ class Pools(NamedTuple):
         first = pools.item(0)
         rng = np.random.default_rng([self.design.entropy, first, stack.moved.moves.item(first)])
         moved = tempering.temper(rng, recipe, history, given, thorough=thorough, patience=patience)
+        work = np.array([x.stats.gradients * x.stats.rows_read for x in moved.values()])
+        draws = np.maximum(
+            recipe.regime.draws_between_moves(history.sizes[pools[firsts]]),
+            work * (recipe.model.chains / _WORK_A_DRAW),
+        )
         # At random, so that the pools of a load do not all fall due at once.
-        draws = recipe.regime.draws_between_moves(history.sizes[pools[firsts]])
         draws *= rng.uniform(2 / 3, 4 / 3, len(draws))
         return Pools(self.design, stack.with_moved(pools, list(moved.values()), which, draws))
 

@@ -24,6 +24,7 @@ def _record(saved: Arrays, prefix: str, fields: tuple[str, ...], place: int) -> 
 
 
 _OF_POOL = tuple(name for name in Pool._fields if name not in ("stats", "reference", "stepping"))
+_OF_STATS = tuple(name for name in MoveStats._fields if name != "rows_read")
 _OF_REFERENCE = tuple(name for name in Reference._fields if name != "age")
 
 
@@ -38,7 +39,7 @@ def arrays_of(stack: Stack) -> Arrays:
         "moves": stack.moved.moves,
         "draws_left": stack.draws_left,
         **_columns("pools", _OF_POOL, pools),
-        **_columns("stats", MoveStats._fields, [pool.stats for pool in pools]),
+        **_columns("stats", _OF_STATS, [pool.stats for pool in pools]),
         "pools.has_reference": np.array([pool.reference is not None for pool in pools]),
         **_columns("references", _OF_REFERENCE, references),
         **_columns("ages", Age._fields, [reference.age for reference in references]),
@@ -68,7 +69,7 @@ def stack_of(saved: Arrays, recipe: Recipe, size: int) -> tuple[Stack, np.ndarra
         if has_reference:
             age = Age(**_record(saved, "ages", Age._fields, own := next(places)))
             reference = Reference(**_record(saved, "references", _OF_REFERENCE, own), age=age)
-        stats = MoveStats(**_record(saved, "stats", MoveStats._fields, place))
+        stats = MoveStats(**_record(saved, "stats", _OF_STATS, place))
         own_fields = _record(saved, "pools", _OF_POOL, place)
         pools.append(Pool(**own_fields, stats=stats, reference=reference, stepping=stepping))
     stack = Stack.of([*pools, blank], np.where(which < 0, len(pools), which))
