@@ -69,13 +69,21 @@ class Parts(NamedTuple):
         return jax.tree.map(jnp.add, self, other)
 
     def joined(self, density: Density) -> jax.Array:
-        gradient = jax.vmap(density.flatten, -1, -1)(self.gradient)
+        gradient = jax.vmap(density.flatten, (_chain_axes(density),), 1)(self.gradient)
         return jnp.vstack([self.energy, self.magnitude, gradient])
 
 
+def _chain_axes(density: Density) -> dict[str, int]:
+    """A product of matrices is fastest with the chains first, and all else with them last."""
+    return {
+        name: 0 if len(shape) > 1 and not density.is_sparse else len(shape)
+        for name, shape in density.latent_shapes
+    }
+
+
 def by_site(density: Density, z: jax.Array) -> sites.Latents:
-    """Positions (parameter, chain) as latents, whose last axis is the chain."""
-    return jax.vmap(density.unflatten, -1, -1)(z)
+    """Positions (parameter, chain) as latents, each with an axis for the chains."""
+    return jax.vmap(density.unflatten, 1, _chain_axes(density))(z)
 
 
 def _parts(energies: Callable[..., jax.Array], latents: sites.Latents, data_size: Any) -> Parts:
@@ -88,7 +96,8 @@ def of_rows(target: Target, latents: sites.Latents, data: Tree, weights: jax.Arr
     of_row = pruned(partial(log_likelihood_at, target.density, target.params))
 
     def energies(latents: sites.Latents) -> jax.Array:
-        terms = jax.vmap(jax.vmap(of_row, (-1, None)), (None, 0))(latents, data)
+        of_chains = jax.vmap(of_row, (_chain_axes(target.density), None))
+        terms = jax.vmap(of_chains, (None, 0))(latents, data)
         return -weights @ jnp.where(weights[:, None] != 0, terms, 0)
 
     # A small density can be the difference of terms as large as the data, as a Poisson's is.
@@ -122,7 +131,7 @@ def of_prior(
             total -= base * sites.stand_in_log_density(latents[name])
         return total
 
-    return _parts(jax.vmap(energy, -1), latents, 0)
+    return _parts(jax.vmap(energy, (_chain_axes(density),)), latents, 0)
 
 
 def starting_draws(target: Target, key: jax.Array, chains: int, kept: Any = None) -> jax.Array:
