@@ -11,6 +11,7 @@ from scipy import stats
 import ppl_bandits as pb
 from ppl_bandits.model.tails import Tail
 from tests.checks import assert_follows, assert_share
+from tests.pools import pool_of, stack_of
 
 
 def heavy_tailed(reward):
@@ -87,3 +88,18 @@ def test_a_tail_keeps_its_mass_and_its_draws_follow_its_density(slope):
     assert np.trapezoid(density, depths) == pytest.approx(1 / slope, rel=1e-3)
     drawn = -55 - np.asarray(tail.gathered(jax.random.key(0), np.full(4000, -99.0)))
     assert_follows(drawn, stats.rv_histogram(((density[1:] + density[:-1]) / 2, depths)))
+
+
+def test_a_pool_whose_moves_are_dear_is_moved_seldom():
+    def model(context, reward):
+        w = numpyro.sample("w", dist.Normal(0, 100).expand([2]))
+        numpyro.sample("reward", dist.Bernoulli(logits=w[0] + w[1] * context), obs=reward)
+
+    x, agent = np.random.default_rng(0).normal(size=5000), pb.Agent(model, 1, seed=0)
+    agent.update_batch([0] * 5000, np.zeros(5000), x)
+    before = stack_of(agent).moved.moves.item()
+    # A cheap pool serves at most 2,048 draws.
+    for _ in range(25):
+        agent.select_batch(x[:100])
+    assert pool_of(agent).stats.rows_read == 5000
+    assert stack_of(agent).moved.moves.item() == before

@@ -85,6 +85,26 @@ def test_a_wide_regression_with_correlated_features():
         assert_follows(agent.draw(context, size=1500)[:, 0], law, 0.15)
 
 
+def test_more_stiff_directions_than_few_chains_show_take_few_gradients():
+    rng, width = np.random.default_rng(0), 300
+    x = rng.choice(rng.normal(size=(20, width)), 600) + 0.3 * rng.normal(size=(600, width))
+    x /= np.linalg.norm(x, axis=1, keepdims=True)
+
+    def model(context, reward):
+        w = numpyro.sample("w", dist.Normal().expand([width]))
+        numpyro.sample("reward", dist.Normal(context @ w, 1), obs=reward)
+
+    agent, y = pb.Agent(model, 1, seed=0), rng.normal(size=600)
+    agent.update_batch([0] * 600, y, x)
+    drawn, precision = agent.posterior(640, 1), x.T @ x + np.eye(width)
+    offsets = drawn.posterior["w"].values[0, :, 0] - np.linalg.solve(precision, x.T @ y)
+    scores = offsets @ np.linalg.cholesky(precision)
+    assert abs(scores.mean(axis=0)).max() < (SIGMAS + 1) / 640**0.5
+    assert abs(scores.var() - 1) < 0.02
+    # A mass matrix from the 32 chains alone needs over 100.
+    assert np.median(drawn.sample_stats["n_steps"]) < 50
+
+
 def test_arms_with_no_rows_take_little_memory_and_keep_their_chance(tmp_path):
     context = np.ones(100) / 10
     pb.Agent(truth.logistic, 1).select(context)
