@@ -82,7 +82,7 @@ class Table(NamedTuple):
             )
         return self.without(is_young, "have not matured")
 
-    def without(self, is_left_out: np.ndarray, reason: str) -> "Table":
+    def without(self, is_left_out: np.ndarray, reason: str, advice: str = "") -> "Table":
         if not is_left_out.any():
             return self
         kept = (~is_left_out).nonzero()[0]
@@ -93,13 +93,15 @@ class Table(NamedTuple):
             cells = np.array(GAP.join(column).split(GAP), object)[kept]
             return [GAP.join(part) for part in batched(cells, BLOCK)]
 
-        note = f"{self.size - len(kept):,} decisions {reason}, and are left out."
+        note = f"{self.size - len(kept):,} decisions {reason}, and are left out.{advice}"
+        left_out = np.zeros(self.size, bool) if self.left_out is None else self.left_out.copy()
+        left_out[~left_out] = is_left_out
         return self._replace(
             size=len(kept),
             read=read,
             place=lambda row: self.place(kept.item(row)),
             notes=(*self.notes, note),
-            left_out=is_left_out,
+            left_out=left_out,
         )
 
     def error(self, cause: str) -> InputError:
