@@ -37,4 +37,4 @@ nav:
   - Reference: [agent.md, samplers.md, saving.md, log-files.md, api.md]
   - Benchmarks:
       [benchmarks.md, hard-posteriors.md, speed.md, service-benchmarks.md, late-benchmarks.md, evaluation-benchmarks.md,
-       best-arm-benchmarks.md, tuning-benchmarks.md]
+       analysis-benchmarks.md, best-arm-benchmarks.md, tuning-benchmarks.md]

@@ -194,6 +194,9 @@ def _analyze(
         str | None,
         typer.Option(help="Column of dates or periods, within which to compare the arms."),
     ] = None,
+    unit: Annotated[
+        str | None, typer.Option(help="Column of users' ids, to count each user once.")
+    ] = None,
     by: Annotated[
         str | None, typer.Option(help="Column of segments, to report each apart.")
     ] = None,
@@ -222,7 +225,7 @@ def _analyze(
 
     columns = log_rows.Columns(arm, reward, trials, contexts)
     source = log_rows.Source(log, columns, decimal, Reading(encoding, sheet, name))
-    options = Options(sampler, floor, delta, epsilon, seed, period, by, split)
+    options = Options(sampler, floor, delta, epsilon, seed, period, by, split, unit)
     analyze.run(source, model, options, as_json, html)
 
 

@@ -11,7 +11,8 @@ import numpy as np
 import pandas
 
 from ppl_bandits._utils import _output as output
-from ppl_bandits._utils._view import View, cells, digits_for
+from ppl_bandits._utils._digits import decimals_for
+from ppl_bandits._utils._view import View, cells
 from ppl_bandits.agent import segments, summary
 from ppl_bandits.agent.methods.looking import LEVEL
 from ppl_bandits.analysis.experiments.analyze import Analysis, Options, analyze
@@ -24,7 +25,8 @@ _KEY = (
     "The verdict allows for looking again and again, so it asks for more than a high chance. "
 )
 _SEGMENTS_KEY = (
-    "Among many segments, some arm will lead one by chance, so treat a narrow lead with care."
+    "Segments get no verdict, and the findings on the whole log hold for them too. Among many "
+    "segments, some arm will lead one by chance, so treat a narrow lead with care."
 )
 
 
@@ -66,7 +68,9 @@ def _as_json(found: Analysis) -> dict[str, Any]:
 
 
 def _as_text(table: pandas.DataFrame) -> pandas.DataFrame:
-    number = digits_for(table["upper"] - table["lower"])
+    # The narrowest interval sets the digits, so that the columns line up.
+    places = max(map(decimals_for, table["lower"], table["upper"]))
+    number = f"{{:z,.{places}f}}"
     shown = {
         "pulls": cells("{:,}", table["pulls"]),
         "average": cells(number, table["average"]) if "average" in table else None,

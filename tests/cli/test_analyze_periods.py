@@ -11,10 +11,10 @@ from matplotlib import pyplot
 from scipy import stats
 
 import ppl_bandits as pb
-from ppl_bandits.analysis.experiments import fitting, periods
-from ppl_bandits.analysis.logs import dates
-from ppl_bandits.analysis.logs.tables import Table
+from benchmarks import experiment_logs as logs
+from ppl_bandits.analysis.experiments import periods, verdicts
 from tests.cli.test_analyze import BY_TOTALS, by_arm
+from tests.cli.test_analyze_scatter import assert_withheld, report
 
 RAMP = (
     "week,arm,clicks,seen\n1,old,1800,90000\n1,new,180,10000\n2,old,400,10000\n2,new,3240,90000\n"
@@ -28,13 +28,13 @@ def as_json(result):
 
 @pytest.mark.parametrize("model", ["bernoulli", "poisson", "gaussian(noise_sd=0.17)"])
 def test_a_ramp_does_not_crown_the_worse_arm(analyze, model):
-    plain = as_json(analyze(RAMP, *BY_TOTALS, "--json", model=model))
-    assert not plain["best_arm"]["stop"] and "pass --period" in plain["assumes"]
-    assert (
-        "'week'" in plain["findings"][0]
-        and "'old' is ahead of 'new' in 2 of 2" in plain["findings"][0]
-    )
+    unnamed = as_json(analyze(RAMP.replace("week", "wave"), *BY_TOTALS, "--json", model=model))
+    assert not unnamed["best_arm"]["stop"] and "pass --period" in unnamed["assumes"]
+    assert "'wave'" in unnamed["best_arm"]["objection"]
+    assert "'old' is ahead of 'new' in 2 of 2" in unnamed["findings"][0]
+    by_default = as_json(analyze(RAMP, *BY_TOTALS, "--json", model=model))
     found = as_json(analyze(RAMP, *BY_TOTALS, "--period", "Week", "--json", model=model))
+    assert by_default["arms"] == found["arms"] and "changes with 'week'" in by_default["assumes"]
     old, new = found["arms"]
     assert (old["arm"], found["best_arm"]["arm"]) == ("old", "old")
     assert old["mean"] - new["mean"] == pytest.approx(0.003, abs=2e-4)
@@ -64,29 +64,104 @@ def test_equal_arms_seldom_win_however_the_split_and_the_base_rate_move(size, ba
             np.arange(48) % 2, np.arange(48) // 2 % 12, np.repeat([1, 0], 24), counts
         )
         tables = [pandas.DataFrame({"mean": means}) for means in ([0, 1], [1, 0])]
-        winners += any(fitting.verdict_within_periods(cells, x, 0.05, 0).stop for x in tables)
+        winners += any(verdicts.of_means(cells, x, None, 0.05, 0).stop for x in tables)
     assert winners <= 10
 
 
-@pytest.mark.parametrize(
-    "cells",
-    [
-        ["2026-01-02", "2 Jan 2026", "Jan 13, 2026", "13.01.2026"],
-        ["1/2/2026", "01/02/2026", "3/2/2026", "03/02/2026"],
-        ["1/13/26 9:05 AM", "1/13/26 11:50 PM", "1/14/26 0:01", "2026-01-14T08:00:00Z"],
-        [1767312000, 1767398399, 1767398400, 1767400000.5],
-        ["Week 1", "week 1 ", "Week 2", "Week 2"],
-    ],
-)
-def test_dates_as_people_write_them(cells):
-    found = dates.periods_of(Table.of_frame({"day": cells}), "day", np.arange(4) % 2)
-    assert found.tolist() == [0, 0, 1, 1]
+def ramp_at_noon():
+    """The second arm is a tenth worse, and gets the good half of the day on which it takes over."""
+    return logs.ramp_inside_a_day(np.random.default_rng(0), 12_000, lift=-0.1)
 
 
-def test_dates_that_could_be_two_days_are_refused():
-    table = Table.of_frame({"day": ["2026-01-02", "1/2/2026"]})
-    with pytest.raises(ValueError, match="'1/2/2026' could have its day or its month first"):
-        dates.periods_of(table, "day", np.arange(2))
+@pytest.mark.parametrize("options", [(), ("--period", "time")])
+def test_a_period_is_cut_where_the_split_changes(analyze, options):
+    found = report(analyze, ramp_at_noon(), *options)
+    assert found["best_arm"]["arm"] == "a" and "within 4 periods" in found["assumes"]
+    for arm, truth in zip(found["arms"], [0.4, 0.36], strict=True):
+        assert arm["lower"] < truth < arm["upper"]
+
+
+def test_the_time_of_day_may_be_compact_a_count_or_a_column_of_its_own(analyze):
+    log = ramp_at_noon()
+    times, expected = pandas.to_datetime(log["time"]), report(analyze, log)["arms"]
+    nanoseconds = times.dt.as_unit("ns").astype("int64")
+    for column in (times.dt.strftime("%Y%m%d%H%M%S"), nanoseconds // 1000, nanoseconds):
+        assert report(analyze, log.assign(time=column), "--period", "time")["arms"] == expected
+    apart = log.assign(day=times.dt.date, time=times.dt.time)
+    assert report(analyze, apart, "--period", "day")["arms"] == expected
+
+
+def test_with_no_time_of_day_the_order_of_the_rows_betrays_the_ramp(analyze):
+    log = ramp_at_noon()
+    log["time"] = log["time"].str[:10]
+    for own, options in [(log, ("--period", "time")), (log.drop(columns="time"), ())]:
+        assert_withheld(report(analyze, own, *options), "the split changes along the rows")
+
+
+@pytest.mark.parametrize("keys", [["arm"], ["reward"], ["arm", "reward"], ["date", "reward"]])
+def test_a_sorted_log_is_no_ramp(analyze, keys):
+    rng = np.random.default_rng(0)
+    arms, dates = (
+        rng.integers(2, size=3000),
+        np.sort(rng.choice(["2026-01-01", "2026-01-02"], 3000)),
+    )
+    log = logs.visits(rng, arms, 0.2 + 0.3 * arms, date=dates).sort_values(keys, kind="stable")
+    assert report(analyze, log)["best_arm"]["stop"]
+
+
+def test_an_outcome_of_the_arms_is_not_taken_for_a_period_or_a_user(analyze):
+    rng = np.random.default_rng(0)
+    arms = rng.integers(2, size=8000)
+    log = logs.visits(rng, arms, 0.1 + 0.1 * arms)
+    found = report(
+        analyze,
+        log.assign(
+            cents=log["reward"] * rng.integers(1, 30, 8000) * (1000 + arms),
+            in_cart=log["reward"] | (rng.random(8000) < 0.1),
+            time=rng.poisson(5 + log["reward"]),
+            last_seen=logs.START + 9 * log["reward"].to_numpy() + rng.integers(3, size=8000),
+        ),
+    )
+    assert found == report(analyze, log) and found["best_arm"]["stop"]
+
+
+def test_arms_that_never_ran_together_get_no_verdict(analyze):
+    log = "date,arm,clicks,seen\n2026-01-01,a,100,5000\n2026-01-08,b,300,5000\n"
+    found = as_json(analyze(log, *BY_TOTALS, "--json"))
+    assert_withheld(found, "never ran beside it")
+    assert found["arms"][0]["mean"] == pytest.approx(0.06, abs=0.001)
+
+
+def test_a_models_own_value_decides_within_periods(analyze, tmp_path):
+    (tmp_path / "model.py").write_text(
+        "import numpyro, numpyro.distributions as dist\n"
+        "arms, arm_params = ['cheap', 'dear'], {'price': [10.0, 40.0]}\n"
+        "def model(reward, price):\n"
+        "    rate = numpyro.sample('rate', dist.Beta(1, 1))\n"
+        "    numpyro.deterministic('value', price * rate)\n"
+        "    numpyro.sample('reward', dist.Bernoulli(rate), obs=reward)\n"
+    )
+    log = "week,arm,clicks,seen\n1,cheap,2700,9000\n1,dear,150,1000\n"
+    log += "2,cheap,400,1000\n2,dear,1800,9000\n"
+    found = as_json(analyze(log, *BY_TOTALS, "--json", model=tmp_path / "model.py"))
+    assert (found["best_arm"]["arm"], found["best_arm"]["stop"]) == ("dear", True)
+    assert [arm["mean"] for arm in found["arms"]] == pytest.approx([7, 3.5], rel=0.02)
+
+
+@pytest.mark.parametrize("options", [(), ("--period", "day")])
+def test_only_the_periods_that_are_compared_are_checked_against_the_plan(analyze, options):
+    log = "day,arm,clicks,seen\n1,a,500,10000\n2,a,250,5010\n2,b,400,4990\n3,a,250,5000\n"
+    options = *BY_TOTALS, *options, "--split", "equal", "--json"
+    found = as_json(analyze(log + "3,b,400,5000\n", *options))
+    assert found["split_p_value"] == pytest.approx(stats.binomtest(9990, 20_000).pvalue, abs=0.01)
+    assert found["best_arm"]["stop"] and "33.3% of it, and are not checked" in found["findings"][0]
+    assert_withheld(as_json(analyze(log + "3,b,320,4000\n", *options)), "not as planned")
+
+
+def test_dates_that_could_be_two_days_are_refused(analyze):
+    log = "day,arm,clicks,seen\n2026-01-02,a,1,9\n1/2/2026,b,1,9\n"
+    error = analyze(log, *BY_TOTALS, "--period", "day")[2]
+    assert "log.csv: " in error and "'1/2/2026' could have its day or its month first" in error
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
-"""What a model makes of some rows of a log: the table of arms, and the verdict."""
+"""What a model makes of some rows of a log: the table of arms, and its own verdict."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,66 +17,74 @@ from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.methods.looking import LEVEL
 from ppl_bandits.agent.methods.state import read_only
 from ppl_bandits.analysis.experiments import periods
-from ppl_bandits.analysis.experiments.log_rows import LogRows
+from ppl_bandits.analysis.experiments.design import Design
+from ppl_bandits.analysis.experiments.log_rows import KNOWN_NOISE, LogRows
+from ppl_bandits.analysis.experiments.scatter import Scatter
 from ppl_bandits.data.arrays import RowError
 from ppl_bandits.policies import choosing
-from ppl_bandits.stopping import thresholds
 
 DRAWS = 10_240
-_KNOWN_NOISE = families.Gaussian | families.LinearGaussian | families.LinearArms
+
+type Judge = Callable[[float, float], Verdict]
 
 
 class Fit(NamedTuple):
-    """An agent that has learnt `rows`, which `cells` sum up by arm and period if there are any."""
+    """An agent that has learnt `rows`, with these `rewards` and `weights` in place of theirs."""
 
     agent: Agent
     rows: LogRows
-    cells: periods.Cells | None
+    rewards: Any
+    weights: np.ndarray
 
 
-def fitted(
-    agent: Agent, model: Any, rows: LogRows, own_periods: np.ndarray | None, totals: bool
-) -> Fit:
-    """`own_periods` has an entry for each row of the log. A bad row's error names the log's."""
-    rewards, weights, cells = rows.rewards, None, None
-    if own_periods is not None:
-        cells = periods.Cells.of(rows.arms, own_periods[rows.sources], rewards, rows.counts)
-        rewards, weights = _without_periods(model, rows, own_periods[rows.sources], cells)
-        if isinstance(model, families.Poisson):
-            cells = cells._replace(
-                variances=np.maximum(cells.variances, cells.means), reach=max(cells.reach, 1)
-            )
-        elif totals and isinstance(model, _KNOWN_NOISE):
-            noise = np.broadcast_to(model.constants["noise_sd"].max(), cells.means.shape)
-            cells = cells._replace(variances=noise**2, reach=0.0)
+def fitted(agent: Agent, model: Any, design: Design, scatter: Scatter | None) -> Fit:
+    """The more the rows `scatter`, the less each counts. A bad row's error names the log's."""
+    rows = design.rows
+    rewards, weights = rows.rewards, rows.weights
+    if design.is_within:
+        rewards, weights = _without_periods(model, rows, design.periods, design.cells)
+    if scatter is not None:
+        weights = weights / scatter.widening[rows.arms]
     try:
-        labels = np.array(agent.arms, object)[rows.arms]
-        agent.update_batch(labels, rewards, rows.contexts, counts=rows.counts, weights=weights)
+        agent.update_batch(
+            np.array(agent.arms, object)[rows.arms],
+            rewards,
+            rows.contexts,
+            counts=rows.counts,
+            # No threshold is proven for an agent that was given weights.
+            weights=None if (weights == 1).all() else weights,
+        )
     except RowError as error:
         raise RowError(error.reason, int(rows.sources[error.row])) from error
-    return Fit(agent, rows, cells)
+    return Fit(agent, rows, rewards, weights)
 
 
 def _without_periods(
     model: Any, rows: LogRows, own_periods: np.ndarray, cells: periods.Cells
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rewards and weights from which a model learns each arm's mean apart from the periods'."""
-    is_normal = isinstance(model, _KNOWN_NOISE | families.NormalInverseGamma)
+    is_normal = isinstance(model, KNOWN_NOISE | families.NormalInverseGamma)
     found = periods.adjusted(cells, rows.arms.max() + 1, not is_normal and rows.rewards.min() >= 0)
-    weights = found.worth[rows.arms]
+    weights = rows.weights * found.worth[rows.arms]
     if is_normal:
-        return rows.rewards - found.shifts[own_periods.clip(max=len(found.shifts) - 1)], weights
+        return rows.rewards - found.shifts[own_periods], weights
     # Another model may not allow shifted rewards, so its rows are weighted instead.
-    order = np.flatnonzero(rows.counts)[np.argsort(rows.arms[rows.counts > 0], kind="stable")]
+    order, sizes = np.argsort(rows.arms, kind="stable"), rows.sizes
     for own in np.split(order, np.flatnonzero(np.diff(rows.arms[order])) + 1):
         weights[own] *= periods.tilted(
-            rows.rewards[own], rows.counts[own], found.means[rows.arms[own[0]]]
+            rows.rewards[own], sizes[own], found.means[rows.arms[own[0]]]
         )
     return rows.rewards, weights
 
 
+def averages(arms: np.ndarray, rewards: np.ndarray, sizes: np.ndarray, n_arms: int) -> np.ndarray:
+    """Each arm's, or NaN for one with no rows."""
+    totals = np.bincount(arms, sizes, n_arms)
+    return np.bincount(arms, sizes * rewards, n_arms) / np.where(totals, totals, np.nan)
+
+
 @read_only
-def _averages(
+def _draws(
     agent: Agent, rows: LogRows, places: list[Any]
 ) -> tuple[Experiment, population.Averages]:
     def read(now: Experiment) -> tuple[Experiment, Any]:
@@ -85,7 +94,7 @@ def _averages(
         return now, found.varying
 
     now, requests = reading_of(agent, read)
-    groups = [population.Group(requests, rows.counts).only(own) for own in places]
+    groups = [population.Group(requests, rows.sizes).only(own) for own in places]
     return now, population.averaged_draws(now, now.streams.read_only.generator(), groups, DRAWS)
 
 
@@ -99,46 +108,34 @@ def _table(
     shares = (wins + 1e-300) / (wins + 1e-300).sum()
     table["traffic"] = choosing.with_floor(shares, now.setup.floor, len(labels))
     if not isinstance(rows.rewards, dict):
-        sums = np.bincount(rows.arms, rows.counts * rows.rewards, len(labels))
-        table.insert(1, "average", sums / np.where(pulls, pulls, np.nan))
+        table.insert(1, "average", averages(rows.arms, rows.rewards, rows.sizes, len(labels)))
     return table
 
 
-def judged(fit: Fit, delta: float, epsilon: float) -> tuple[pandas.DataFrame, Verdict]:
-    now, found = _averages(fit.agent, fit.rows, [slice(None)])
+def summarised(fit: Fit) -> tuple[pandas.DataFrame, Judge]:
+    """The table of arms, and what gives the agent's own verdict from the same draws."""
+    now, found = _draws(fit.agent, fit.rows, [slice(None)])
     table, (values,) = _table(now, fit.rows, found, 0), found.values
-    if fit.cells is not None:
-        return table, verdict_within_periods(fit.cells, table, delta, epsilon)
     judge = partial(
         best_arm.judge,
         now.running,
         now.setup.arms,
         lambda size: values[:: len(values) // size][:size],
         lambda size: (found.z[:size], values[:size]),
-        delta=delta,
-        epsilon=epsilon,
         threshold="auto",
         rule="chernoff",
         norm_bound=None,
     )
-    return table, computed(now.setup.is_float64, judge)
 
+    def judged(delta: float, epsilon: float) -> Verdict:
+        return computed(now.setup.is_float64, partial(judge, delta=delta, epsilon=epsilon))
 
-def verdict_within_periods(
-    cells: periods.Cells, table: pandas.DataFrame, delta: float, epsilon: float
-) -> Verdict:
-    leader, epsilon = int(table["mean"].argmax()), thresholds.check_epsilon(epsilon)
-    evidence = periods.evidence(periods.contrasts(cells, leader, len(table)), cells.reach, epsilon)
-    least = float(np.delete(evidence, leader).min(initial=np.inf))
-    needed = float(thresholds.choose("approximate", delta, len(table), None).at(cells.sizes.sum()))
-    return Verdict(
-        table.index.tolist()[leader], least > needed, least, needed, "approximate", delta, epsilon
-    )
+    return table, judged
 
 
 def by_context(fit: Fit, keys: pandas.DataFrame) -> pandas.DataFrame:
     """The table for each segment, from one model that reads the segments' column."""
     names, places = segments.grouped(keys)
-    now, found = _averages(fit.agent, fit.rows, places)
+    now, found = _draws(fit.agent, fit.rows, places)
     tables = [_table(now, fit.rows.only(own), found, i) for i, own in enumerate(places)]
     return segments.joined(names, tables)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ppl_bandits import families
 from ppl_bandits._utils._numerics import each
+from ppl_bandits.analysis.logs.decisions import read_decisions
 from ppl_bandits.analysis.logs.numbers import is_text, numbers
 from ppl_bandits.analysis.logs.sources import Reading, table_of
 from ppl_bandits.analysis.logs.tables import Table
@@ -15,6 +16,7 @@ from ppl_bandits.analysis.logs.totals import refuse_totals
 from ppl_bandits.data.arrays import RowError, as_counts
 from ppl_bandits.errors import InputError
 
+KNOWN_NOISE = families.Gaussian | families.LinearGaussian | families.LinearArms
 _INTERCEPT = "(intercept)"
 
 
@@ -50,9 +52,10 @@ class Source(NamedTuple):
             raise InputError(f"The column {repeated[0]!r} is named twice.")
         if trials and len(rewards) > 1:
             raise InputError("--trials goes with one --reward, which is the total over them.")
-        table = table_of(self.log, [*names, *others], self.reading)
-        given, table = table.size, _answered(table, rewards)
-        labels, arms = table.filled_labels(arm)
+        decisions = read_decisions(
+            table_of(self.log, [*names, *others], self.reading), arm, rewards
+        )
+        table, labels, arms = decisions.table, decisions.labels, decisions.arms
         texts = {x: table.labels(x) for x in contexts if x in as_text or is_text(table, x)}
         # Of several outcomes, the model may mask some, such as the amount where nothing was bought.
         maskable = rewards if len(rewards) > 1 else ()
@@ -61,24 +64,13 @@ class Source(NamedTuple):
             refuse_totals(table, labels, arms, found[rewards[0]], found.get(trials))
         found |= {name: np.array(own, object)[codes] for name, (own, codes) in texts.items()}
         levels = {name: sorted(filter(None, own)) for name, (own, _) in texts.items()}
-        return Log(table, labels, arms, found, levels, is_mostly_missing=given > 2 * table.size)
-
-
-def _answered(table: Table, rewards: list[str]) -> Table:
-    """Without the decisions of an agent with no default reward that expired."""
-    if not (table.is_of_an_agent and rewards):
-        return table
-    is_missing = table.has_label("status", "expired")
-    is_missing &= np.all([table.has_label(name, "") for name in rewards], axis=0)
-    if is_missing.all():
-        raise table.error("every decision expired with no reward.")
-    return table.without(is_missing, "expired with no reward")
+        return Log(table, labels, arms, found, levels, decisions.is_mostly_missing)
 
 
 class LogRows(NamedTuple):
     """Row i stands for `counts[i]` outcomes, and came from the log's row `sources[i]`.
 
-    `arms` are places among the agent's arms.
+    `arms` are places among the agent's arms. Each outcome counts for its row's entry in `weights`.
     """
 
     sources: np.ndarray
@@ -86,6 +78,18 @@ class LogRows(NamedTuple):
     contexts: dict[str, np.ndarray] | None
     counts: np.ndarray
     arms: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.counts * self.weights
+
+    @property
+    def outcomes(self) -> list[np.ndarray]:
+        """The columns of rewards, with 0 where the model masks one."""
+        if isinstance(self.rewards, dict):
+            return [np.nan_to_num(column) for column in self.rewards.values()]
+        return [self.rewards]
 
     def only(self, chosen: np.ndarray | slice) -> "LogRows":
         return LogRows._make(None if x is None else each(itemgetter(chosen), x) for x in self)
@@ -105,7 +109,8 @@ def rows_of(log: Log, columns: Columns, model: Any, labels: list[Any]) -> LogRow
         contexts[_INTERCEPT] = np.ones(len(sources))
     index = {str(label): place for place, label in enumerate(labels)}
     arms = np.array([index[x] for x in log.labels])[log.arms[sources]]
-    return LogRows(sources, rewards, contexts or None, counts, arms)
+    rows = LogRows(sources, rewards, contexts or None, counts, arms, np.ones(len(sources)))
+    return rows if counts.all() else rows.only(counts > 0)
 
 
 def _spread(
@@ -120,7 +125,7 @@ def _spread(
 
     refuse((trials == 0) & (totals != 0), lambda _: f"has no trials, since {columns.trials} = 0")
     sources, means = np.arange(len(totals)), totals / np.maximum(trials, 1)
-    if isinstance(model, families.Gaussian | families.LinearGaussian | families.LinearArms):
+    if isinstance(model, KNOWN_NOISE):
         return sources, means, trials
     if isinstance(model, families.NormalInverseGamma):
         raise InputError(

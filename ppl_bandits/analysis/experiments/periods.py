@@ -8,7 +8,8 @@ was chosen from earlier ones.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+import pandas
+from scipy import optimize, sparse, special
 
 _SWEEPS, _TOLERANCE = 2000, 1e-9
 
@@ -29,13 +30,19 @@ class Cells(NamedTuple):
     ) -> "Cells":
         arms, periods, rewards, counts = (x[counts > 0] for x in (arms, periods, rewards, counts))
         width = int(periods.max()) + 1
-        keys, places = np.unique(arms.astype(np.int64) * width + periods, return_inverse=True)
+        places, keys = pandas.factorize(arms.astype(np.int64) * width + periods, sort=True)
         sizes = np.bincount(places, counts)
         means = np.bincount(places, counts * rewards) / sizes
         variances = np.bincount(places, counts * (rewards - means[places]) ** 2) / sizes
-        centres = np.bincount(periods, counts * rewards) / np.bincount(periods, counts).clip(1)
+        centres = np.bincount(periods, counts * rewards) / np.bincount(periods, counts).clip(1e-300)
         reach = float(abs(rewards - centres[periods]).max())
         return cls(keys // width, keys % width, sizes, means, variances, reach)
+
+
+def are_linked(arms: np.ndarray, periods: np.ndarray) -> bool:
+    """Whether shared periods lead from every arm that has rows to every other."""
+    served = sparse.csr_array((np.ones(len(arms)), (arms, periods)))
+    return not np.ptp(sparse.csgraph.connected_components(served @ served.T)[1][arms])
 
 
 class Contrasts(NamedTuple):
@@ -46,6 +53,14 @@ class Contrasts(NamedTuple):
     variance: np.ndarray
     periods: np.ndarray
     periods_ahead: np.ndarray
+
+    @property
+    def leads(self) -> np.ndarray:
+        return self.total / self.weight.clip(1e-100)
+
+    @property
+    def lead_variances(self) -> np.ndarray:
+        return self.variance / self.weight.clip(1e-100) ** 2
 
     @property
     def scores(self) -> np.ndarray:
@@ -63,7 +78,7 @@ def contrasts(cells: Cells, leader: int, n_arms: int) -> Contrasts:
     u, v = cells.variances[leaders], cells.variances[rivals]
     weights = n * m / (n + m)
     # The variance under one shared law, or under each arm's own if that is more.
-    pooled = (n * u + m * v + weights * (x - y) ** 2) / (n + m - 1)
+    pooled = (n * u + m * v + weights * (x - y) ** 2) / np.maximum(n + m - 1, (n + m) / 2)
     apart = weights * (u / (n - 1).clip(1) + v / (m - 1).clip(1))
 
     def by_arm(terms: np.ndarray) -> np.ndarray:
@@ -112,7 +127,7 @@ def adjusted(cells: Cells, n_arms: int, multiplies: bool) -> Adjustment:
             return np.bincount(keys, sizes * means, length) / exposure.clip(1e-300)
         return np.bincount(keys, sizes * (means - others), length) / np.bincount(
             keys, sizes, length
-        ).clip(1)
+        ).clip(1e-300)
 
     levels = np.full(len(by_period), float(multiplies))
     for _ in range(_SWEEPS):
