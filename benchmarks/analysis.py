@@ -26,7 +26,7 @@ from ppl_bandits.analysis.experiments.analyze import Analysis, Options, analyze
 from ppl_bandits.analysis.experiments.log_rows import Columns, Source
 from ppl_bandits.analysis.log_model import LogModel
 
-LOGS, CLEAN_LOGS, RAMPED_LOGS, DELTA = 300, 200, 1000, 0.05
+LOGS, CLEAN_LOGS, RAMPED_LOGS, DELTA = 400, 200, 1000, 0.05
 TROUBLES = {
     "Repeated users": (logs.repeated_users, {"unit": "user_id"}),
     "One heavy customer": (logs.heavy_customer, {"unit": "user_id"}),
@@ -47,7 +47,8 @@ def analysed(log: pandas.DataFrame, **options: Any) -> Analysis:
     columns = Columns("arm", ["reward"], "trials" if "trials" in log else None, [])
     source = Source(log.drop(columns="truth", errors="ignore"), columns)
     model = LogModel(pb.families.Bernoulli(), {}, None)
-    return analyze(source, model, Options(None, 0.0, DELTA, 0.0, 0, **options))
+    # The default sampler, which by its name would be looked up among the plug-ins each time.
+    return analyze(source, model, Options(pb.samplers.Exact(), 0.0, DELTA, 0.0, 0, **options))
 
 
 @cache

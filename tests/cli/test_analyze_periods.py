@@ -148,6 +148,19 @@ def test_a_models_own_value_decides_within_periods(analyze, tmp_path):
     assert [arm["mean"] for arm in found["arms"]] == pytest.approx([7, 3.5], rel=0.02)
 
 
+def test_a_context_that_explains_the_drift_makes_no_winner_in_a_ramp(analyze):
+    rng, day = np.random.default_rng(0), np.arange(6000) * logs.DAYS // 6000
+    x, arms = day / 4 + rng.normal(size=6000), (rng.random(6000) < logs.RAMP[day]).astype(int)
+    log = pandas.DataFrame({"day": day, "arm": arms, "x": x, "reward": rng.normal(x)})
+    found = report(analyze, log, "--context", "x", model="linear-gaussian")
+    assert all(abs(arm["mean"] - x.mean()) < 0.15 for arm in found["arms"])
+    within = report(analyze, log, "--context", "x", "--period", "day", model="linear-gaussian")
+    assert not found["best_arm"]["stop"] and not within["best_arm"]["stop"]
+    unexplained = log.assign(x=rng.normal(size=6000))
+    model = "linear-gaussian(noise_sd=1.7)"
+    assert_withheld(report(analyze, unexplained, "--context", "x", model=model), "'day'")
+
+
 @pytest.mark.parametrize("options", [(), ("--period", "day")])
 def test_only_the_periods_that_are_compared_are_checked_against_the_plan(analyze, options):
     log = "day,arm,clicks,seen\n1,a,500,10000\n2,a,250,5010\n2,b,400,4990\n3,a,250,5000\n"

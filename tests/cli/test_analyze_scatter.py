@@ -152,7 +152,7 @@ def test_countries_in_order_of_size_and_creeping_traffic_are_no_running_totals(a
 
 
 def test_days_that_are_given_whole_to_an_arm_are_units(analyze):
-    log = days_that_scatter(lift=0.15)
+    log = logs.scattered_days(np.random.default_rng(0), sd=0.1, lift=0.05, days=29)
     log = log[log["arm"] == np.random.default_rng(0).choice(["a", "b"], 29).repeat(2)]
     assert_withheld(found := report(analyze, log), "never ran beside it")
     by_day = report(analyze, log, "--unit", "date")

@@ -100,8 +100,15 @@ class _Analyst:
         if layout.latest is not None:
             self.rows = self.rows.only(layout.latest[self.rows.sources])
         period = options.period if layout.times else None
-        has_totals = bool(columns.trials)
-        self.given = Given(model.model, len(self.labels), layout, has_totals, period, options.unit)
+        self.given = Given(
+            model=model.model,
+            n_arms=len(self.labels),
+            layout=layout,
+            has_totals=bool(columns.trials),
+            has_contexts=bool(columns.contexts),
+            period=period,
+            unit=options.unit,
+        )
 
     def analysis(self) -> Analysis:
         study, judge = self._study(self.rows)
@@ -149,7 +156,7 @@ class _Analyst:
             return verdicts.of_means(design.cells, study.table, design.clear, delta, epsilon)
         if design.hinted is not None and design.clear is None:
             _, judge = fitting.summarised(self._fit(design, None))
-        return verdicts.with_scatter(judge(delta, epsilon), design.clear)
+        return verdicts.of_model(judge(delta, epsilon), design, study.fit, study.table)
 
     def _by_segment(
         self, whole: Study, findings: list[Finding]

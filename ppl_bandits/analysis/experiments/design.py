@@ -25,6 +25,7 @@ class Given(NamedTuple):
     n_arms: int
     layout: Layout
     has_totals: bool
+    has_contexts: bool
     period: str | None
     unit: str | None
 
@@ -92,8 +93,10 @@ def design_of(rows: LogRows, given: Given) -> Design:
     own = by_column.get(period, np.zeros_like(rows.arms))
     if by_column and units and keep_their_arms(units.groups, rows.arms):
         own = _cut(rows, given, period, units.groups, assignments)
+    # A context may explain the periods' levels, and taking them out as well would count it twice.
     is_within = bool(given.period) or (
         len(rows.outcomes) == 1
+        and not given.has_contexts
         and not splits.is_steady(own, rows.arms, assignments)
         and periods.are_linked(rows.arms, own)
     )

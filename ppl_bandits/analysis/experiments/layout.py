@@ -101,7 +101,7 @@ def _holds_ids(name: Any, units: np.ndarray, arms: np.ndarray) -> bool:
         return False
     if _NAMES_A_UNIT.fullmatch(dates.words_of(name)):
         return True
-    return sizes[sizes > 1].sum() >= _LEAST_REPEATS and keep_their_arms(units, arms)
+    return int(sizes[sizes > 1].sum()) >= _LEAST_REPEATS and keep_their_arms(units, arms)
 
 
 def keep_their_arms(units: np.ndarray, arms: np.ndarray) -> bool:

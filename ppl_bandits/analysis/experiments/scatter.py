@@ -56,9 +56,7 @@ class Scatter(NamedTuple):
     @property
     def widening(self) -> np.ndarray:
         """The factors on the arms' variances at which a normal 95% interval is Student's."""
-        # Only the excess is estimated, which leaves more degrees of freedom (Satterthwaite).
-        freedom = self.freedom * (self.effects / (self.effects - 1).clip(1e-3)) ** 2
-        quantiles = stats.t.ppf(0.975, freedom.clip(_LEAST_FREEDOM))
+        quantiles = stats.t.ppf(0.975, self.freedom.clip(_LEAST_FREEDOM))
         return self.effects * (quantiles / stats.norm.ppf(0.975)) ** 2
 
     def times(self, other: "Scatter") -> "Scatter":

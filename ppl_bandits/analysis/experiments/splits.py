@@ -4,7 +4,6 @@ import re
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas
 from scipy import special, stats
 
 from ppl_bandits.analysis.experiments.groups import crossed, one_of_each, sum_around
@@ -59,15 +58,20 @@ def _likeliest_change(instants: np.ndarray, arms: np.ndarray, counts: np.ndarray
     before = _log_likelihoods(arms, counts)
     after = _log_likelihoods(arms[::-1], counts[::-1])[::-1]
     gains = np.where(np.diff(instants) > 0, before[:-1] + after[1:] - before[-1], 0)
-    needed = special.chdtri(len(pandas.unique(arms)) - 1, _LEVEL_OF_A_CUT) / 2
+    needed = special.chdtri(np.count_nonzero(np.bincount(arms)) - 1, _LEVEL_OF_A_CUT) / 2
     return int(gains.argmax()) + 1 if gains.max() > needed else None
 
 
 def _log_likelihoods(arms: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """That of the rows up to each one, under the steady split that suits them best."""
-    of_arm, of_all = pandas.Series(counts).groupby(arms).cumsum().to_numpy(), counts.cumsum()
-    steps = special.entr((of_arm - counts).clip(0)) - special.entr(of_arm)
-    return steps.cumsum() + special.entr(of_all)
+    by_arm, totals, of_arm = (
+        np.argsort(arms, kind="stable"),
+        np.bincount(arms, counts),
+        0.0 * counts,
+    )
+    of_arm[by_arm] = counts[by_arm].cumsum() - (totals.cumsum() - totals)[arms[by_arm]]
+    steps = special.entr((of_arm - counts).clip(0)) - special.entr(of_arm.clip(0))
+    return steps.cumsum() + special.entr(counts.cumsum())
 
 
 def planned_shares(given: list[str], labels: list[Any]) -> np.ndarray:

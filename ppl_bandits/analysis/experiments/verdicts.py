@@ -10,6 +10,7 @@ from ppl_bandits import families
 from ppl_bandits.agent.best_arm import Verdict
 from ppl_bandits.analysis.experiments import periods
 from ppl_bandits.analysis.experiments.design import Design
+from ppl_bandits.analysis.experiments.fitting import Fit, averages
 from ppl_bandits.analysis.experiments.scatter import Scatter
 from ppl_bandits.stopping import thresholds
 from ppl_bandits.stopping.discounts import student_costs
@@ -48,9 +49,22 @@ def of_means(
     )
 
 
-def with_scatter(verdict: Verdict, scatter: Scatter | None) -> Verdict:
-    """An agent's verdict on rows that it weighted by a scatter, which is itself uncertain."""
-    if scatter is None:
-        return verdict
-    left = float(student_costs(np.asarray(verdict.statistic), scatter.freedom.min()))
-    return replace(verdict, stop=left > verdict.threshold, statistic=left)
+def of_model(verdict: Verdict, design: Design, fit: Fit, table: pandas.DataFrame) -> Verdict:
+    """From the verdict of an agent that learnt the rows with their design's weights."""
+    statistic = verdict.statistic
+    if design.clear is not None:
+        statistic = float(student_costs(np.asarray(statistic), design.clear.freedom.min()))
+    # Weights take the periods out of the arms' means, but not out of all that a model may learn.
+    if design.is_within and (fit.rows.contexts or _values_are_means(fit, table)):
+        within = of_means(design.cells, table, design.clear, verdict.delta, verdict.epsilon)
+        statistic = min(statistic, within.statistic)
+    return replace(verdict, stop=statistic > verdict.threshold, statistic=statistic)
+
+
+def _values_are_means(fit: Fit, table: pandas.DataFrame) -> bool:
+    """As far as the rows can tell. They are not if the model multiplies by a price, say."""
+    arms, sizes = fit.rows.arms, fit.rows.counts * fit.weights
+    means = averages(arms, fit.rewards, sizes, len(table))
+    variances = averages(arms, (fit.rewards - means[arms]) ** 2, sizes, len(table))
+    errors = np.sqrt(variances / np.bincount(arms, sizes, len(table)).clip(1e-300))
+    return not (abs(table["mean"] - means) > 4 * errors + table["upper"] - table["lower"]).any()
