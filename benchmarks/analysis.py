@@ -1,6 +1,6 @@
 """False winners, coverage and delay of `ppl-bandits analyze`.
 
-python -m benchmarks.analysis [troubles] [clean] [ramps]
+python -m benchmarks.analysis [troubles] [early] [clean] [ramps]
 python -m benchmarks.analysis PATH
 
 PATH is the file of Upworthy's counts, as for `benchmarks.upworthy`.
@@ -112,6 +112,17 @@ def troubles() -> None:
     _publish("troubles", header, rows)
 
 
+def early() -> None:
+    stops = []
+    for seed in range(CLEAN_LOGS):
+        log = logs.scattered_days(np.random.default_rng(seed))
+        stops.append([analysed(log[: 2 * day + 2]).verdict.stop for day in range(logs.DAYS)])
+    firsts = [1, 2, 3, 7]
+    shares = [np.array(stops)[:, first - 1 :].any(axis=1).mean() for first in firsts]
+    header = ["First asked on", *(f"Day {first}" for first in firsts)]
+    _publish("early", header, [["False winners", *map("{:.1%}".format, shares)]])
+
+
 def _clean_totals(rng: np.random.Generator) -> pandas.DataFrame:
     return logs.daily_totals(rng, 4000, np.full(60, 0.5), np.array([0.05, 0.06]))
 
@@ -196,4 +207,4 @@ if __name__ == "__main__":
     if sys.argv[1:] and Path(sys.argv[1]).is_file():
         headlines(Path(sys.argv[1]))
     else:
-        run_parts(troubles, clean, ramps)
+        run_parts(troubles, early, clean, ramps)
