@@ -16,10 +16,13 @@ from benchmarks.posteriors.runs import Run, size_of
 
 # Its default.
 WARM_UP = 400
+# Each of its gradients is a call from Python, so more would take minutes.
+_MOST_DRAWS = 1000
 
 
 def run(case: Case) -> Run:
-    given, size, began = (case.model, (), case.arguments), size_of(case), time.perf_counter()
+    given, size = (case.model, (), case.arguments), min(size_of(case), _MOST_DRAWS)
+    began = time.perf_counter()
     # Only traced, since running it would compile each of the model's operations.
     shapes = jax.eval_shape(
         lambda: initialize_model(jax.random.key(0), given[0], model_kwargs=given[2]).param_info.z

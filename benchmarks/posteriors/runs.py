@@ -112,7 +112,8 @@ def measured(way: Callable[[Case], Run], folder: Path, name: str) -> Result:
         run = way(case)
     truth = truths.truth(folder, name, case)
     right = truths.Moments(*map(np.concatenate, zip(*truth.values(), strict=True)))
-    ours = truths.moments(np.hstack([run.draws[x].reshape(size_of(case), -1) for x in truth]))
+    sites = [run.draws[name] for name in truth]
+    ours = truths.moments(np.hstack([x.reshape(len(x), -1) for x in sites]))
     means, sds = abs(ours.mean - right.mean) / right.sd, abs(ours.sd / right.sd - 1)
     # About the most standard errors that chance gives among so many entries.
     allowed = np.sqrt(2 * np.log(2 * len(means)))
