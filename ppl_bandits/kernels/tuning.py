@@ -28,6 +28,7 @@ from ppl_bandits.smc.source import Source
 
 # The batch that a tuning of fixed shape has room for. In place of a larger one it reads all rows.
 _ROOM_FOR_ROWS = 8192
+_GRADIENTS_TO_SPARE = 32
 
 
 class Tuning(NamedTuple):
@@ -84,11 +85,20 @@ def tuned(target: Target, data: Tree, settings: Settings, first_batch: int | Non
         control=estimate.control,
         steps=steps,
         step_size=np.full((1, 1), step_size),
-        # The pool went on for as long again after it had forgotten its start.
-        trajectories=1 if settings.takes_plain_steps else max(-(-pool.stats.trajectories // 2), 1),
+        trajectories=1
+        if settings.takes_plain_steps
+        else _in_a_draw(pool.stats.trajectories, steps),
         problems=pool.stats.problems,
     )
     return _in_jax_types(found)
+
+
+def _in_a_draw(taken: int, steps: int) -> int:
+    """The pool forgot its start within half the trajectories that it has `taken`.
+
+    The rest make draws as good as independent, which is worth it only while they are cheap.
+    """
+    return max(min(taken, _GRADIENTS_TO_SPARE // steps), -(-taken // 2), 1)
 
 
 def _in_jax_types(tuning: Tuning) -> Tuning:
