@@ -16,7 +16,7 @@ from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.model import sites
 from ppl_bandits.model.hierarchy import hierarchy_of
 from ppl_bandits.model.target import Density, Target, log_likelihood_at, prior_terms
-from ppl_bandits.model.tracing.flow import pruned
+from ppl_bandits.model.tracing.mapping import over_last_axis, pruned
 
 ENERGY, MAGNITUDE, GRADIENT = 0, 1, slice(2, None)
 
@@ -76,9 +76,17 @@ class Parts(NamedTuple):
 def _chain_axes(density: Density) -> dict[str, int]:
     """A product of matrices is fastest with the chains first, and all else with them last."""
     return {
-        name: 0 if len(shape) > 1 and not density.is_sparse else len(shape)
+        name: 0 if len(shape) > 1 and not density.is_sparse else -1
         for name, shape in density.latent_shapes
     }
+
+
+def _over_chains(density: Density, function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """Maps a function of one chain's latents and of something that all chains share."""
+    axes = _chain_axes(density)
+    return (
+        jax.vmap(pruned(function), (axes, None)) if 0 in axes.values() else over_last_axis(function)
+    )
 
 
 def by_site(density: Density, z: jax.Array) -> sites.Latents:
@@ -93,11 +101,10 @@ def _parts(energies: Callable[..., jax.Array], latents: sites.Latents, data_size
 
 def of_rows(target: Target, latents: sites.Latents, data: Tree, weights: jax.Array) -> Parts:
     """Rows with a weight of 0 must still be real ones, since their gradient could be NaN."""
-    of_row = pruned(partial(log_likelihood_at, target.density, target.params))
+    of_row = _over_chains(target.density, partial(log_likelihood_at, target.density, target.params))
 
     def energies(latents: sites.Latents) -> jax.Array:
-        of_chains = jax.vmap(of_row, (_chain_axes(target.density), None))
-        terms = jax.vmap(of_chains, (None, 0))(latents, data)
+        terms = jax.vmap(of_row, (None, 0))(latents, data)
         return -weights @ jnp.where(weights[:, None] != 0, terms, 0)
 
     # A small density can be the difference of terms as large as the data, as a Poisson's is.
@@ -122,16 +129,16 @@ def of_prior(
     density, hierarchy = target.density, hierarchy_of(target)
     of_effects = density.terms_of(hierarchy.effects if hierarchy else ())
 
-    def energy(latents: sites.Latents) -> jax.Array:
+    def energy(latents: sites.Latents, params: Tree) -> jax.Array:
         total = jnp.zeros((), jnp.result_type(*latents.values()))
-        for name, term in pruned(partial(prior_terms, density, target.params))(latents).items():
+        for name, term in prior_terms(density, params, latents).items():
             power = prior + base if name in density.drawn_terms else prior
             total -= (power + effects if name in of_effects else power) * term
         for name in sorted(density.flat_sites):
             total -= base * sites.stand_in_log_density(latents[name])
         return total
 
-    return _parts(jax.vmap(energy, (_chain_axes(density),)), latents, 0)
+    return _parts(lambda x: _over_chains(density, energy)(x, target.params), latents, 0)
 
 
 def starting_draws(target: Target, key: jax.Array, chains: int, kept: Any = None) -> jax.Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -26,6 +27,15 @@ REARRANGING = frozenset(
 )
 
 
+def _operation(equation: Any) -> str:
+    """JAX's `betaln` is a call of hundreds of operations, and is taken as one."""
+    name = equation.primitive.name
+    if name == "jit" and equation.params["name"] == "_betaln":
+        source = Path(equation.params["jaxpr"].jaxpr.debug_info.func_filename)
+        return "betaln" if source.is_relative_to(Path(jax.__file__).parent) else name
+    return name
+
+
 @dataclass(eq=False, slots=True)
 class Node:
     """An argument, a `constant`, or the result number `place` of an equation on `inputs`.
@@ -43,7 +53,7 @@ class Node:
 
     @property
     def operation(self) -> str:
-        return "" if self.equation is None else self.equation.primitive.name
+        return "" if self.equation is None else _operation(self.equation)
 
     @property
     def step(self) -> Any:
@@ -52,9 +62,12 @@ class Node:
 
     def results(self, value_of: ValueOf, **options: Any) -> Sequence[Any]:
         """All those of its operation, perhaps with other `options`."""
+        return self.applied_to(list(map(value_of, self.inputs)), **options)
+
+    def applied_to(self, operands: Sequence[Any], **options: Any) -> Sequence[Any]:
         primitive = self.equation.primitive
         settings = primitive.get_bind_params(self.equation.params | options)
-        found = primitive.bind(*map(value_of, self.inputs), **settings)
+        found = primitive.bind(*operands, **settings)
         return found if primitive.multiple_results else [found]
 
 
@@ -127,7 +140,7 @@ def _walk(
         return Node(x.aval, constant=x.val) if isinstance(x, Literal) else known[x]  # type: ignore[attr-defined]
 
     for equation in jaxpr.eqns:
-        operation, inputs = equation.primitive.name, tuple(map(read, equation.invars))
+        operation, inputs = _operation(equation), tuple(map(read, equation.invars))
         if operation in inlined:
             results = _walk(equation.params[CALLS[operation]], inputs, inlined, nodes)
             known.update(zip(equation.outvars, results, strict=True))
@@ -144,7 +157,7 @@ def _looked_into(
     equation: Any, given: list[Reads], inlined: Collection[str]
 ) -> tuple[tuple[Flow, ...], list[Reads]]:
     """An equation's bodies, and what each of its results reads."""
-    operation, options = equation.primitive.name, equation.params
+    operation, options = _operation(equation), equation.params
     if operation in CALLS:
         body = _flow(options[CALLS[operation]], given, inlined)
         return (body,), [x.reads for x in body.results]
@@ -205,21 +218,6 @@ def outputs_reading(function: Callable[..., Tree], argument: Tree, *others: Tree
     """For each output of `function(argument, *others)`, whether `argument` flows into it."""
     flow, outputs = flow_from(function, argument, *others)
     return jax.tree.unflatten(jax.tree.structure(outputs), [bool(x.reads) for x in flow.results])
-
-
-def pruned(function: Callable[..., Tree]) -> Callable[..., Tree]:
-    """The same function with no nested `jit`, and only the operations that its results need.
-
-    JAX then maps and differentiates it several times as fast.
-    """
-
-    def run(*arguments: Tree) -> Tree:
-        jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        flow = Flow.of(jaxpr, inlined=("jit",))
-        found = flow.computed(flow.results, jax.tree.leaves(arguments))
-        return jax.tree.unflatten(jax.tree.structure(shapes), found)
-
-    return run
 
 
 def origin(node: Node, through: frozenset[str] = REARRANGING) -> Node:

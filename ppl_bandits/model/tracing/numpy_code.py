@@ -37,6 +37,7 @@ _ELEMENTWISE = {
     "one_minus_square": "((1 - {0}) * (1 + {0}))",
     "logistic": "special.expit({})",
     "lgamma": "special.gammaln({})",
+    "betaln": "special.betaln({}, {})",
 }
 # On integers, these differ between NumPy and JAX.
 _ON_FLOATS = {"div": "({} / {})", "pow": "np.power({}, {})", "rem": "np.fmod({}, {})"}

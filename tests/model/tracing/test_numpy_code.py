@@ -19,6 +19,7 @@ FUNCTIONS = {
     "tables": lambda z, row: jnp.asarray(TABLE)[row["k"][None]] @ z + z[jnp.array([2, 0])][:, None],
     "shapes": lambda z, row: jnp.concatenate([z[::2], row["x"], jnp.ones(1)]).reshape(2, 1, 3),
     "stacks": lambda z, row: jnp.stack([jnp.outer(z, row["x"][:1]), jnp.ones((3, 1))], axis=1),
+    "beta": lambda z, row: jax.scipy.special.betaln(jnp.exp(z), 1 + row["x"][0] ** 2),
     "running sums": lambda z, row: jnp.outer(z, row["x"]).cumsum(0) + jnp.cumsum(z[:1]),
     "axes": lambda z, row: (
         jnp.transpose(jnp.outer(z, row["x"][:2])[:, :, None] * TABLE[:, 0], (1, 2, 0))
