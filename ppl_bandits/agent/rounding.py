@@ -15,7 +15,7 @@ from ppl_bandits._utils._precision import ask_for_float64, can_widen, computed
 from ppl_bandits.agent.setup import Setup
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data.history import History
-from ppl_bandits.langevin.problems import MAX_GRAININESS, OF_PRECISION
+from ppl_bandits.langevin import problems
 from ppl_bandits.model.evaluator import Evaluator
 
 # A posterior is checked when its rows reach a power of 4, and then after each so many more.
@@ -54,8 +54,10 @@ def check(setup: Setup, entropy: int, bandit: Bandit, before: History | None = N
     if not len(due := is_grown[: bandit.model.n_posteriors].nonzero()[0]):
         return
     with np.errstate(all="ignore"):
-        z = _draws(setup, entropy, bandit, due)
-        for place in history.sizes[due].nonzero()[0].tolist():
+        z, faults = _draws(setup, entropy, bandit, due)
+        # The draws of an improper posterior are arbitrary, and tell nothing of its precision.
+        is_judged = (history.sizes[due] > 0) & ~problems.has(faults, "improper")
+        for place in is_judged.nonzero()[0].tolist():
             posterior = due.item(place)
             if _is_coarse(bandit.evaluator, posterior, z[:, place], *_sample(history, posterior)):
                 ask_for_float64()
@@ -66,7 +68,7 @@ def check_request(setup: Setup, entropy: int, bandit: Bandit, rows: Tree) -> Non
     """The same for one request, as `rows` with all their digits, if it would lose whole units."""
     is_blurred = any((abs(x - x.astype(np.float32)) >= 1).any() for x in jax.tree.leaves(rows))
     if is_blurred and _could_widen(evaluator := bandit.evaluator):
-        z = _draws(setup, entropy, bandit, np.zeros(1, int))[:, 0]
+        z = _draws(setup, entropy, bandit, np.zeros(1, int))[0][:, 0]
         rows = rows | ({"arm": evaluator.index_of([0])} if "arm" in evaluator.row else {})
         if (found := _both_ways(evaluator, "value", 0, z, rows)) and _values_differ(*found):
             ask_for_float64()
@@ -93,28 +95,33 @@ def _could_widen(evaluator: Evaluator) -> bool:
     return can_widen() and evaluator.targets.gamma.dtype == np.float32
 
 
-def _draws(setup: Setup, entropy: int, bandit: Bandit, among: np.ndarray) -> np.ndarray:
-    """With the axes (draw, posterior, parameter). The sampler may itself find float32 wanting."""
+def _draws(
+    setup: Setup, entropy: int, bandit: Bandit, among: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draws (draw, posterior, parameter) and pools' faults. The sampler may find float32 wanting."""
     _, history, posteriors, _ = bandit
     rng = np.random.default_rng([entropy, 2**34, history.total])
+    no_faults = np.zeros(len(among), int)
     if setup.capabilities.begin:
         _, z, faults = posteriors.draw(rng, history, among, _DRAWS)
         _heed(faults)
         # A pool looks for this itself only when it moves.
-        if (_EPS * abs(z.mean(axis=0)) > MAX_GRAININESS * z.std(axis=0, dtype=float)).any():
+        if (
+            _EPS * abs(z.mean(axis=0)) > problems.MAX_GRAININESS * z.std(axis=0, dtype=float)
+        ).any():
             ask_for_float64()
-        return z
+        return z, no_faults if faults is None else faults
     # As a decision draws, so that a compiled sampler needs no other program.
     draws, everyone = [], np.arange(len(history.sizes))
     for _ in range(_DRAWS):
         posteriors, z, faults = posteriors.draw(rng, history, everyone, 1)
         _heed(faults)
         draws.append(z[0, among])
-    return np.array(draws)
+    return np.array(draws), no_faults
 
 
 def _heed(faults: np.ndarray | None) -> None:
-    if faults is not None and (faults & OF_PRECISION).any():
+    if faults is not None and (faults & problems.OF_PRECISION).any():
         ask_for_float64()
 
 

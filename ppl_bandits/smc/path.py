@@ -308,10 +308,7 @@ class Path:
         places, weights = source.every_row(0, source.size)
         rows = Selection(places, source.gamma * weights)
         evaluate = partial(source.evaluate, rows=rows, prior=source.gamma)
-        # A few rows can be fitted exactly, and the chains then break down as a noise shrinks.
-        has_collapsed = self._has_few_rows and self.stats.problems & problems.BROKEN
-        flat = density.places_of(density.flat_sites)
-        if has_collapsed or improper.is_improper(evaluate, flat, self.z):
+        if improper.is_improper(evaluate, density.places_of(density.flat_sites), self.z):
             # The chains have run far off. While rows are few, the starting law explores as well.
             if self._has_few_rows:
                 (self.z,) = source.model.start(rng, [source.posterior])

@@ -20,6 +20,14 @@ def heavy_tailed(reward):
     numpyro.sample("reward", dist.Normal(level, noise), obs=reward)
 
 
+def flat_scales(context, reward):
+    flat = dist.ImproperUniform(dist.constraints.positive, (), ())
+    noise, spread = numpyro.sample("noise", flat), numpyro.sample("spread", flat)
+    level = numpyro.sample("level", dist.Normal(0, 100))
+    effects = numpyro.sample("effects", dist.Normal(level, spread).expand([10]))
+    numpyro.sample("reward", dist.Normal(effects[context], noise), obs=reward)
+
+
 Y = np.random.default_rng(0).normal(1e4, 1000, 300)
 
 
@@ -103,3 +111,12 @@ def test_a_pool_whose_moves_are_dear_is_moved_seldom():
         agent.select_batch(x[:100])
     assert pool_of(agent).stats.rows_read == 5000
     assert stack_of(agent).moved.moves.item() == before
+
+
+def test_an_improper_posterior_is_no_reason_to_change_to_float64():
+    for seed in range(4):
+        agent = pb.Agent(flat_scales, 1, seed=seed)
+        agent.update_batch([0], [151.3], np.arange(1))
+        with pytest.warns(pb.SamplerWarning, match="improper"):
+            agent.select(0)
+        assert not agent._now.setup.is_float64
