@@ -98,7 +98,7 @@ def _could_widen(evaluator: Evaluator) -> bool:
 def _draws(
     setup: Setup, entropy: int, bandit: Bandit, among: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Draws (draw, posterior, parameter) and pools' faults. The sampler may find float32 wanting."""
+    """Draws (draw, posterior, parameter), and any faults of pools, which may ask for float64."""
     _, history, posteriors, _ = bandit
     rng = np.random.default_rng([entropy, 2**34, history.total])
     no_faults = np.zeros(len(among), int)

@@ -9,6 +9,7 @@ from numpyro.infer import MCMC
 from scipy import stats
 
 import ppl_bandits as pb
+from ppl_bandits.agent import rounding
 from ppl_bandits.model.tails import Tail
 from tests.checks import assert_follows, assert_share
 from tests.pools import pool_of, stack_of
@@ -18,14 +19,6 @@ def heavy_tailed(reward):
     level = numpyro.sample("level", dist.StudentT(3, 0, 2.5))
     noise = numpyro.sample("noise", dist.HalfCauchy(2.5))
     numpyro.sample("reward", dist.Normal(level, noise), obs=reward)
-
-
-def flat_scales(context, reward):
-    flat = dist.ImproperUniform(dist.constraints.positive, (), ())
-    noise, spread = numpyro.sample("noise", flat), numpyro.sample("spread", flat)
-    level = numpyro.sample("level", dist.Normal(0, 100))
-    effects = numpyro.sample("effects", dist.Normal(level, spread).expand([10]))
-    numpyro.sample("reward", dist.Normal(effects[context], noise), obs=reward)
 
 
 Y = np.random.default_rng(0).normal(1e4, 1000, 300)
@@ -113,10 +106,15 @@ def test_a_pool_whose_moves_are_dear_is_moved_seldom():
     assert stack_of(agent).moved.moves.item() == before
 
 
-def test_an_improper_posterior_is_no_reason_to_change_to_float64():
-    for seed in range(4):
-        agent = pb.Agent(flat_scales, 1, seed=seed)
-        agent.update_batch([0], [151.3], np.arange(1))
-        with pytest.warns(pb.SamplerWarning, match="improper"):
-            agent.select(0)
-        assert not agent._now.setup.is_float64
+def test_precision_is_judged_only_once_a_posterior_is_proper(monkeypatch):
+    def model(context, reward):
+        w = numpyro.sample("w", dist.ImproperUniform(dist.constraints.real, (), (2,)))
+        numpyro.sample("reward", dist.Normal(w[0] + w[1] * context, 1), obs=reward)
+
+    # As the wild draws of an improper posterior can make it seem.
+    monkeypatch.setattr(rounding, "_is_coarse", lambda *_: True)
+    agent = pb.Agent(model, 1, seed=0)
+    agent.update_batch([0] * 4, np.ones(4), np.zeros(4))
+    assert not agent._now.setup.is_float64
+    agent.update_batch([0] * 12, np.ones(12), np.ones(12))
+    assert agent._now.setup.is_float64
