@@ -4,6 +4,7 @@ import math
 from bisect import insort
 from collections import defaultdict
 from itertools import groupby
+from numbers import Real
 from typing import Any, NamedTuple
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
@@ -13,11 +14,18 @@ from optuna.trial import FrozenTrial, TrialState
 _USES_FOR_A_CHANGE = 4
 
 
+class Point(dict[str, Any]):
+    """A configuration that can be a key, although a choice may be a list or a dict."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(item for item in self.items() if isinstance(item[1], str | Real)))
+
+
 class Outcome(NamedTuple):
     """A finished trial. It has a `score`, or an `error` that counts against its configuration."""
 
     number: int
-    point: tuple[tuple[str, Any], ...]
+    point: Point
     space: dict[str, BaseDistribution]
     score: float | None
     error: str | None
@@ -42,7 +50,7 @@ def _todays_space(trials: list[FrozenTrial]) -> dict[str, BaseDistribution]:
     for name, listed in uses.items():
         spells = [distribution for distribution, _ in groupby(listed)]
         is_rare = 1 < len(spells) <= max(len(listed) // _USES_FOR_A_CHANGE, 2)
-        if is_rare and len(set(spells)) == len(spells):
+        if is_rare and not any(x in spells[:place] for place, x in enumerate(spells)):
             found[name] = spells[-1]
     return found
 
@@ -51,14 +59,14 @@ def outcomes(trials: list[FrozenTrial], sign: int) -> list[Outcome]:
     """Those of the finished trials, in the order in which they finished."""
     space, finished = _todays_space(trials), [x for x in trials if x.state.is_finished()]
     finished.sort(key=lambda trial: (trial.datetime_complete, trial.number))
-    points = [tuple(sorted(trial.params.items())) for trial in finished]
+    points = [Point(sorted(trial.params.items())) for trial in finished]
     barred = {
         point: "It violates a constraint."
         for point, trial in zip(points, finished, strict=True)
         if any(value > 0 for value in trial.constraints.values())
     }
     for point in points:
-        if not all(allows(space[name], value) for name, value in point if name in space):
+        if not all(allows(space[name], value) for name, value in point.items() if name in space):
             barred[point] = "It lies outside the study's present space."
 
     found, everyones, own = [], [], defaultdict(list)  # type: ignore[var-annotated]

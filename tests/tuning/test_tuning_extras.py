@@ -212,3 +212,21 @@ def test_spaces_may_be_given_as_scikit_learn_takes_them():
     assert {frozenset(config) for config in tried} == set(map(frozenset, spaces))
     assert search.best_params_["n_neighbors"] in (1, 3, 5)
     assert len(search.result_.configs) <= 8
+
+
+@pytest.mark.filterwarnings("ignore:Choices for a categorical")
+@pytest.mark.parametrize("storage", [None, "sqlite://"])
+@pytest.mark.parametrize(
+    "choices", [[[8], [8, 8], [8, 8, 8]], [{"depth": 1}, None, {"depth": [2, 3]}]], ids=str
+)
+def test_an_optuna_choice_may_be_a_list_or_a_dict(choices, storage):
+    rng = np.random.default_rng(0)
+
+    def objective(trial):
+        layers = trial.suggest_categorical("layers", choices)
+        return choices.index(layers) + trial.suggest_int("x", 0, 1) + rng.normal(0, 0.1)
+
+    study = maximized(objective, 30, storage=storage)
+    found = study.sampler.recommend(study)
+    assert found.best_config == {"layers": choices[-1], "x": 1}
+    assert len(found.configs) == len({repr(trial.params) for trial in study.trials})
