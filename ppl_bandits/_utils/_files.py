@@ -19,7 +19,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise InputError(f"{path} is not a regular file, so it cannot be written over.")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"{path} cannot be written: there is no folder {path.parent}.")
-    draft = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
+    # A name may have 255 bytes, and a character may take four.
+    draft = path.with_name(f".{path.name[:32]}.{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("xb") as file:
             with suppress(FileNotFoundError):

@@ -10,6 +10,8 @@ import numpy as np
 from ppl_bandits._utils import _options
 from ppl_bandits._utils._labels import by_label
 from ppl_bandits.data import limits
+from ppl_bandits.data.exact import LEAST_INEXACT, as_values
+from ppl_bandits.data.spelling import ROUNDED_ID
 from ppl_bandits.errors import InputError, InputTypeError
 
 type Label = str | int
@@ -77,7 +79,8 @@ class Arms:
         for start in range(0, len(labels), _CHUNK):
             piece = as_list(labels[start : start + _CHUNK])
             places = [
-                self._indices.get(x, -1) if isinstance(x, str | int | float) else -1 for x in piece
+                self._indices.get(x, -1) if isinstance(x, str | int) or _is_exact(x) else -1
+                for x in piece
             ]
             if -1 in places:
                 row = places.index(-1)
@@ -87,6 +90,8 @@ class Arms:
         return found
 
     def _hint(self, unknown: Any) -> str:
+        if isinstance(unknown, float) and unknown.is_integer() and not _is_exact(unknown):
+            return f"It {ROUNDED_ID}."
         close = difflib.get_close_matches(str(unknown), map(str, self.labels), n=1)
         guess = next((repr(x) for x in self.labels if str(x) in close), None)
         listed = self.named(self.mask(self.present))
@@ -128,10 +133,13 @@ class Arms:
         return array.astype(float if array.dtype.kind == "f" else array.dtype)
 
 
+def _is_exact(label: Any) -> bool:
+    """Whether it is a float that can stand for only one whole number."""
+    return isinstance(label, float) and abs(label) < LEAST_INEXACT
+
+
 def as_list(labels: Any) -> list[Any]:
     """Labels as plain Python values, whether they come in a list, an array or a series."""
     if isinstance(labels, str) or not np.iterable(labels):
         raise InputTypeError(f"Expected a list of arms, not {labels!r}.")
-    if hasattr(labels, "tolist"):
-        return labels.tolist()
-    return [label.tolist() if hasattr(label, "tolist") else label for label in labels]
+    return as_values(labels)

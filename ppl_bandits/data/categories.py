@@ -1,6 +1,8 @@
 """Columns of text, and the integer codes that a model gets for them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from decimal import Decimal
+from functools import lru_cache
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -8,6 +10,8 @@ import numpy as np
 
 from ppl_bandits._utils import _options
 from ppl_bandits.data.arrays import as_arrays
+from ppl_bandits.data.exact import LEAST_INEXACT, as_value, as_values, unrounded
+from ppl_bandits.data.spelling import ROUNDED_ID, first_rounded, label_key
 from ppl_bandits.errors import InputError, InputTypeError
 
 MAX_LEVELS = 1_000_000
@@ -47,10 +51,14 @@ def as_level(column: str, value: Any) -> str | None:
         return str(value) or None
     if isinstance(value, bool | np.bool_):
         return str(bool(value))
-    if isinstance(value, Integral) or (
-        isinstance(value, float | np.floating) and value.is_integer()
-    ):
+    if isinstance(value, Integral):
         return str(int(value))
+    if isinstance(value, float | np.floating) and value.is_integer():
+        if abs(int(value)) >= LEAST_INEXACT:
+            raise InputError(f"The level {value} of {column!r} {ROUNDED_ID}.")
+        return str(int(value))
+    if isinstance(value, Decimal) and isinstance(whole := as_value(value), int):
+        return str(whole)
     # pandas' NA refuses to be true or false.
     if (
         value is None
@@ -77,7 +85,7 @@ def _category(name: str, given: Any) -> Category:
     if isinstance(given, str | set) or not np.iterable(given):
         found = Category({}, _options.whole_number(f"The room for {name!r}", given), True)
     else:
-        levels = [as_level(name, value) for value in given]
+        levels = [as_level(name, value) for value in as_values(given)]
         if not levels or None in levels or len(set(levels)) < len(levels):
             raise InputError(
                 f"The levels of {name!r} must be distinct, and none missing: {levels!r:.200}."
@@ -99,6 +107,8 @@ def as_levels(column: str, values: Any) -> Any:
     """Values of any shape as nested lists of text."""
     if isinstance(values, str):
         return str(values) or None
+    # A list keeps its integers as they are.
+    values = values if isinstance(values, list) else unrounded(values)
     array = np.ma.filled(np.ma.asarray(values, object), np.nan)
     levels = [as_level(column, value) for value in array.flat]
     return np.array(levels, object).reshape(array.shape).tolist()
@@ -111,13 +121,33 @@ def _encoded(column: str, category: Category, values: Any) -> tuple[Category, An
     if type(values) is str and values in category.codes:
         return category, category.codes[values], []
     levels = np.array(as_levels(column, values), object)
-    new = [x for x in dict.fromkeys(levels.flat) if x is not None and x not in category.codes]
+    meant = _meant(column, category, dict.fromkeys(levels.flat))
+    new = [x for x in dict.fromkeys(meant.values()) if x not in category.codes]
     free = category.room - len(category.codes)
     if new and free:
         codes = {level: len(category.codes) + i for i, level in enumerate(new[:free])}
         category = category._replace(codes=category.codes | codes)
-    found = np.array([category.codes.get(level, category.room) for level in levels.flat], np.int32)
+    own = {given: category.codes.get(level, category.room) for given, level in meant.items()}
+    found = np.array([own.get(level, category.room) for level in levels.flat], np.int32)
     return category, found.reshape(levels.shape), new[free:] if category.learns else []
+
+
+def _meant(column: str, category: Category, given: Collection[str | None]) -> dict[str, str]:
+    """The level of each text: itself, or an earlier spelling of it, as "17" is of "17.0"."""
+    meant = {text: text for text in given if text is not None}
+    if unknown := [text for text in meant if text not in category.codes]:
+        if rounded := first_rounded(unknown):
+            raise InputError(f"The level {rounded} of {column!r} {ROUNDED_ID}.")
+        known, new = _by_key(tuple(category.codes)), dict[str, str]()
+        for text in unknown:
+            key = label_key(text)
+            meant[text] = known.get(key) or new.setdefault(key, text)
+    return meant
+
+
+@lru_cache(8)
+def _by_key(levels: tuple[str, ...]) -> dict[str, str]:
+    return {label_key(level): level for level in reversed(levels)}
 
 
 def with_codes(

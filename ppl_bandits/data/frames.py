@@ -1,4 +1,4 @@
-"""Data whose columns have names: dicts, lists of dicts, and pandas or Polars frames.
+"""Data whose columns have names: dicts, lists of dicts, and pandas, Polars or Arrow frames.
 
 A model may read them as a dict (`context["age"]`) or as one vector (`context @ w`). Either way the
 first names seen are remembered, and later data are matched to them.
@@ -13,6 +13,7 @@ import numpy as np
 from ppl_bandits._utils._labels import by_label
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.data.arms import Label
+from ppl_bandits.data.exact import unrounded
 from ppl_bandits.errors import InputError
 
 type Columns = Mapping[str, tuple[Any, ...]]
@@ -22,19 +23,45 @@ def _is_frame(value: Any) -> bool:
     return hasattr(value, "columns")
 
 
-def _text_index(value: Any) -> list[str]:
-    """The index of a pandas object, if it is made of names."""
+def _is_arrow(frame: Any) -> bool:
+    # Of the type, since pandas has an attribute for each column.
+    return hasattr(type(frame), "column_names")
+
+
+def names_of(frame: Any) -> list[Any]:
+    return list(map(_as_name, frame.column_names if _is_arrow(frame) else frame.columns))
+
+
+def column_at(frame: Any, place: int) -> Any:
+    if _is_arrow(frame):
+        return unrounded(frame.column(place))
+    return unrounded(getattr(frame, "iloc", frame)[:, place])
+
+
+def _as_name(key: Any) -> Any:
+    """A name that a saved agent can hold. One such as a date or an interval becomes its text."""
+    if isinstance(key, tuple):
+        return tuple(map(_as_name, key))
+    key = key.item() if isinstance(key, np.number | np.bool_) else key
+    return key if isinstance(key, str | int | float | None) else str(key)
+
+
+def _has_named_entries(value: Any) -> bool:
+    """Whether it is a pandas object whose index is made of names, as a frame's row is."""
     index: Any = getattr(value, "index", None)
-    return list(index) if getattr(index, "inferred_type", None) == "string" else []
+    is_named = getattr(index, "inferred_type", None) == "string" or hasattr(index, "levels")
+    return is_named and len(index) > 0
 
 
 def of_rows(name: str, value: Any) -> Any:
     """Rows with named columns as a dict of columns. Anything else is left as it is."""
     if _is_frame(value):
-        names = list(value.columns)
+        names = names_of(value)
         if len(set(names)) < len(names):
             raise InputError(f"{name} has two columns of one name: {names!r:.200}.")
-        return {column: value[column] for column in names}
+        return {key: column_at(value, place) for place, key in enumerate(names)}
+    if isinstance(value, Mapping) and any(type(key) is not str for key in value):
+        return {_as_name(key): column for key, column in value.items()}
     if not isinstance(value, list | tuple) or not value:
         return value
     if not isinstance(_of_entry(name, value[0]), Mapping):
@@ -58,7 +85,7 @@ def of_one_row(name: str, value: Any) -> Any:
                 "For many, use select_batch or update_batch."
             )
         return {key: np.asarray(column)[0] for key, column in of_rows(name, value).items()}
-    return dict(value) if _text_index(value) else of_rows(name, value)
+    return of_rows(name, dict(value.items()) if _has_named_entries(value) else value)
 
 
 def of_candidates(value: Any, wanted: Sequence[Label], arms: Sequence[Label]) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.data import limits
 from ppl_bandits.errors import InputError
+from ppl_bandits.storage.plain import as_key
 
 FORMAT = "ppl_bandits agent"
 VERSION = 3
@@ -82,7 +83,7 @@ def listed(tree: Tree) -> list[dict[str, Any]]:
 def nested(entries: list[dict[str, Any]]) -> dict[Any, Tree]:
     tree: dict[Any, Tree] = {}
     for entry in entries:
-        *parents, last = entry["path"]
+        *parents, last = map(as_key, entry["path"])
         branch = tree
         for key in parents:
             branch = branch.setdefault(key, {})

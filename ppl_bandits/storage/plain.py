@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ppl_bandits.data.exact import unrounded
+
 # JSON has no keys but text, and is slow for long arrays. These keys mark the forms that stand in.
 _PAIRS, _ARRAY = "\0pairs", "\0array"
 _MARK = '"\\u0000'
@@ -40,7 +42,7 @@ def plain(value: Any, packs_arrays: bool = False) -> Any:
 
 
 def _of_array(value: Any, packs_arrays: bool) -> Any:
-    array = np.asanyarray(value)
+    array = np.asanyarray(unrounded(value))
     if array.dtype.kind in "mM":
         return np.ma.array(array.astype(str), mask=np.isnat(array)).tolist()
     if array.dtype.kind not in "biuf":
@@ -59,9 +61,16 @@ def from_text(text: str) -> Any:
     return json.loads(text, object_hook=_restored) if _MARK in text else json.loads(text)
 
 
+def as_key(saved: Any) -> Any:
+    """A dict's key from its saved form, in which a tuple is a list and a NumPy number an array."""
+    if type(saved) is list:
+        return tuple(map(as_key, saved))
+    return saved.item() if isinstance(saved, np.ndarray) else saved
+
+
 def _restored(entry: dict[str, Any]) -> Any:
     if _PAIRS in entry:
-        return {tuple(key) if type(key) is list else key: x for key, x in entry[_PAIRS]}
+        return {as_key(key): x for key, x in entry[_PAIRS]}
     if _ARRAY in entry:
         dtype, shape, packed = entry[_ARRAY]
         return np.frombuffer(base64.b64decode(packed), dtype).reshape(shape)

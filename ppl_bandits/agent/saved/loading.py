@@ -26,7 +26,7 @@ from ppl_bandits.data.history import Age
 from ppl_bandits.errors import InputError, ModelError
 from ppl_bandits.families.base import Family
 from ppl_bandits.model.bound import CONTEXTS
-from ppl_bandits.storage import archive, migrations, parts, state
+from ppl_bandits.storage import archive, migrations, parts, plain, state
 from ppl_bandits.storage.ledger import Contents
 
 type Document = dict[str, Any]
@@ -79,7 +79,7 @@ def _experiment(
     saved: Document, setup: Setup, streams: Streams, refit: bool, compares: bool
 ) -> tuple[Experiment, Contents]:
     setup = replace(setup, is_float64=setup.is_float64 or saved["float64"])
-    columns = {name: tuple(keys) for name, keys in saved["columns"].items()}
+    columns = {name: tuple(map(plain.as_key, keys)) for name, keys in saved["columns"].items()}
     example, contents = archive.nested(saved["example"]), service.contents_of(saved)
     unwarned = np.zeros(len(setup.arms), np.int32)
     now = service.restored(Experiment(None, setup, example, columns, streams, unwarned), saved)
