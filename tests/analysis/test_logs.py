@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ppl_bandits.analysis.logs import cells as log_cells
 from ppl_bandits.analysis.logs import files as log_files
 from ppl_bandits.analysis.logs.numbers import is_text
 from ppl_bandits.analysis.logs.numbers import numbers as numbers_of
@@ -83,6 +84,13 @@ EXPORTS = {
     "json lines": '{"arm": "007", "reward": 1.5}\n\n'
     '{"x": {"y": [1]}, "Z": 1, "reward": false, "arm": "NA"}\n'
     '{"arm": "007", "reward": "-2"}',
+    "json array": '[{"arm": "007", "reward": 1.5}, {"arm": "NA", "reward": 0},'
+    '{"arm": "007", "reward": -2}]',
+    "indented json array": '\ufeff\n[\n {\n  "arm": "007",\n  "reward": 1.5\n },\n'
+    ' {"arm": "NA", "reward": 0},\n {"arm": "007", "reward": -2}\n]\n',
+    "a title in brackets": "[draft] results\n" + CLEAN,
+    "json in the first column": 'x\tarm\treward\n{"a": 1}\t007\t1.5\n{"a": 1}\tNA\t0\n'
+    '{"a": 1}\t007\t-2\n',
     "currency": "arm,reward\n007,$1.50\nNA,0\n007,($2.00)\n",
     "euros": "arm;reward\n007;1,5\xa0€\nNA;0,00 €\n007;-2 €\n",
     "percent": "arm,reward\n007,150%\nNA,0\n007,-200.0 %\n",
@@ -99,18 +107,61 @@ def test_encodings_and_gzip(read):
     for encoding in ("cp1252", "utf-16", "utf-8", "utf-8-sig"):
         for label in ("5 €", "Größe", "é", "“½” • ™"):
             content = f"arm\treward\n{label}\t1\n".encode(encoding)
-            assert read(content).labels == read(content, encoding=encoding).labels == [label]
+            assert read(content, encoding=encoding).labels == [label]
     assert read("arm,reward\nЩи,1\n".encode("cp1251"), encoding="cp1251").labels == ["Щи"]
-    assert_refused("cannot be decoded.*--encoding", read, b"arm,reward\n\xe9,1", encoding="ascii")
     assert_refused("unknown encoding: ansii", read, CLEAN, encoding="ansii")
     assert_clean(read(gzip.compress(CLEAN.encode()), name="log.csv.gz"))
     assert_refused("cannot be read", read, gzip.compress(CLEAN.encode())[:-9], name="log.csv.gz")
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("rows", [0, 3, 5000])
+@pytest.mark.parametrize("options", [{}, {"encoding": "utf-8"}, {"encoding": "utf-8-sig"}])
+def test_a_byte_of_another_encoding_is_refused_by_its_line(read, end, rows, options):
+    start = f"\ufeffarm,reward{end}" + f"café,1{end}" * rows
+    content = start.encode() + f"café,0{end}b,1{end}".encode("cp1252")
+    assert_refused(f"line {rows + 2} is not utf-8.*0xe9.*--encoding", read, content, **options)
+
+
+def test_a_named_encoding_is_the_only_one_tried(read):
+    assert_refused("line 2 is not ascii", read, "arm,reward\né,1", encoding="ascii")
+    assert_refused("line 1 is not utf-8.*utf-16", read, CLEAN.encode("utf-16"))
+    assert_refused("line 4 is not utf-16", read, CLEAN.encode("utf-16")[:-1], encoding="utf-16")
+    assert read("arm,reward\né,1", encoding="cp1252").labels == ["Ã©"]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "latin-1"])
+def test_two_encodings_in_a_file_never_make_two_arms_of_one(read, encoding):
+    content = "arm,reward\ncafé,1\n".encode(encoding) + "café,0\n".encode()
+    assert_refused("line 3 has 'cafÃ©'.*'café' in another", read, content, encoding=encoding)
+    assert_refused("line 3 has 'cafÃ©'", read, content.decode(encoding))
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["arm reward note", 'A 1 "big', "B 0 x", 'C 1 5"'],
+        ["arm reward note", 'A yes "big', "", 'C no 5"'],
+        ["note arm reward", '"big A 0.5', "x B 0", '5" C 1'],
+        ["arm reward", '"A 1', 'B" 0'],
+        ["x arm note reward", '"a b" A " 1', 'c B " 0'],
+    ],
+)
+def test_stray_quotes_do_not_join_rows(read, lines, separator):
+    content = "\n".join(lines).replace(" ", separator)
+    assert_refused(f"line 2 has a quote that is not closed until line {len(lines)}", read, content)
+
+
+def test_a_cell_may_have_several_lines_and_a_quote_within_it(read):
+    assert read('reward,arm\n1,"Hello\nthanks, Bob"\n').labels == ["Hello\nthanks, Bob"]
+    assert read('arm\treward\n5" pan\t1\n7" pan\t0\n').labels == ['5" pan', '7" pan']
+
+
 def test_labels_stay_text(read):
     labels = ["007", "7", "NA", "null", "1.0", "TRUE", "true", "#1", "arm"]
     assert read("arm,reward\n" + "".join(f"{label},1\n" for label in labels)).labels == labels
-    assert read("arm,reward\ne\u0301,1\n\xe9,1\n").labels == ["e\u0301"]
+    assert read("arm,reward\ne\u0301,1\n\xe9,1\n").labels == ["\xe9"]
 
 
 @pytest.mark.parametrize(
@@ -164,6 +215,12 @@ def test_what_is_no_number_is_named(read, cell):
             '{"arm": 1, "reward": 1}\n\n{"arm": 2}',
             "line 3 has '' in column 'reward', which is empty",
         ),
+        ("// notes\n" + '{"arm": 1, "reward": 1}\n' * 2, "line 1 .*notes.*not a JSON object"),
+        ('[{"arm": 1, "reward": 1},\n{"arm": 2, "rew', "not a whole JSON array.*line 2"),
+        ('[{"arm": 1, "reward": 1}, 5]', "record 2 is not a JSON object"),
+        ('[{"arm": 1, "reward": 1}, {"arm": 2}]', "record 2 has '' in column 'reward'"),
+        ("[]", "no column 'arm'"),
+        (CLEAN + "#REF!,1\n", "line 5 has '#REF!' in column 'arm'.*spreadsheet's error"),
         (CLEAN + "007 Total,9\n", "line 5 .*totals"),
         (CLEAN + " ,1\n", "line 5 has no label"),
         ("arm,reward,x\nA,1,\n,,note\n", "line 3 has no label"),
@@ -194,10 +251,12 @@ def test_a_refusal_names_the_cause(read, content, cause):
 
 
 def test_a_fault_far_down_is_found(read):
-    rows = "arm,reward\n" + "A,1\n\n" * 250_000
-    assert_refused("line 500002 .*more cells", read, rows + "B,1,5\n")
+    rows = "arm,reward\n" + "A,1\n\n" * 25_000
+    assert_refused("line 50002 .*more cells", read, rows + "B,1,5\n")
+    assert_refused("line 50002 has 'x' in", read, rows + "B,x\n")
     log = read(rows + '"B, b",0.5\n')
-    assert (log.labels[log.arms[-1]], log.place(250_000)) == ("B, b", "line 500002")
+    assert log.numbers["reward"][-2:].tolist() == [1, 0.5]
+    assert (log.labels[log.arms[-1]], log.place(25_000)) == ("B, b", "line 50002")
 
 
 def test_a_place_is_a_line(read):
@@ -234,7 +293,7 @@ def test_parquet(tmp_path):
 
 
 def test_the_limit_on_rows(read, tmp_path, monkeypatch):
-    monkeypatch.setattr(log_files, "MAX_LOG_ROWS", 3)
+    monkeypatch.setattr(log_cells, "MAX_LOG_ROWS", 3)
     assert_clean(read(CLEAN))
     assert_refused("more than 3 rows.*--trials", read, CLEAN + "B,1\n")
     path = parquet(tmp_path / "log.parquet", "SELECT range AS arm FROM range(4)")
@@ -290,7 +349,7 @@ def test_a_workbook(read, tmp_path):
 
 def test_the_standard_input(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode("utf-16"))))
-    assert_clean(read_log(Path("-"), "arm", ["reward"]))
+    assert_clean(read_log(Path("-"), "arm", ["reward"], encoding="utf-16"))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,9 @@ from unicodedata import normalize
 
 import numpy as np
 
+from ppl_bandits.analysis.logs.numbers import is_empty
 from ppl_bandits.analysis.logs.tables import Table, matches
+from ppl_bandits.data.spelling import label_key
 
 _MOST_NOTES_ON_LABELS = 3
 
@@ -32,12 +34,12 @@ def read_decisions(table: Table, arm: Any, rewards: Sequence[Any]) -> Decisions:
 
 def _answered(table: Table, rewards: Sequence[Any]) -> Table:
     """Without the decisions of an agent with no default reward that expired."""
-    if not (matches(table.header, "status") and rewards):
+    if len(matches(table.header, "status")) != 1 or not rewards:
         return table
     is_missing = table.has_label("status", "expired")
     if not is_missing.any():
         return table
-    is_missing &= np.all([table.has_label(name, "") for name in rewards], axis=0)
+    is_missing &= np.all([is_empty(table, name) for name in rewards], axis=0)
     if is_missing.all():
         raise table.error("every decision expired with no reward.")
     advice = " If silence means failure, that flatters every arm: give the agent a default_reward."
@@ -47,7 +49,8 @@ def _answered(table: Table, rewards: Sequence[Any]) -> Table:
 def _notes_on(labels: list[str]) -> list[str]:
     spellings = defaultdict(list)
     for label in labels:
-        spellings[re.sub(r"\W+$", "", normalize("NFKC", label).casefold())].append(repr(label))
+        text = " ".join(normalize("NFKC", label_key(label)).casefold().split())
+        spellings[re.sub(r"(?<=\w)\W+$", "", text)].append(repr(label))
     return [
         f"{' and '.join(alike)} are spelt almost alike, but count as different arms."
         for alike in spellings.values()

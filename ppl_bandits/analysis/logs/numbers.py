@@ -9,8 +9,9 @@ import numpy as np
 
 from ppl_bandits.analysis.logs.tables import FALSE, GAP, TRUE, Table
 
+_MISSING = ("", "null", "na", "nan", "none", "n/a", "#n/a", "\\n")
 _WORDS = dict.fromkeys(TRUE, "1") | dict.fromkeys(FALSE, "0")
-_WORDS |= dict.fromkeys(("", "null", "na", "nan", "none", "n/a", "#n/a", "\\n"), "nan")
+_WORDS |= dict.fromkeys(_MISSING, "nan")
 _UNIT = re.compile(r"%|[a-z]{0,2}[$¢£¥₠-₿]|usd|eur|gbp|chf|jpy|cad|aud|inr|kr\.?|zł")
 _OTHER = {".": ",", ",": "."}
 # 1.5 and 1,234,567 prove the decimal mark, but 1.234 could have a mark for thousands.
@@ -38,37 +39,52 @@ def _tidied(cell: str) -> tuple[str, str]:
 
 
 class _Column:
-    """Its cells, tidied, a line each. `units` has the first row of each that is not 0 or empty."""
+    """Its cells, tidied, a line each. `units` has the first row of each that is not 0 or empty.
+
+    They stay in `blocks`, by their first rows, so that no step needs a copy of the whole column.
+    """
 
     def __init__(self, table: Table, name: Any) -> None:
         self.table, self.name, self.raw = table, name, table.blocks(name)
+        self.is_written = bool(table.separator) or table.find(name) in table.text_columns
         self.units: dict[str, int] = {}
-        parts, start = [], 0
+        self.blocks: dict[int, str] = {}
+        start = 0
         for block in self.raw:
             if re.fullmatch(r"[-+\d.,e\0]*", block, re.A) and GAP * 2 not in GAP + block + GAP:
-                parts.append(block.replace(GAP, "\n"))
+                self.blocks[start] = block.replace(GAP, "\n")
                 self.units |= {"": start} if "" not in self.units and block.strip("0.,\0") else {}
             else:
                 cells = list(map(_tidied, block.split(GAP)))
-                parts.append("\n".join(text for text, _ in cells))
+                self.blocks[start] = "\n".join(text for text, _ in cells)
                 for row, (text, unit) in enumerate(cells, start):
                     if unit not in self.units and text.strip("0.,na"):
                         self.units[unit] = row
             start += block.count(GAP) + 1
-        self.text = "\n".join(parts)
+
+    def has(self, mark: str) -> bool:
+        return any(mark in block for block in self.blocks.values())
 
     def first(self, pattern: str, sign: str = "[-+]?") -> int | None:
-        found = re.search(rf"^{sign}(?:{pattern})$", self.text, re.M | re.A)
-        return found and self.text.count("\n", 0, found.start())  # type: ignore[return-value]
+        compiled = re.compile(rf"^{sign}(?:{pattern})$", re.M | re.A)
+        for start, block in self.blocks.items():
+            if found := compiled.search(block):
+                return start + block.count("\n", 0, found.start())
+        return None
+
+    def cell(self, row: int) -> str:
+        """As it was written."""
+        start, block = max(x for x in zip(self.blocks, self.raw, strict=True) if x[0] <= row)
+        return block.split(GAP)[row - start]
 
     def show(self, row: Any) -> str:
-        text = GAP.join(self.raw).split(GAP, row + 1)[row].strip()
+        text = self.cell(row).strip()
         return f"{self.table.place(row)} has {text[:80]!r} in column {self.name!r}"
 
     def proofs(self) -> dict[str, int]:
         """The first row that proves each decimal mark. A typed number's point is always one."""
-        sure = _SURE if self.table.separator else _SURE | {".": rf"\d+\.\d+|{_SURE['.']}"}
-        marks = _OTHER if "," in self.text or "." in self.text else ()
+        sure = _SURE if self.is_written else _SURE | {".": rf"\d+\.\d+|{_SURE['.']}"}
+        marks = _OTHER if self.has(",") or self.has(".") else ()
         return {m: row for m in marks if (row := self.first(sure[m])) is not None}
 
     def values(self, marks: Collection[str]) -> np.ndarray:
@@ -76,13 +92,24 @@ class _Column:
         if len(units) > 1:
             rows = " but ".join(self.show(self.units[x]) for x in units[:2])
             raise refuse(f"{rows}. Write the whole column in one unit.")
-        unsure = _UNSURE.values() if self.table.separator not in (",", None) else [_UNSURE[","]]
+        may_group_by_points = self.is_written and self.table.separator != ","
+        unsure = _UNSURE.values() if may_group_by_points else [_UNSURE[","]]
         if len(marks) != 1 and (row := self.first("|".join(unsure))) is not None:
             advice = "Name the decimal mark with --decimal ',' or --decimal '.'."
             raise refuse(f"{self.show(row)}, which could be decimals or thousands. {advice}")
-        text = self.text.replace(".", "").replace(",", ".") if {*marks} == {","} else self.text
-        found = np.fromstring(text.replace(",", ""), sep="\n")
+        found = np.empty(self.table.size)
+        for start, block in self.blocks.items():
+            text = block.replace(".", "").replace(",", ".") if {*marks} == {","} else block
+            own = np.fromstring(text.replace(",", ""), sep="\n")
+            found[start : start + text.count("\n") + 1] = own
         return found / 100 if units == ["%"] else found
+
+
+def is_empty(table: Table, name: Any) -> np.ndarray:
+    """Which rows of a column of numbers have none, however that is written."""
+    if getattr(column := table.column(name), "dtype", np.dtype("O")).kind in "biuf":
+        return np.isnan(column)
+    return table.has_label(name, *_MISSING)
 
 
 def is_text(table: Table, name: Any) -> bool:
@@ -100,7 +127,7 @@ def numbers(
     may_be_empty: Collection[Any] = (),
     decimal: str | None = None,
 ) -> dict[Any, np.ndarray]:
-    """Columns in float64. In a CSV file, one of them may show the decimal mark of another."""
+    """Columns in float64. Of those written as text, one may show another's decimal mark."""
     found = {name: table.column(name) for name in names}
     texts = {
         k: _Column(table, k)
@@ -109,13 +136,13 @@ def numbers(
     }
     for name, column in texts.items():
         if (row := column.first(_BAD, "")) is not None:
-            if column.text.split("\n", row + 1)[row] == _tidied(str(name))[0]:
+            if _tidied(column.cell(row))[0] == _tidied(str(name))[0]:
                 raise table.error(f"{table.place(row)} repeats the header. Delete it.")
             raise table.error(f"{column.show(row)}, which is not a finite number, a yes or a no.")
     proofs = {name: column.proofs() for name, column in texts.items()}
-    shared = {m for own in proofs.values() for m in own if table.separator}
+    shared = {m for name, own in proofs.items() for m in own if texts[name].is_written}
     for name, column in texts.items():
-        own, given = proofs[name], decimal if table.separator or "," in column.text else None
+        own, given = proofs[name], decimal if column.is_written or column.has(",") else None
         if given and _OTHER[given] in own:
             raise table.error(
                 f"{column.show(own[_OTHER[given]])}, which does not fit --decimal {given!r}."
@@ -123,7 +150,7 @@ def numbers(
         if len(own) == 2:
             rows = f"{column.show(own['.'])}, but {column.show(own[','])}"
             raise table.error(f"{rows}. Write the whole column with one decimal mark.")
-        found[name] = column.values(given or own or shared)
+        found[name] = column.values(given or own or (shared if column.is_written else ()))
     for name, values in found.items():
         found[name] = values = values.astype(float, copy=False)
         if (bad := np.isinf(values) if name in may_be_empty else ~np.isfinite(values)).any():

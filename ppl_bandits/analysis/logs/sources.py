@@ -1,5 +1,6 @@
 """From whatever names a log to its table: a frame, a file, or a stored agent's database."""
 
+import os
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -31,9 +32,10 @@ def table_of(log: Any, names: Sequence[Any], reading: Reading) -> Table:
     elif not (hasattr(log, "columns") or isinstance(log, Mapping | list)):
         raise InputTypeError(f"log must be a frame or the path of a file, not {log!r:.200}.")
     try:
-        return Table.of_frame(log).checked(title, names).matured()
+        table = Table.of_frame(log).checked(title, names)
     except InputError as error:
         raise InputError(f"{title}: {error}") from None
+    return table.matured()
 
 
 def _is_database(log: Any) -> bool:
@@ -42,7 +44,7 @@ def _is_database(log: Any) -> bool:
     if not isinstance(log, str | PathLike) or not Path(log).is_file():
         return False
     # Closing a file drops all of a process's locks on it, which an open agent there relies on.
-    if Path(f"{Path(log).resolve()}-wal").exists():
+    if os.path.exists(f"{Path(log).resolve()}-wal"):
         return True
     with open(log, "rb") as file:
         return file.read(len(_SQLITE)) == _SQLITE

@@ -1,24 +1,33 @@
 """A log's columns, whether they came from a file or a frame."""
 
-from collections.abc import Callable, Mapping, Sequence
-from itertools import batched
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from decimal import Decimal
+from itertools import batched, compress
 from typing import Any, NamedTuple
-from unicodedata import normalize
 
 import numpy as np
 import pandas
 
+from ppl_bandits.data import frames, spelling
+from ppl_bandits.data.exact import LEAST_INEXACT, as_value, unrounded
 from ppl_bandits.errors import InputError
 
 # A column of text is a list of blocks, each of which has its cells joined by this.
 GAP, BLOCK = "\0", 2**14
 TRUE, FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
+_SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!)")
 
 
 def as_cell(value: Any) -> str:
-    """A typed value as a spreadsheet would show it."""
+    """A typed value as a spreadsheet would show it. A float too large to be exact shows that."""
+    if type(value) is str:
+        return value
     if isinstance(value, float | np.floating) and value.is_integer():
-        return str(int(value))
+        return str(int(value)) if abs(int(value)) < LEAST_INEXACT else f"{value:.16e}"
+    if isinstance(value, Decimal) and value.is_finite():
+        whole = as_value(value)
+        return str(whole) if isinstance(whole, int) else f"{value:f}".rstrip("0")
     return "" if pandas.isna(value) is True else str(value)
 
 
@@ -32,7 +41,9 @@ class Table(NamedTuple):
     """`read` gives a column by its place: as an array, or as blocks of text.
 
     `place` says where a row stands. `separator` is None unless the file is CSV. `left_out` marks
-    the rows of the table that it was made from which it lacks.
+    the rows of the table that it was made from which it lacks. `faults` says, by a column's place,
+    why it cannot be used, which is an error only once it is read. `text_columns` are the places
+    of those in a workbook that hold any fractions as text, as a CSV file does.
     """
 
     header: list[Any]
@@ -43,12 +54,20 @@ class Table(NamedTuple):
     notes: Sequence[str] = ()
     title: str = "The log"
     left_out: np.ndarray | None = None
+    faults: Mapping[int, str] = {}
+    text_columns: Collection[int] = ()
 
     @classmethod
     def of_frame(cls, frame: Any) -> "Table":
-        frame = pandas.DataFrame(frame) if isinstance(frame, Mapping | list) else frame
-        header, columns = list(frame.columns), getattr(frame, "iloc", frame)
-        return cls(header, len(frame), lambda i: columns[:, i].to_numpy(), "row {}".format)
+        if isinstance(frame, list):
+            frame = pandas.DataFrame(frame, dtype=object).to_dict("list")
+        if isinstance(frame, Mapping):
+            frame = pandas.DataFrame({name: unrounded(x) for name, x in frame.items()})
+
+        def read(place: int) -> np.ndarray:
+            return np.asarray(frames.column_at(frame, place))
+
+        return cls(frames.names_of(frame), len(frame), read, "row {}".format)
 
     def checked(self, title: str, names: Sequence[Any]) -> "Table":
         for name in names:
@@ -74,9 +93,9 @@ class Table(NamedTuple):
         is_young = self.has_label("matured", *FALSE)
         if (is_unclear := ~is_young & ~self.has_label("matured", *TRUE)).any():
             place = self.place(int(is_unclear.argmax()))
-            raise InputError(f"{place}: the column 'matured' must be true or false.")
+            raise self.error(f"{place}: the column 'matured' must be true or false.")
         if is_young.all():
-            raise InputError(
+            raise self.error(
                 "none of its decisions has matured, so it shows only the rewards that came early. "
                 "Read it again after the timeout, once expire() has been called."
             )
@@ -90,8 +109,13 @@ class Table(NamedTuple):
         def read(place: int) -> Any:
             if not isinstance(column := self.read(place), list):
                 return column[kept]
-            cells = np.array(GAP.join(column).split(GAP), object)[kept]
-            return [GAP.join(part) for part in batched(cells, BLOCK)]
+            blocks, start = [], 0
+            for block in column:
+                end = start + block.count(GAP) + 1
+                if (is_kept := ~is_left_out[start:end]).any():
+                    blocks.append(GAP.join(compress(block.split(GAP), is_kept.tolist())))
+                start = end
+            return blocks
 
         note = f"{self.size - len(kept):,} decisions {reason}, and are left out.{advice}"
         left_out = np.zeros(self.size, bool) if self.left_out is None else self.left_out.copy()
@@ -118,7 +142,9 @@ class Table(NamedTuple):
         return found[0]
 
     def column(self, name: Any) -> Any:
-        return self.read(self.checked(self.title, ()).find(name))
+        if (place := self.find(name)) in self.faults:
+            raise self.error(self.faults[place])
+        return self.read(place)
 
     def blocks(self, name: Any) -> list[str]:
         if isinstance(column := self.column(name), list):
@@ -126,22 +152,49 @@ class Table(NamedTuple):
         return [GAP.join(map(as_cell, part)) for part in batched(column, BLOCK)]
 
     def labels(self, name: Any) -> tuple[list[str], np.ndarray]:
-        """A column's distinct texts in order of appearance, and each row's place among them."""
-        seen: dict[str, tuple[int, str]] = {}
-        column, parts = self.column(name), []
+        """A column's distinct texts in order of appearance, and each row's place among them.
+
+        Texts that look the same, such as two with different kinds of space, are one.
+        """
+        seen: dict[str, int] = {}
+        column, codes, start = self.column(name), np.empty(self.size, np.int32), 0
         for part in (
             (np.array(x.split(GAP), object) for x in column) if type(column) is list else [column]
         ):
-            codes, distinct = pandas.factorize(part, use_na_sentinel=False)
-            # An accent may be saved as part of its letter or after it, and no reader can see which.
-            texts = (as_cell(x).strip() for x in distinct)
-            places = [seen.setdefault(normalize("NFC", x), (len(seen), x))[0] for x in texts]
-            parts.append(np.array(places, np.int32)[codes])
-        return [text for _, text in seen.values()], np.concatenate(parts)
+            own, distinct = pandas.factorize(part, use_na_sentinel=False)
+            places = [seen.setdefault(as_cell(x), len(seen)) for x in distinct]
+            codes[start : start + len(own)] = np.array(places, np.int32)[own]
+            start += len(own)
+        if found := _first_damaged(seen):
+            raise self._label_error(name, codes == seen[found[0]], *found)
+        texts = spelling.as_whole_numbers(list(map(spelling.as_seen, seen)))
+        merged, labels = pandas.factorize(np.array(texts, object))
+        return labels.tolist(), merged.astype(np.int32)[codes]
 
     def filled_labels(self, name: Any) -> tuple[list[str], np.ndarray]:
+        """The same for a column that tells rows apart, so that none may be empty or rounded."""
         labels, codes = self.labels(name)
         if "" in labels:
             where = self.place(int(np.argmax(codes == labels.index(""))))
             raise self.error(f"{where} has no label in column {name!r}. Fill it in or delete it.")
+        if label := spelling.first_rounded(labels):
+            raise self._label_error(name, codes == labels.index(label), label, spelling.ROUNDED_ID)
         return labels, codes
+
+    def _label_error(self, name: Any, rows: np.ndarray, label: str, cause: str) -> InputError:
+        where = self.place(int(rows.argmax()))
+        return self.error(f"{where} has {label!r:.80} in column {name!r}, which {cause}.")
+
+
+def _first_damaged(texts: Mapping[str, int]) -> tuple[str, str] | None:
+    """One that would pass for a label of its own, and why it is none."""
+    for text in texts:
+        if text.isascii():
+            if text.startswith("#") and _SPREADSHEET_ERROR.fullmatch(text):
+                return text, "is a spreadsheet's error. Correct it or delete the row"
+            continue
+        # A file that was joined from two encodings has both, if it is read as the older one.
+        for encoding in ("cp1252", "latin-1"):
+            if (garbled := text.encode(errors="replace").decode(encoding, "replace")) in texts:
+                return garbled, f"is {text!r:.80} in another encoding. Save every row as UTF-8"
+    return None
