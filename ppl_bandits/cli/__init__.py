@@ -52,7 +52,7 @@ LogSampler = Annotated[
 Decimal = Annotated[
     Literal[".", ","] | None, typer.Option(help="The decimal mark, if the file leaves doubt.")
 ]
-Encoding = Annotated[str, typer.Option(help="UTF-16 and Windows-1252 need not be named.")]
+Encoding = Annotated[str, typer.Option(help="That of a text file, such as cp1252 or utf-16.")]
 Sheet = Annotated[str | None, typer.Option(help="A workbook's sheet, if several have the columns.")]
 
 # The second is EX_SOFTWARE, since Python's own 1 would read as a failed diagnosis.
