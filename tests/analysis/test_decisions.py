@@ -155,3 +155,12 @@ def test_rows_are_left_out_alike_in_any_block(tmp_path_factory, rows):
             found = read_decisions(table_of(log, ["arm"], Reading()), "arm", ["reward"])
             assert [found.labels[arm] for arm in found.arms] == kept["arm"].tolist()
             assert numbers(found.table, ["reward"])["reward"].tolist() == kept["reward"].tolist()
+
+
+def test_python_callers_name_an_encoding_too(tmp_path):
+    (path := tmp_path / "log.csv").write_text("arm,reward,probability\n" + "é,1,1\n" * 50, "cp1252")
+    agent = pb.Agent(pb.families.Bernoulli(), ["é"], sampler="exact")
+    assert pb.evaluate("é", path, encoding="cp1252").estimate == pytest.approx(1)
+    assert pb.replay(agent, path, encoding="cp1252")["used"].item() == 50
+    with pytest.raises(ValueError, match="line 2 is not utf-8"):
+        pb.evaluate("é", path)

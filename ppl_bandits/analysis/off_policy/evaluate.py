@@ -31,6 +31,7 @@ def evaluate(
     probability: str = "probability",
     context: str | Sequence[str] | None = None,
     name: str | None = None,
+    encoding: str = "utf-8",
     level: float = 0.95,
     seed: int | None = 0,
 ) -> Evaluation:
@@ -55,6 +56,8 @@ def evaluate(
         `agent.log()` writes.
     name
         That of the stored agent, if its database has several.
+    encoding
+        That of a text file, such as "cp1252" or "utf-16".
     level
         The coverage of the intervals.
     seed
@@ -80,7 +83,8 @@ def evaluate(
     (True, 'better')
     """
     level = _options.share("level", level)
-    logged = read_logged(log, Names(arm, reward, probability, context), Reading(name=name))
+    reading = Reading(encoding, name=name)
+    logged = read_logged(log, Names(arm, reward, probability, context), reading)
     notes = list(logged.notes)
     with _progress.showing("Evaluating"):
         if isinstance(policy, Agent):

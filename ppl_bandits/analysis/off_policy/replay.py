@@ -32,6 +32,7 @@ def replay(
     probability: str = "probability",
     context: str | Sequence[str] | None = None,
     name: str | None = None,
+    encoding: str = "utf-8",
     runs: int = 1,
     seed: int | None = 0,
 ) -> xarray.Dataset:
@@ -45,7 +46,7 @@ def replay(
     ----------
     agent
         Each run starts from a copy, with whatever it has learnt.
-    log, arm, reward, probability, context, name
+    log, arm, reward, probability, context, name, encoding
         As for `pb.evaluate`.
     runs
         The number of passes over the log. They share its rows, so their spread understates the
@@ -74,7 +75,8 @@ def replay(
     """
     require_agent(agent)
     runs = _options.whole_number("runs", runs)
-    logged = read_logged(log, Names(arm, reward, probability, context), Reading(name=name))
+    reading = Reading(encoding, name=name)
+    logged = read_logged(log, Names(arm, reward, probability, context), reading)
     start = frozen_policy(agent)._replace(is_quiet=True)
     own = AgentRows.of(logged, start)
     if own.outcomes is None:
