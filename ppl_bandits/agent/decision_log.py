@@ -9,6 +9,7 @@ import numpy as np
 
 from ppl_bandits.agent import by_id
 from ppl_bandits.data.arms import Label
+from ppl_bandits.data.exact import unrounded
 from ppl_bandits.storage.events import Entry
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ def table(entries: Iterable[Entry], default_reward: Any, matured: int) -> "panda
     if any(x is not None for x in contexts):
         cells = list(map(_cells, contexts))
         names = dict.fromkeys(name for row in cells for name in row)
-        found |= {name: [row.get(name) for row in cells] for name in names}
+        found |= {name: unrounded([row.get(name) for row in cells]) for name in names}
     for name, column in (("among", amongs), ("arm_context", arm_contexts)):
         if any(x is not None for x in column):
             found[name] = pandas.Series(column, dtype=object)

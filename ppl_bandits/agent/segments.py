@@ -11,6 +11,7 @@ from ppl_bandits.agent import population, reading, summary
 from ppl_bandits.agent.decisions import Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.data import frames
+from ppl_bandits.data.exact import unrounded
 from ppl_bandits.errors import InputError
 
 if TYPE_CHECKING:
@@ -28,12 +29,16 @@ def keys_of(contexts: Any, by: Any) -> pandas.DataFrame:
     if isinstance(by, str) or (is_named and all(np.isscalar(x) and x in columns for x in names)):
         if not is_named or names[0] not in columns:
             raise InputError(f"contexts has no column {by!r} to group by.")
-        return pandas.DataFrame({name: np.asarray(columns[name], object) for name in names})
+        return pandas.DataFrame({name: _as_objects(columns[name]) for name in names})
     if np.ndim(by) != 1:
         raise InputError(
             f"by must name columns of the contexts, or have a label for each, not {by!r:.200}."
         )
-    return pandas.DataFrame({getattr(by, "name", None) or "segment": np.asarray(by, object)})
+    return pandas.DataFrame({getattr(by, "name", None) or "segment": _as_objects(by)})
+
+
+def _as_objects(column: Any) -> np.ndarray:
+    return np.asarray(unrounded(column), object)
 
 
 def audience(

@@ -52,7 +52,7 @@ LogSampler = Annotated[
 Decimal = Annotated[
     Literal[".", ","] | None, typer.Option(help="The decimal mark, if the file leaves doubt.")
 ]
-Encoding = Annotated[str, typer.Option(help="That of a text file, such as cp1252 or utf-16.")]
+Encoding = Annotated[str | None, typer.Option(help="That of a text file, such as cp1251.")]
 Sheet = Annotated[str | None, typer.Option(help="A workbook's sheet, if several have the columns.")]
 
 # The second is EX_SOFTWARE, since Python's own 1 would read as a failed diagnosis.
@@ -206,7 +206,7 @@ def _analyze(
     epsilon: Annotated[float, typer.Option(help="A shortfall that counts as a tie.")] = 0.0,
     sampler: LogSampler = None,
     decimal: Decimal = None,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     sheet: Sheet = None,
     name: AgentName = None,
     seed: Seed = 0,
@@ -243,7 +243,7 @@ def _evaluate(
     level: Annotated[float, typer.Option(help="The coverage of the intervals.")] = 0.95,
     sampler: LogSampler = None,
     decimal: Decimal = None,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     sheet: Sheet = None,
     name: AgentName = None,
     seed: Seed = 0,

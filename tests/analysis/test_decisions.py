@@ -163,4 +163,4 @@ def test_python_callers_name_an_encoding_too(tmp_path):
     assert pb.evaluate("é", path, encoding="cp1252").estimate == pytest.approx(1)
     assert pb.replay(agent, path, encoding="cp1252")["used"].item() == 50
     with pytest.raises(ValueError, match="line 2 is not utf-8"):
-        pb.evaluate("é", path)
+        pb.evaluate("é", path, encoding="utf-8")

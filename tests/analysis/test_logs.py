@@ -107,7 +107,7 @@ def test_encodings_and_gzip(read):
     for encoding in ("cp1252", "utf-16", "utf-8", "utf-8-sig"):
         for label in ("5 €", "Größe", "é", "“½” • ™"):
             content = f"arm\treward\n{label}\t1\n".encode(encoding)
-            assert read(content, encoding=encoding).labels == [label]
+            assert read(content).labels == read(content, encoding=encoding).labels == [label]
     assert read("arm,reward\nЩи,1\n".encode("cp1251"), encoding="cp1251").labels == ["Щи"]
     assert_refused("unknown encoding: ansii", read, CLEAN, encoding="ansii")
     assert_clean(read(gzip.compress(CLEAN.encode()), name="log.csv.gz"))
@@ -116,7 +116,7 @@ def test_encodings_and_gzip(read):
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("rows", [0, 3, 5000])
-@pytest.mark.parametrize("options", [{}, {"encoding": "utf-8"}, {"encoding": "utf-8-sig"}])
+@pytest.mark.parametrize("options", [{"encoding": "utf-8"}, {"encoding": "utf-8-sig"}])
 def test_a_byte_of_another_encoding_is_refused_by_its_line(read, end, rows, options):
     start = f"\ufeffarm,reward{end}" + f"café,1{end}" * rows
     content = start.encode() + f"café,0{end}b,1{end}".encode("cp1252")
@@ -125,7 +125,7 @@ def test_a_byte_of_another_encoding_is_refused_by_its_line(read, end, rows, opti
 
 def test_a_named_encoding_is_the_only_one_tried(read):
     assert_refused("line 2 is not ascii", read, "arm,reward\né,1", encoding="ascii")
-    assert_refused("line 1 is not utf-8.*utf-16", read, CLEAN.encode("utf-16"))
+    assert_refused("line 1 is not utf-8.*utf-16", read, CLEAN.encode("utf-16"), encoding="utf-8")
     assert_refused("line 4 is not utf-16", read, CLEAN.encode("utf-16")[:-1], encoding="utf-16")
     assert read("arm,reward\né,1", encoding="cp1252").labels == ["Ã©"]
 
@@ -134,6 +134,7 @@ def test_a_named_encoding_is_the_only_one_tried(read):
 def test_two_encodings_in_a_file_never_make_two_arms_of_one(read, encoding):
     content = "arm,reward\ncafé,1\n".encode(encoding) + "café,0\n".encode()
     assert_refused("line 3 has 'cafÃ©'.*'café' in another", read, content, encoding=encoding)
+    assert_refused("line 3 has 'cafÃ©'", read, content)
     assert_refused("line 3 has 'cafÃ©'", read, content.decode(encoding))
 
 

@@ -3,11 +3,14 @@
 from decimal import Decimal
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pandas
 import polars
 import pytest
 
 import ppl_bandits as pb
+from ppl_bandits.agent import segments
 
 FIRST = 123_456_789_012_345_678
 IDS = [FIRST, FIRST + 1, None, FIRST]
@@ -106,3 +109,19 @@ def test_levels_that_are_listed_apart_stay_apart():
     agent.update_batch(["a"] * 2, [5, -5], {"site": ["1", "1.0"]}, counts=[1000] * 2)
     means = [agent.draw({"site": x}, size=100).mean() for x in ("1", "1.0")]
     np.testing.assert_allclose(means, [5, -5], atol=0.1)
+
+
+def test_segments_keep_long_ids_apart():
+    for contexts, by in [({"user": polars.Series(IDS)}, "user"), (None, polars.Series(IDS))]:
+        assert segments.keys_of(contexts, by).iloc[:, 0].tolist() == IDS
+
+
+def test_a_log_keeps_long_ids_among_which_one_is_missing():
+    def model(context, reward):
+        rate = numpyro.sample("rate", dist.Beta(1, 1))
+        numpyro.sample("reward", dist.Bernoulli(rate * context["x"]), obs=reward)
+
+    agent = pb.Agent(model, 2, seed=0)
+    for user in IDS:
+        agent.report(agent.decide({"x": 1.0, "user": user}).id, 1)
+    assert agent.log()["user"].tolist() == IDS

@@ -25,7 +25,7 @@ MAX_LOG_BYTES = 8 * 2**30
 
 
 def read_table(
-    path: Path, names: Sequence[str], encoding: str = "utf-8", sheet: str | None = None
+    path: Path, names: Sequence[str], encoding: str | None = None, sheet: str | None = None
 ) -> Table:
     """The table whose header has `names`. The path "-" is the standard input."""
     title = "standard input" if str(path) == "-" else path.name or str(path)

@@ -17,7 +17,7 @@ _SQLITE = b"SQLite format 3\0"
 class Reading(NamedTuple):
     """How to read a file. In a database, the agent's `name` is needed if there are several."""
 
-    encoding: str = "utf-8"
+    encoding: str | None = None
     sheet: str | None = None
     name: str | None = None
 

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
+from bs4 import UnicodeDammit
+
 from ppl_bandits.analysis.logs.cells import MAX_HEADER_LINE, as_table, check_size, find_header
 from ppl_bandits.analysis.logs.tables import FALSE, TRUE, Table, as_cell
 from ppl_bandits.errors import InputError
@@ -17,9 +19,16 @@ _JSON_ARRAY, _JSON_OBJECT = re.compile(r"\s*\[\s*[{\]]"), re.compile(r'\s*\{\s*"
 _ON_QUOTES = 'Put a cell that has " in quotes, and write each " within it as "".'
 
 
-def read_text(data: bytes, names: Sequence[str], encoding: str) -> Table:
+def read_text(data: bytes, names: Sequence[str], encoding: str | None) -> Table:
     check_size(data.count(b"\n") - MAX_HEADER_LINE)
-    lines = _lines(data, encoding)
+    if encoding is not None:
+        return _table(_lines(data, encoding), names)
+    found = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).original_encoding or "utf-8"
+    notes = ["The file was read as Windows-1252 text."] if found == "cp1252" else []
+    return _table(_lines(data, found), names)._replace(notes=notes)
+
+
+def _table(lines: Iterator[str], names: Sequence[str]) -> Table:
     top = list(islice(lines, MAX_HEADER_LINE))
     start, lines = "".join(top), chain(top, lines)
     if "\0" in start:

@@ -31,7 +31,7 @@ def evaluate(
     probability: str = "probability",
     context: str | Sequence[str] | None = None,
     name: str | None = None,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     level: float = 0.95,
     seed: int | None = 0,
 ) -> Evaluation:
@@ -57,7 +57,7 @@ def evaluate(
     name
         That of the stored agent, if its database has several.
     encoding
-        That of a text file, such as "cp1252" or "utf-16".
+        That of a text file, such as "cp1251". UTF-8, UTF-16 and Windows-1252 need no naming.
     level
         The coverage of the intervals.
     seed

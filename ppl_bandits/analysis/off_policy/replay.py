@@ -32,7 +32,7 @@ def replay(
     probability: str = "probability",
     context: str | Sequence[str] | None = None,
     name: str | None = None,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     runs: int = 1,
     seed: int | None = 0,
 ) -> xarray.Dataset:
