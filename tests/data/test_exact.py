@@ -122,6 +122,7 @@ def test_a_log_keeps_long_ids_among_which_one_is_missing():
         numpyro.sample("reward", dist.Bernoulli(rate * context["x"]), obs=reward)
 
     agent = pb.Agent(model, 2, seed=0)
+    agent.select({"x": 1.0})
     for user in IDS:
         agent.report(agent.decide({"x": 1.0, "user": user}).id, 1)
     assert agent.log()["user"].tolist() == IDS
