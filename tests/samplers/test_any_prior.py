@@ -9,6 +9,7 @@ from numpyro.infer import MCMC
 from scipy import stats
 
 import ppl_bandits as pb
+from ppl_bandits.agent import rounding
 from ppl_bandits.model.tails import Tail
 from tests.checks import assert_follows, assert_share
 from tests.pools import pool_of, stack_of
@@ -103,3 +104,17 @@ def test_a_pool_whose_moves_are_dear_is_moved_seldom():
         agent.select_batch(x[:100])
     assert pool_of(agent).stats.rows_read == 5000
     assert stack_of(agent).moved.moves.item() == before
+
+
+def test_precision_is_judged_only_once_a_posterior_is_proper(monkeypatch):
+    def model(context, reward):
+        w = numpyro.sample("w", dist.ImproperUniform(dist.constraints.real, (), (2,)))
+        numpyro.sample("reward", dist.Normal(w[0] + w[1] * context, 1), obs=reward)
+
+    # As the wild draws of an improper posterior can make it seem.
+    monkeypatch.setattr(rounding, "_is_coarse", lambda *_: True)
+    agent = pb.Agent(model, 1, seed=0)
+    agent.update_batch([0] * 4, np.ones(4), np.zeros(4))
+    assert not agent._now.setup.is_float64
+    agent.update_batch([0] * 12, np.ones(12), np.ones(12))
+    assert agent._now.setup.is_float64
