@@ -1,26 +1,27 @@
-"""Off-policy evaluation, and the analysis of ramped tests.
+"""Off-policy evaluation.
 
-python -m benchmarks.evaluation [coverage] [ramps] [scale]
+python -m benchmarks.evaluation [coverage] [troubles] [power] [scale_arm] [scale_agent] [scale_csv]
 python -m benchmarks.evaluation PATH
 
 PATH is the mushroom data, as for `benchmarks.mushroom`.
 """
 
-import copy
 import sys
 import time
+import tracemalloc
 import warnings
-from functools import cache, partial
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas
+from scipy import stats
 
 import ppl_bandits as pb
 from benchmarks import bandit_logs, mushroom
-from benchmarks.report import mean_and_error, publish, run_parts
-from ppl_bandits.analysis.experiments import fitting, periods
+from benchmarks.report import mean_and_error, publish, publish_rows, run_parts
 from ppl_bandits.analysis.logs.files import read_table
 from ppl_bandits.analysis.logs.numbers import numbers
 from ppl_bandits.evaluation import OverlapWarning
@@ -44,83 +45,104 @@ def coverage() -> None:
                     _, lower, upper = np.array([x.table.loc[estimator] for x in results]).T
                     covered = np.mean((lower <= truth) & (truth <= upper))
                     cells.append(f"{covered:.1%}, {np.nanmedian(upper - lower):.3f}")
-                warned = f"{np.mean([bool(x.findings) for x in results]):.0%}"
+                warned = f"{np.mean([bool(x.obstacle) for x in results]):.0%}"
                 rows.append([f"{rates[0]:g}", logger, name, *cells, warned])
                 print(rows[-1], flush=True)
-    header = ["Best rate", "Logger", "Policy", "Recommended", "Plain IPS", "Plain SNIPS", "Warned"]
+    header = ["Best rate", "Logger", "Policy", "Recommended", "Plain IPS", "Plain SNIPS", "Refused"]
     _publish("coverage", header, rows)
 
 
-@cache
-def _two_coins() -> pb.Agent:
-    return pb.Agent(pb.families.Bernoulli(), 2, sampler="exact", example={"reward": 1})
+def troubles() -> None:
+    rows = []
+    for name, make in bandit_logs.TROUBLES.items():
+        rng, found = np.random.default_rng(0), []
+        for _ in range(2 * LOGS):
+            log, truth = make(rng, 10 * ROWS)
+            result = pb.evaluate(1, log)
+            _, lower, upper = result.table.loc["ips"]
+            covers = result.lower <= truth <= result.upper, lower <= truth <= upper
+            found.append([result.status != "unclear", *covers])
+        rows.append([name, *map("{:.1%}".format, np.mean(found, axis=0))])
+        print(rows[-1], flush=True)
+    _publish("troubles", ["Trouble", "False verdicts", "Covered", "Plain IPS covered"], rows)
 
 
-def _ramped(rng: np.random.Generator, size: int, base: float, lift: float) -> tuple[bool, bool]:
-    """Whether a winner is ever named in 14 days, asking daily: within days, and from totals."""
-    second = np.rint(size * np.geomspace(0.02, 0.9, 14)).astype(int).clip(1)
-    trials = np.column_stack([size - second, second])
-    drift = np.exp(np.linspace(-0.4, 0.4, 14) + rng.normal(0, 0.1, 14))
-    clicks = rng.binomial(trials, base * drift[:, None] * [1, 1 + lift])
-    within, pooled = False, False
-    agent = copy.copy(_two_coins())
-    for days in range(1, 15):
-        counts = np.stack([clicks[:days], (trials - clicks)[:days]])
-        misses, day, arm = (x.ravel() for x in np.indices(counts.shape))
-        cells = periods.Cells.of(arm, day, 1 - misses, counts.ravel())
-        table = pandas.DataFrame({"mean": periods.adjusted(cells, 2, True).means})
-        within |= fitting.verdict_within_periods(cells, table, 0.05, 0).stop
-        agent.update_batch([0, 1, 0, 1], [1, 1, 0, 0], counts=counts[:, -1].ravel())
-        pooled = pooled or agent.best_arm().stop
-    return within, pooled
+def power() -> None:
+    """The rows at which four clean logs in five give the verdict "better", by interpolation."""
+    rows, wanted = [], stats.norm.ppf(0.8)
+    for rates, share in [
+        ((0.1, 0.15), 0.5),
+        ((0.1, 0.115), 0.5),
+        ((0.01, 0.015), 0.5),
+        ((0.3, 0.35), 0.1),
+    ]:
+        variance = np.sum(np.multiply(rates, np.subtract(1, rates)) / [1 - share, share])
+        least = variance * ((stats.norm.ppf(0.975) + wanted) / (rates[1] - rates[0])) ** 2
+        rng, sizes, shares = np.random.default_rng(0), least * np.array([0.85, 1.1, 1.35]), []
+        for size in sizes.astype(int):
+            logs = (bandit_logs.two_arms(rng, size, rates, share)[0] for _ in range(2 * LOGS))
+            shares.append(np.mean([pb.evaluate(1, log).status == "better" for log in logs]))
+        needed = np.polyval(np.polyfit(stats.norm.ppf(shares), sizes**0.5, 1), wanted) ** 2
+        named = f"{rates[0]:.1%} and {rates[1]:.1%}", f"{share:.0%}"
+        rows.append([*named, int(round(needed, -1)), int(round(least, -1))])
+        print(rows[-1], flush=True)
+    _publish("power", ["Rates", "The better arm's share", "Rows needed", "By a z-test"], rows)
 
 
-def ramps() -> None:
-    rng, rows = np.random.default_rng(0), []
-    for size, base, lift in [(10_000, 0.03, 0), (200, 0.02, 0), (200, 0.4, 0), (10_000, 0.03, 0.2)]:
-        shares = np.mean([_ramped(rng, size, base, lift) for _ in range(LOGS)], axis=0)
-        rows.append([size, f"{base:.0%}", f"{lift:.0%}", *map("{:.1%}".format, shares)])
-    _publish(
-        "ramps", ["Visitors a day", "Base rate", "Lift", "With `--period`", "From totals"], rows
-    )
+def _cost(task: Callable[[], object]) -> tuple[float, float]:
+    """Its seconds, of which a quick task has the best of several runs, and its peak megabytes."""
+    times: list[float] = []
+    while sum(times) < 3:
+        began = time.perf_counter()
+        task()
+        times.append(time.perf_counter() - began)
+    tracemalloc.start()
+    task()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return min(times), peak / 1e6
 
 
-def scale() -> None:
-    def log_of(size: int) -> pandas.DataFrame:
-        rng = np.random.default_rng(size)
-        x, arms = rng.normal(size=(size, 3)), rng.integers(3, size=size)
-        rewards = x[np.arange(size), arms] + rng.normal(size=size)
-        log = pandas.DataFrame(x).add_prefix("context_")
-        return log.assign(arm=arms, reward=rewards, probability=1 / 3)
+def _linear_log(size: int) -> pandas.DataFrame:
+    rng = np.random.default_rng(size)
+    x, arms = rng.normal(size=(size, 3)), rng.integers(3, size=size)
+    rewards = x[np.arange(size), arms] + rng.normal(size=size)
+    log = pandas.DataFrame(x).add_prefix("context_")
+    return log.assign(arm=arms, reward=rewards, probability=1 / 3)
 
+
+def _growth(name: str, task_for: Callable[[pandas.DataFrame], Callable[[], object]]) -> None:
+    costs = np.array([_cost(task_for(_linear_log(size))) for size in (10**5, 10**6, 10**7)])
+    rows = [
+        [f"{name}, {unit}", *map(number.format, own), f"{max(own[1:] / own[:-1]):.1f}"]
+        for unit, number, own in zip(("seconds", "MB"), ("{:.3f}", "{:,.1f}"), costs.T, strict=True)
+    ]
+    header = ["Task", "10⁵ rows", "10⁶ rows", "10⁷ rows", "Largest ratio"]
+    publish_rows("evaluation-benchmarks", "scale", header, rows)
+
+
+def scale_arm() -> None:
+    _growth("One arm", lambda log: partial(pb.evaluate, 0, log))
+
+
+def scale_agent() -> None:
+    agent, first = pb.Agent(pb.families.LinearGaussian(), 3, sampler="exact"), _linear_log(1000)
+    agent.update_batch(first["arm"], first["reward"], first.iloc[:, :3])
+    pb.evaluate(agent, _linear_log(500))
+    _growth("An agent with 3 features", lambda log: partial(pb.evaluate, agent, log))
+
+
+def scale_csv() -> None:
     def read(path: Path) -> None:
         table = read_table(path, ["arm", "reward"])
         table.labels("arm"), numbers(table, ["reward"])
 
-    agent, first = pb.Agent(pb.families.LinearGaussian(), 3, sampler="exact"), log_of(1000)
-    agent.update_batch(first["arm"], first["reward"], first.iloc[:, :3])
-    pb.evaluate(agent, first[:500])
-    times = []
+    def task_for(log: pandas.DataFrame) -> Callable[[], None]:
+        log[["arm", "reward"]].round(4).to_csv(path := Path(folder, "log.csv"))
+        return partial(read, path)
+
     with TemporaryDirectory() as folder:
-        for size in (10**5, 10**6, 10**7):
-            (log := log_of(size))[["arm", "reward"]].round(4).to_csv(
-                path := Path(folder, "log.csv")
-            )
-            times.append([])
-            for task in (
-                partial(pb.evaluate, 0, log),
-                partial(pb.evaluate, agent, log),
-                partial(read, path),
-            ):
-                began = time.perf_counter()
-                task()
-                times[-1].append(time.perf_counter() - began)
-    names = ["`evaluate`, one arm", "`evaluate`, an agent with 3 features", "Reading a CSV file"]
-    rows = [
-        [name, *map("{:.2f}".format, own), f"{max(own[1:] / own[:-1]):.1f}"]
-        for name, own in zip(names, np.transpose(times), strict=True)
-    ]
-    _publish("scale", ["Seconds", "10⁵ rows", "10⁶ rows", "10⁷ rows", "Largest ratio"], rows)
+        _growth("Reading a CSV file", task_for)
 
 
 def _mushroom_log(env: mushroom.Mushrooms, size: int, seed: int) -> pandas.DataFrame:
@@ -173,4 +195,4 @@ if __name__ == "__main__":
     if sys.argv[1:] and Path(sys.argv[1]).is_file():
         mushrooms(sys.argv[1])
     else:
-        run_parts(coverage, ramps, scale)
+        run_parts(coverage, troubles, power, scale_arm, scale_agent, scale_csv)

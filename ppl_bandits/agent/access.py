@@ -50,8 +50,9 @@ def frozen_policy(agent: Agent) -> Experiment:
     return maturing.for_decisions(copy.copy(agent)._now)
 
 
-def settled_ids(agent: Agent) -> set[str]:
-    return {str(entry.id) for entry in agent._ledger.log().settled}
+def settled_arms(agent: Agent) -> dict[str, str]:
+    """The arm of each settled decision by its id, both as text."""
+    return {str(entry.id): str(entry.arm) for entry in agent._ledger.log().settled}
 
 
 def snapshot(

@@ -237,6 +237,12 @@ def _evaluate(
         str, typer.Option(help="Column with the chance that the logged arm had.")
     ] = "probability",
     context: Contexts = None,
+    value: Annotated[
+        str | None, typer.Option(help="Column with what each row earned, if a model cannot tell.")
+    ] = None,
+    unit: Annotated[
+        str | None, typer.Option(help="Column with the id of a user, whose rows go together.")
+    ] = None,
     train: Annotated[
         float, typer.Option(help="The first share of rows, which models learn.")
     ] = 0.5,
@@ -257,7 +263,7 @@ def _evaluate(
     from ppl_bandits.analysis.off_policy.ranking import Options
     from ppl_bandits.cli import evaluate
 
-    names = Names(arm, reward, probability, contexts or None)
+    names = Names(arm, reward, probability, contexts or None, value, unit)
     logged = read_logged(log, names, Reading(encoding, sheet, name), decimal)
     evaluate.run(logged, model, Options(sampler, train, level, seed), as_json, html)
 

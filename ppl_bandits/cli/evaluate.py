@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas
 
 from ppl_bandits._utils import _output as output
-from ppl_bandits._utils._view import View, cells, digits_for
+from ppl_bandits._utils._view import View, cells
 from ppl_bandits.analysis.off_policy import result
 from ppl_bandits.analysis.off_policy.logged import Logged
 from ppl_bandits.analysis.off_policy.ranking import Options, rank
@@ -16,8 +16,8 @@ from ppl_bandits.cli import model_option
 
 _KEY = (
     "Each model learnt the first {:,} rows, and was then frozen and judged on the other {:,}. The "
-    "estimate is its doubly robust mean reward under Thompson sampling. Behind the first is the "
-    "interval of its paired difference from the model at the top."
+    "estimate is what it would have earned a decision under Thompson sampling, by the doubly "
+    "robust method. Behind the first is the interval of its paired difference from the top model."
 )
 
 
@@ -25,7 +25,7 @@ def run(
     logged: Logged, choices: list[str], options: Options, as_json: bool, html: Path | None
 ) -> None:
     found = rank(logged, choices, model_option.read, options)
-    size, best = len(logged.rows), found.best
+    size, best = logged.size, found.best
     view = View(
         f"{logged.table.title}: {size:,} rows",
         _as_text(found.table),
@@ -50,7 +50,7 @@ def run(
 
 
 def _as_text(table: pandas.DataFrame) -> pandas.DataFrame:
-    number = digits_for(table["upper"] - table["lower"])
+    number = result.template_for(table)
     more = {
         "behind the first": cells(
             f"{number} to {number}", -table["behind_upper"], -table["behind_lower"]

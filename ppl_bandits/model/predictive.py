@@ -147,7 +147,7 @@ def _of_row(
         run = handlers.substitute(plain.on_row(params, row), latents)
         sites |= dict(_summed_out(run, trace, latents_key, wanted.predictive))
     for number, (name, site) in enumerate(sites.items()):
-        law, unmasked = site["fn"], _unmasked(site["fn"])
+        law, unmasked = site["fn"], unmasked_entries(site["fn"])
         if site["infer"].get("is_auxiliary") and not wanted.predictive:
             found.unmasked[name] = jnp.any(unmasked)
             continue
@@ -178,13 +178,13 @@ def _replicate(site: Site, shape: tuple[int, ...], key: jax.Array) -> jax.Array:
         ) from None
 
 
-def _unmasked(law: Any) -> jax.Array:
+def unmasked_entries(law: Any) -> jax.Array:
     """Which entries of its values count, in a shape that broadcasts with them."""
     if isinstance(law, dist.MaskedDistribution):
         mask = jnp.reshape(law._mask, jnp.shape(law._mask) + (1,) * law.event_dim)
-        return mask & _unmasked(law.base_dist)
+        return mask & unmasked_entries(law.base_dist)
     if isinstance(law, dist.ExpandedDistribution | dist.Independent):
-        return _unmasked(law.base_dist)
+        return unmasked_entries(law.base_dist)
     return jnp.array(True)
 
 

@@ -185,6 +185,13 @@ def _centre(prior: Any) -> Any:
     return jnp.where(jnp.isfinite(mean), mean, getattr(prior, "loc", jnp.nan))
 
 
+def unwrapped(distribution: Any) -> Any:
+    """Without any masks, and any changes of shape."""
+    while isinstance(distribution, _WRAPPERS):
+        distribution = distribution.base_dist
+    return distribution
+
+
 def in_support(distribution: Any, value: jax.Array) -> jax.Array:
     """Whether each entry of `value` is masked, or is one that `distribution` could produce."""
     if not isinstance(distribution, _WRAPPERS):

@@ -85,15 +85,24 @@ def test_an_agents_model_narrows_the_interval(floor, tmp_path):
 
 
 def test_no_prediction_has_seen_its_own_row(monkeypatch):
-    seen, robust = [], estimators.doubly_robust
-    monkeypatch.setattr(estimators, "doubly_robust", lambda *x: seen.append(x[2]) or robust(*x))
+    seen, means = [], estimators.Means.of
+    monkeypatch.setattr(estimators.Means, "of", lambda x: seen.extend(x.blocks()) or means(x))
     agent, log = linear_agent(linear_log(300, 1)), linear_log(700)
     for policy in (agent, "a"):
         for changed in (log, log.assign(reward=log["reward"] + 99 * (log.index >= 300))):
             pb.evaluate(policy, changed)
-        for name in ("logged", "overall"):
+        for name in ("fitted", "overall"):
             first, second = (getattr(x, name) for x in seen[-2:])
             assert (first[:301] == second[:301]).all() and (first != second).any()
+
+
+def test_the_size_of_a_block_changes_nothing(monkeypatch):
+    log = linear_log(1000).assign(user_id=np.arange(1000) % 90)
+    whole = pb.evaluate("a", log)
+    monkeypatch.setattr(estimators, "_BLOCK", 37)
+    in_blocks = pb.evaluate("a", log)
+    assert in_blocks.table.to_numpy() == pytest.approx(whole.table.to_numpy())
+    assert in_blocks.gain == pytest.approx(whole.gain)
 
 
 def test_chances_for_each_row_and_a_worse_policy():

@@ -1,32 +1,39 @@
 """A policy's value from logged rows: IPS, self-normalised IPS, and doubly robust estimates.
 
 A row's *ratio* is the policy's chance of the logged arm over the logger's. The doubly robust
-estimate (Dudík, Langford and Li 2011) weights each row by how steady earlier ratios were, which is
-the idea of Hadad et al. (2021) and Zhan et al. (2021) for logs that a learning agent made.
+estimate (Dudík, Langford and Li 2011) gives every row the same weight, so that it is of the
+policy's mean over the whole log however the rewards drift. Rows are taken a block at a time, which
+keeps the work in the processor's cache.
 """
 
-from itertools import pairwise
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
-_FIRST_STRETCH, _GROWTH = 8, 1.2
-# The variance of the ratios is judged on the latest rows that hold this many which the policy
-# shares.
-_FEWEST_SHARED = 3
+from ppl_bandits.analysis.off_policy.scatter import Excess, Grouping, Tally, largest
+
+_BLOCK = 2**14
+
+
+class Block(NamedTuple):
+    """Some rows, with two predictions of each one's reward that come from earlier rows alone.
+
+    `fitted` is for the logged arm, and `overall` for the policy as a whole.
+    """
+
+    rows: slice
+    ratios: np.ndarray
+    rewards: np.ndarray
+    fitted: np.ndarray
+    overall: np.ndarray
 
 
 class Predictions(NamedTuple):
-    """For each row: the policy's chance of the logged arm, and two predicted rewards.
+    """`blocks` passes over the log. Sampling the policy's chances adds `variance` to a mean."""
 
-    Those are of the logged arm, and of the policy as a whole. Each comes from earlier rows alone.
-    `variance` is what sampling the policy's chances adds to that of an estimate.
-    """
-
-    chances: np.ndarray
-    logged: np.ndarray
-    overall: np.ndarray
+    blocks: Callable[[], Iterator[Block]]
     variance: float = 0.0
 
 
@@ -36,117 +43,202 @@ class Interval(NamedTuple):
     upper: float
 
 
-class Robust(NamedTuple):
-    """The doubly robust estimate, with each row's part in its error.
+def slices(size: int) -> list[slice]:
+    return [slice(start, min(start + _BLOCK, size)) for start in range(0, size, _BLOCK)]
 
-    `mean_ratio` should be 1, and `range` is that of the rewards.
+
+def normal_quantile(level: float) -> float:
+    return float(special.ndtri(0.5 + level / 2))
+
+
+class Means(NamedTuple):
+    """Over the rows of a log. `range` is that of the rewards.
+
+    `departure` is the share of the logged choices that the policy would not have made.
     """
 
-    estimate: float
-    influence: np.ndarray
-    added_variance: float
-    effective_rows: float
-    mean_ratio: float
-    ratio_error: float
+    size: int
     range: tuple[float, float]
+    reward: float
+    ratio: float
+    squared_ratio: float
+    weighted_reward: float
+    weighted_residual: float
+    overall: float
+    departure: float
+
+    @classmethod
+    def of(cls, predicted: Predictions) -> "Means":
+        size, sums, lowest, highest, is_binary = 0, np.zeros(7), np.inf, -np.inf, True
+        for _, ratios, rewards, fitted, overall in predicted.blocks():
+            size += len(rewards)
+            lowest, highest = min(lowest, rewards.min()), max(highest, rewards.max())
+            is_binary = is_binary and bool(((rewards == 0) | (rewards == 1)).all())
+            sums += [
+                rewards.sum(),
+                ratios.sum(),
+                ratios @ ratios,
+                ratios @ rewards,
+                ratios @ (rewards - fitted),
+                overall.sum(),
+                _departures(ratios).sum(),
+            ]
+        ends = (0.0, 1.0) if is_binary else (float(lowest), float(highest))
+        return cls(size, ends, *(sums / size).tolist())
+
+    @property
+    def effective_rows(self) -> float:
+        return self.size * self.ratio**2 / (self.squared_ratio or 1)
+
+    @property
+    def self_normalised(self) -> float:
+        return self.weighted_reward / self.ratio if self.ratio else np.nan
+
+    @property
+    def correction(self) -> float:
+        """What is left of the predictions' errors, measured where the policy and the log agree."""
+        return self.weighted_residual / self.ratio if self.ratio else np.nan
+
+    @property
+    def doubly_robust(self) -> float:
+        return self.overall + self.correction
+
+    def influence(self, block: Block) -> np.ndarray:
+        """Each row's part in the error of the doubly robust estimate."""
+        residuals = block.rewards - block.fitted - self.correction
+        return (block.overall - self.overall + block.ratios / self.ratio * residuals) / self.size
+
+    def influence_on_gain(self, block: Block, influence: np.ndarray) -> np.ndarray:
+        """The same for its gain over the log.
+
+        That gain is to be expected only in rows where the log departs from the policy. Otherwise a
+        logger that changes would pass for rewards that scatter.
+        """
+        gain = self.doubly_robust - self.reward
+        uneven = _departures(block.ratios) / self.departure - 1 if self.departure else 0
+        return influence - (block.rewards - self.reward + gain * uneven) / self.size
+
+
+def _departures(ratios: np.ndarray) -> np.ndarray:
+    return np.maximum(1 - ratios, 0)
+
+
+class Robust(NamedTuple):
+    """The doubly robust estimate, with the tallies of its error and of those of related means.
+
+    `gain` is for the estimate less the log's mean reward, and `ratios` for the mean ratio, which
+    should be 1. `plain` has the variances of IPS and of self-normalised IPS.
+    """
+
+    predicted: Predictions
+    means: Means
+    level: float
+    value: Tally
+    gain: Tally
+    ratios: Tally
+    plain: tuple[float, float]
+
+    @classmethod
+    def of(cls, predicted: Predictions, groupings: Sequence[Grouping], level: float) -> "Robust":
+        means = Means.of(predicted)
+        # The target is the mean over the log's own periods, so their level is no part of its error.
+        value = Tally([grouping for grouping in groupings if grouping.unit is not None])
+        gain, ratios, ips, snips = Tally(groupings), Tally(groupings), Tally(), Tally()
+        for block in predicted.blocks() if means.ratio else ():
+            rows, shares = block.rows, block.ratios / means.size
+            value.add(rows, influence := means.influence(block))
+            gain.add(rows, means.influence_on_gain(block, influence))
+            ratios.add(rows, shares - 1 / means.size)
+            ips.add(rows, shares * block.rewards - means.weighted_reward / means.size)
+            snips.add(rows, shares / means.ratio * (block.rewards - means.self_normalised))
+        return cls(predicted, means, level, value, gain, ratios, (ips.variance, snips.variance))
+
+    @property
+    def ratio_error(self) -> float:
+        excess = self.ratios.excess(self.level, of_periods=False)
+        return (self.ratios.variance + excess.variance) ** 0.5
+
+    @property
+    def excess(self) -> Excess:
+        """What users and periods add to the variance of the estimate."""
+        return largest(self.value.excess(self.level), self.gain.excess(self.level))
 
     def unseen(self, errors: float) -> float:
         """The share of the policy's choices that the log lacks, beyond so many standard errors."""
-        return max(1 - self.mean_ratio - errors * self.ratio_error, 0) if self.effective_rows else 1
+        return max(1 - self.means.ratio - errors * self.ratio_error, 0)
 
-    def margins(self, level: float, others: np.ndarray | float = 0) -> tuple[float, float]:
-        """How far the truth may lie below and above, in a difference from the influence `others`.
+    def margins(self, variance: float, excess: float) -> tuple[float, float]:
+        """How far the truth may lie below and above, for an error of this variance between rows.
 
         As in Wilson's interval, a few unseen rows at either end of the rewards' range are allowed
         for. Choices that the log lacks may have earned anything in that range.
         """
-        z = stats.norm.ppf(0.5 + level / 2)
-        t = stats.t.ppf(0.5 + level / 2, max(self.effective_rows - 1, 1) + 1)
-        spread = t**2 * (np.sum((self.influence - others) ** 2) + self.added_variance)
+        z, rows = normal_quantile(self.level), self.means.effective_rows
+        t = special.stdtrit(max(rows, 2), 0.5 + self.level / 2)
+        spread = t**2 * (variance + self.predicted.variance) + z**2 * excess
+        unseen = self.unseen(z)
 
         def margin(room: float) -> float:
-            pull = max(room, 0) * z**2 / 2 / (self.effective_rows + z**2)
-            return float(pull + (pull**2 + spread) ** 0.5 + self.unseen(z) * max(room, 0))
+            pull = max(room, 0) * z**2 / 2 / (rows + z**2)
+            return float(pull + (pull**2 + spread) ** 0.5 + unseen * max(room, 0))
 
-        return margin(self.estimate - self.range[0]), margin(self.range[1] - self.estimate)
+        estimate, (lowest, highest) = self.means.doubly_robust, self.means.range
+        return margin(estimate - lowest), margin(highest - estimate)
 
-    def interval(self, level: float) -> Interval:
-        if not self.effective_rows:
-            return Interval(np.nan, *self.range)
-        (below, above), centre = self.margins(level), self.estimate
-        if self.range == (0, 1):
+    def interval(self) -> Interval:
+        if not self.means.ratio:
+            return Interval(np.nan, *self.means.range)
+        centre = self.means.doubly_robust
+        below, above = self.margins(self.value.variance, self.excess.variance)
+        if self.means.range == (0, 1):
             return Interval(*np.clip([centre, centre - below, centre + above], 0, 1).tolist())
         return Interval(centre, centre - below, centre + above)
 
+    def interval_of_gain(self) -> Interval:
+        """The policy's mean reward less the log's. The two share rows, and so share some noise."""
+        logged, (lowest, highest) = self.means.reward, self.means.range
+        if not self.means.ratio:
+            return Interval(np.nan, lowest - logged, highest - logged)
+        gain = self.means.doubly_robust - logged
+        below, above = self.margins(self.gain.variance, self.gain.excess(self.level).variance)
+        return Interval(gain, gain - below, gain + above)
 
-def _normal(estimate: float, influence: np.ndarray, level: float) -> Interval:
-    margin = float(stats.norm.ppf(0.5 + level / 2) * np.linalg.norm(influence))
-    return Interval(float(estimate), estimate - margin, estimate + margin)
-
-
-def ips(ratios: np.ndarray, rewards: np.ndarray, level: float) -> Interval:
-    scores = ratios * rewards
-    return _normal(scores.mean(), (scores - scores.mean()) / len(scores), level)
-
-
-def snips(ratios: np.ndarray, rewards: np.ndarray, level: float) -> Interval:
-    if not (total := ratios.sum()):
-        return Interval(np.nan, np.nan, np.nan)
-    estimate = ratios @ rewards / total
-    return _normal(estimate, ratios * (rewards - estimate) / total, level)
-
-
-def stretches(size: int, first: int, growth: float) -> list[tuple[int, int]]:
-    """Consecutive stretches of rows, each of which makes them `growth` times as many."""
-    edges = [0]
-    while edges[-1] < size:
-        edges.append(min(max(edges[-1] + first, int(edges[-1] * growth)), size))
-    return list(pairwise(edges))
+    def plain_intervals(self) -> dict[str, Interval]:
+        estimates = {"ips": self.means.weighted_reward, "snips": self.means.self_normalised}
+        margins = [normal_quantile(self.level) * variance**0.5 for variance in self.plain]
+        return {
+            name: Interval(estimate, estimate - margin, estimate + margin)
+            for (name, estimate), margin in zip(estimates.items(), margins, strict=True)
+        }
 
 
-def stabilising_weights(ratios: np.ndarray) -> np.ndarray:
-    """For each row, one over the root mean square of the ratios, as earlier rows foretell it."""
-    weights, shared = np.ones(len(ratios)), np.flatnonzero(ratios)
-    for start, stop in stretches(len(ratios), _FIRST_STRETCH, _GROWTH)[1:]:
-        earlier = shared[: shared.searchsorted(start)]
-        recent = ratios[
-            earlier[min(earlier.searchsorted(start // 2), max(len(earlier) - _FEWEST_SHARED, 0)) :]
-        ]
-        # A long silence means that the logger has all but given up the policy's arms.
-        silence = start - (earlier[-1] + 1 if len(earlier) else 0)
-        square = max(recent @ recent / (recent.sum() or 1), silence / _FEWEST_SHARED, 1)
-        weights[start:stop] = square**-0.5
-    return weights
+def difference(own: Robust, other: Robust) -> Interval:
+    """One estimate less another from the same rows. Each brings its allowance for unseen rows."""
+    tally = Tally(own.gain.groupings)
+    for ours, theirs in zip(own.predicted.blocks(), other.predicted.blocks(), strict=True):
+        tally.add(ours.rows, own.means.influence(ours) - other.means.influence(theirs))
+    excess = tally.excess(own.level).variance
+    below, above = own.margins(tally.variance, excess)
+    lower, higher = other.margins(tally.variance, excess)
+    gap = own.means.doubly_robust - other.means.doubly_robust
+    return Interval(gap, gap - below - higher, gap + above + lower)
 
 
-def earlier_means(rewards: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """For each row, the weighted mean of those before it, or else the plain mean of those."""
-    plain = np.append(0, rewards.cumsum()[:-1]) / np.arange(len(rewards)).clip(1)
-    totals, sums = (np.append(0, x.cumsum()[:-1]) for x in (weights, weights * rewards))
-    return (sums + plain) / (totals + 1)
+class EarlierMeans:
+    """For each row, the weighted mean of those before it, or else the plain mean of those.
 
+    The log's first row stands for itself, since any other guess could be far from all rewards.
+    """
 
-def doubly_robust(ratios: np.ndarray, rewards: np.ndarray, predicted: Predictions) -> Robust:
-    weights, is_binary = stabilising_weights(ratios), np.isin(rewards, (0, 1)).all()
-    ends = (0.0, 1.0) if is_binary else (float(rewards.min()), float(rewards.max()))
-    # The first row has no prediction, which would count against it if rewards are far from 0.
-    if len(weights) > 1:
-        weights[0] = 0
-    weights /= weights.sum()
-    if not (mean_ratio := float(weights @ ratios)):
-        return Robust(np.nan, np.zeros_like(weights), 0, 0, 0, 0, ends)
-    shares, residuals = weights * ratios / mean_ratio, rewards - predicted.logged
-    # What is left of the predictions' errors is measured where the policy and the log agree.
-    direct, correction = weights @ predicted.overall, shares @ residuals
-    influence = weights * (predicted.overall - direct) + shares * (residuals - correction)
-    ratio_error = float(np.linalg.norm(weights * (ratios - mean_ratio)))
-    effective = float(1 / (shares @ shares))
-    return Robust(
-        float(direct + correction),
-        influence,
-        predicted.variance,
-        effective,
-        mean_ratio,
-        ratio_error,
-        ends,
-    )
+    def __init__(self) -> None:
+        self._rows, self._sums = 0, [0.0, 0.0, 0.0]
+
+    def of_next(self, rewards: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        columns = zip(self._sums, (rewards, weights * rewards, weights), strict=True)
+        running = [np.append(before, column).cumsum() for before, column in columns]
+        plain, weighted, totals = (column[:-1] for column in running)
+        plain = plain / np.maximum(np.arange(self._rows, self._rows + len(rewards)), 1)
+        if not self._rows:
+            plain[0] = rewards[0]
+        self._rows, self._sums = self._rows + len(rewards), [column[-1] for column in running]
+        return (weighted + plain) / (totals + 1)

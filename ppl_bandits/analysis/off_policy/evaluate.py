@@ -1,22 +1,21 @@
 """`pb.evaluate`: what a fixed policy would have earned on a log."""
 
-import warnings
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import pandas
 
 from ppl_bandits._utils import _options, _progress
-from ppl_bandits.agent.access import frozen_policy, settled_ids
+from ppl_bandits.agent.access import frozen_policy
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.methods.state import read_only
 from ppl_bandits.analysis.logs.sources import Reading
-from ppl_bandits.analysis.off_policy import estimators, predictions
-from ppl_bandits.analysis.off_policy.estimators import Predictions, Robust
-from ppl_bandits.analysis.off_policy.logged import AgentRows, Logged, Names, read_logged
-from ppl_bandits.analysis.off_policy.result import Evaluation, OverlapWarning, doubts_of, gain_of
+from ppl_bandits.analysis.off_policy import checks, earnings, groupings, learnt, predictions
+from ppl_bandits.analysis.off_policy.agent_rows import AgentRows
+from ppl_bandits.analysis.off_policy.estimators import Robust
+from ppl_bandits.analysis.off_policy.logged import Logged, Names, read_logged
+from ppl_bandits.analysis.off_policy.result import Evaluation, evaluation_of, warn_of
+from ppl_bandits.analysis.off_policy.spelling import spelt_as
 from ppl_bandits.data import arrays
 from ppl_bandits.errors import InputError, InputTypeError
 
@@ -30,29 +29,39 @@ def evaluate(
     reward: str = "reward",
     probability: str = "probability",
     context: str | Sequence[str] | None = None,
+    value: str | None = None,
+    unit: str | None = None,
     name: str | None = None,
     level: float = 0.95,
     seed: int | None = 0,
 ) -> Evaluation:
-    """Estimate the mean reward that a policy would have earned on the requests of a log.
+    """Estimate what a policy would have earned, on average, on all the requests of a log.
 
-    The recommended estimate is doubly robust (Dudík, Langford and Li 2011), with weights that keep
-    its interval valid on a log that a learning agent made (Hadad et al. 2021). For an agent, the
-    reward model is its own NumPyro model, fitted afresh to the rows before each row.
+    For an agent, a row earns what the agent maximises: if its model's `"value"` is a price times a
+    rate, then a sale earns its price. The recommended estimate is doubly robust (Dudík, Langford
+    and Li 2011), and the reward model is the agent's own, fitted afresh to the rows before each
+    row. Its interval allows for drift, for a logger that learns, and for repeated users.
 
     Parameters
     ----------
     policy
-        An agent, which is frozen as it stands and must not have learnt from this log; or one arm's
-        label; or an array with the policy's chance of each row's logged arm.
+        An agent, which is frozen as it stands, and gets no verdict if it has learnt from this log;
+        or one arm's label; or an array with the policy's chance of each row's logged arm.
     log
         A pandas or Polars frame, such as `agent.log()`, the path of a file, or the `storage` of a
         stored agent. Its rows must be in order of time. Those that have not matured are left out.
     arm, reward, probability
-        The columns with the arm that was served, its reward, and the chance that it had.
+        The columns with the arm that was served, its reward, and the chance that it had. A
+        model's named outcomes are read from columns such as `reward.bought`, or `bought`.
     context
         The columns of the context. By default they are those that the agent has met, or those that
         `agent.log()` writes.
+    value
+        A column with what each row earned. It is needed only where that cannot be worked out from
+        the agent's model, or where there is no model and the reward is not what counts.
+    unit
+        A column with the id of each row's user, whose rows may go together. By default it is any
+        with a name such as `user_id` or `customer`.
     name
         That of the stored agent, if its database has several.
     level
@@ -69,7 +78,7 @@ def evaluate(
     Warns
     -----
     OverlapWarning
-        If the policy goes where the log seldom or never went.
+        If the policy goes where the log seldom or never went, or an assumption is shown broken.
 
     Examples
     --------
@@ -80,79 +89,53 @@ def evaluate(
     (True, 'better')
     """
     level = _options.share("level", level)
-    logged = read_logged(log, Names(arm, reward, probability, context), Reading(name=name))
-    notes = list(logged.notes)
+    names = Names(arm, reward, probability, context, value, unit)
+    logged = read_logged(log, names, Reading(name=name))
+    is_learnt, doubts = False, []
     with _progress.showing("Evaluating"):
         if isinstance(policy, Agent):
             now = frozen_policy(policy)
-            rng = now.streams.for_reading(seed).generator()
-            predicted = predictions.of_agent(now, logged, own := AgentRows.of(logged, now), rng)
-            notes += _about_the_agent(policy, logged, own)
+            own = AgentRows.of(logged, now)
+            now, rng = own.ready(now, logged), now.streams.for_reading(seed).generator()
+            rewards = earnings.of_agent(now, logged, own)
+            predicted = predictions.of_agent(now, logged, own, rewards, rng)
+            is_learnt = learnt.has_learnt(policy, now, logged, own)
+            doubts += _absent_arms(logged, own)
         else:
-            predicted = _of_fixed(policy, logged)
-    result = judged(logged, predicted, level, notes)[0]
-    for doubt in result.findings[: len(result.findings) - len(logged.table.notes)]:
-        warnings.warn(doubt, OverlapWarning, skip_file_prefixes=(str(Path(__file__).parents[2]),))
-    return result
+            chances_of = _fixed_chances(policy, logged)
+            predicted = predictions.of_fixed(logged, earnings.of_columns(logged), chances_of)
+    robust = Robust.of(predicted, groupings.of(logged), level)
+    doubts = checks.doubts_of(checks.Evidence(robust, is_learnt, logged.is_mostly_missing)) + doubts
+    warn_of([*(doubt.finding for doubt in doubts), *logged.warnings])
+    return evaluation_of(robust, doubts, logged.table.notes)
 
 
-def judged(
-    logged: Logged, predicted: Predictions, level: float, notes: list[str]
-) -> tuple[Evaluation, Robust]:
-    ratios, rewards = predicted.chances / logged.chances, logged.rewards
-    robust = estimators.doubly_robust(ratios, rewards, predicted)
-    rows = {
-        "ips": estimators.ips(ratios, rewards, level),
-        "snips": estimators.snips(ratios, rewards, level),
-        "dr": robust.interval(level),
-    }
-    result = Evaluation(
-        *rows["dr"],
-        table=pandas.DataFrame(list(rows.values()), pandas.Index(rows, name="estimator")),
-        effective_rows=float(ratios.sum() ** 2 / (ratios @ ratios or 1)),
-        rows=len(rewards),
-        logged=float(rewards.mean()),
-        gain=gain_of(robust, rewards, level),
-        level=level,
-        findings=(*doubts_of(robust), *notes[::-1]),
-        is_mostly_missing=logged.is_mostly_missing,
-    )
-    return result, robust
-
-
-def _of_fixed(policy: Any, logged: Logged) -> Predictions:
-    """With no model, each row's reward is predicted by the earlier rows that the policy shares."""
+def _fixed_chances(policy: Any, logged: Logged) -> Callable[[slice], np.ndarray]:
+    """The policy's chances of some rows' logged arms."""
     if isinstance(policy, str | int | np.integer):
-        chances = 1.0 * (np.array(logged.labels) == str(policy).strip())[logged.arms]
-    elif np.ndim(policy) == 1:
-        chances = arrays.as_arrays("policy", policy).astype(float)
-        if (left_out := logged.table.left_out) is not None and len(chances) == len(left_out):
-            chances = chances[~left_out]
-        arrays.check_length("policy", chances, logged.table.size, "row of the log")
-        is_valid = (chances >= 0) & (chances <= 1)
-        if not is_valid.all():
-            row = int(is_valid.argmin())
-            place = logged.table.place(row)
-            raise InputError(
-                f"The policy's chance for {place} is {chances[row]:g}, not from 0 to 1."
-            )
-        chances = chances[logged.rows]
-    else:
+        spelt = spelt_as([label := str(policy)])
+        # A log that has the very label may have another arm that is spelt almost alike.
+        labels = logged.labels if label in logged.labels else map(spelt, logged.labels)
+        of_arms = np.array([x == label for x in labels], float)
+        return lambda rows: of_arms[logged.arms[rows]]
+    if np.ndim(policy) != 1:
         raise InputTypeError(
             "policy must be an agent, an arm's label, or each row's chance of the logged arm, "
             f"not {policy!r:.200}."
         )
-    means = estimators.earlier_means(logged.rewards, chances)
-    return Predictions(chances, means, means)
+    chances = arrays.as_arrays("policy", policy).astype(float, copy=False)
+    if (left_out := logged.table.left_out) is not None and len(chances) == len(left_out):
+        chances = chances[~left_out]
+    arrays.check_length("policy", chances, logged.size, "row of the log")
+    if not (is_valid := (chances >= 0) & (chances <= 1)).all():
+        row = int(is_valid.argmin())
+        place = logged.table.place(row)
+        raise InputError(f"The policy's chance for {place} is {chances[row]:g}, not from 0 to 1.")
+    return chances.__getitem__
 
 
-def _about_the_agent(agent: Agent, logged: Logged, own: AgentRows) -> list[str]:
-    notes = []
-    if absent := sorted(own.known.keys() - set(logged.labels)):
-        notes.append(f"The log has no row of the agent's arms {absent!r:.200}.")
-    if logged.has("id") and not settled_ids(agent).isdisjoint(logged.table.labels("id")[0]):
-        notes.append(
-            "The agent has learnt from rows of this log, so the estimate is too hopeful. Judge "
-            "an agent on later rows than it has seen, or use pb.replay with a new one."
-        )
-    return notes
+def _absent_arms(logged: Logged, own: AgentRows) -> list[checks.Doubt]:
+    absent = sorted(own.known.keys() - set(map(spelt_as(own.known), logged.labels)))
+    return (
+        [checks.Doubt(f"The log has no row of the agent's arms {absent!r:.200}.")] if absent else []
+    )

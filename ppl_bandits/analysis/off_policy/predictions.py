@@ -1,9 +1,9 @@
-"""What an agent would have chosen in each logged row, and what its model expects that to earn."""
+"""What a policy would have chosen in each logged row, and what that is expected to earn."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,9 +13,9 @@ from ppl_bandits.agent import decisions, health, reading, updates
 from ppl_bandits.agent.decisions import Drawn, Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.analysis.off_policy import estimators
-from ppl_bandits.analysis.off_policy.estimators import Predictions
-from ppl_bandits.analysis.off_policy.logged import AgentRows, Logged
-from ppl_bandits.data.arrays import RowError
+from ppl_bandits.analysis.off_policy.agent_rows import AgentRows, blaming
+from ppl_bandits.analysis.off_policy.estimators import Block, EarlierMeans, Predictions
+from ppl_bandits.analysis.off_policy.logged import Logged
 from ppl_bandits.model import overflow
 from ppl_bandits.policies import choosing
 
@@ -28,19 +28,24 @@ _MOST_LEARNT = 2**20
 _AT_ONCE = 2**18
 
 
-@contextmanager
-def blaming(logged: Logged, rows: np.ndarray) -> Iterator[None]:
-    """Reports a bad one of these rows by its place in the log."""
-    try:
-        yield
-    except RowError as error:
-        raise logged.row_error(rows.item(error.row), error.reason) from error
+def of_fixed(
+    logged: Logged, rewards: np.ndarray, chances_of: Callable[[slice], np.ndarray]
+) -> Predictions:
+    """With no model, each row's reward is predicted by the earlier rows that the policy shares."""
+
+    def blocks() -> Iterator[Block]:
+        earlier = EarlierMeans()
+        for rows in estimators.slices(logged.size):
+            chances = chances_of(rows)
+            means = earlier.of_next(rewards[rows], chances)
+            yield Block(rows, chances / logged.chances[rows], rewards[rows], means, means)
+
+    return Predictions(blocks)
 
 
 def taught(now: Experiment, logged: Logged, own: AgentRows, rows: np.ndarray) -> Experiment:
     """With those of some rows learnt whose arms it has."""
-    if own.outcomes is None:
-        raise logged.table.error(f"the model needs a column for each of {now.columns['reward']}.")
+    own.require_outcomes(now, logged)
     with blaming(logged, rows := rows[own.arms[rows] >= 0]):
         return (
             updates.with_outcomes(now, own.arms[rows], own.given(rows), None, None)
@@ -138,17 +143,23 @@ def _calibration(
     return weights @ (rewards - slope * values), slope
 
 
+def _stretches(size: int) -> list[tuple[int, int]]:
+    """Of rows, after each of which the reward model is fitted again."""
+    edges = [0]
+    while edges[-1] < size:
+        edges.append(min(max(edges[-1] + _FIRST_STRETCH, int(edges[-1] * _GROWTH)), size))
+    return list(pairwise(edges))
+
+
 def of_agent(
-    now: Experiment, logged: Logged, own: AgentRows, rng: np.random.Generator
+    now: Experiment, logged: Logged, own: AgentRows, rewards: np.ndarray, rng: np.random.Generator
 ) -> Predictions:
-    size, n_arms = len(logged.rows), len(now.setup.arms)
+    """`now` is ready for the rows, and `rewards` are what they earned."""
+    size, n_arms = logged.size, len(now.setup.arms)
     chances, values, means, spreads, fitted, overall = np.zeros((6, size))
-    for rows, candidates, features in own.groups(np.arange(min(size, _FIRST_STRETCH))):
-        now = _requests(now, logged, own, rows, candidates, features)[0]
-    z, model = _frozen_draws(now := now.ready({}), rng), _blank(now)
-    baseline = estimators.earlier_means(logged.rewards, np.zeros(size))
+    z, model, baseline = _frozen_draws(now, rng), _blank(now), EarlierMeans()
     width = n_arms * _DRAWS_FOR_A_ROW * max(z.shape[-1] // 8, 1)
-    for start, stop in _progress.each_of(estimators.stretches(size, _FIRST_STRETCH, _GROWTH)):
+    for start, stop in _progress.each_of(_stretches(size)):
         bandit = model.running
         own_z = bandit.served_draws(rng, _DRAWS_FOR_A_MEAN)
         for rows, candidates, features in own.groups(np.arange(start, stop)):
@@ -168,15 +179,20 @@ def of_agent(
                 spreads[at] = np.vecdot(shares, (worth - mean[:, None]) ** 2)
         earlier = np.flatnonzero(own.arms[start // 2 : start] >= 0) + start // 2
         level, slope = _calibration(
-            values[earlier], logged.rewards[earlier], chances[earlier] / logged.chances[earlier]
+            values[earlier], rewards[earlier], chances[earlier] / logged.chances[earlier]
         )
         new = slice(start, stop)
-        levels = level if len(earlier) else baseline[new]
+        plain = baseline.of_next(rewards[new], np.zeros(stop - start))
+        levels = level if len(earlier) else plain
         fitted[new], overall[new] = levels + slope * values[new], levels + slope * means[new]
         spreads[new] *= slope**2
         if own.outcomes is not None and stop < min(size, _MOST_LEARNT + 1):
             model = taught(model, logged, own, np.arange(start, stop))
     is_exact = now.running.chooser.is_uniform and now.setup.require is None
-    return Predictions(
-        chances, fitted, overall, 0 if is_exact else spreads[size // 2 :].mean() / len(z)
-    )
+
+    def blocks() -> Iterator[Block]:
+        for rows in estimators.slices(size):
+            ratios = chances[rows] / logged.chances[rows]
+            yield Block(rows, ratios, rewards[rows], fitted[rows], overall[rows])
+
+    return Predictions(blocks, 0 if is_exact else spreads[size // 2 :].mean() / len(z))

@@ -1,8 +1,6 @@
 """`pb.replay`: what an agent that learns would have earned on a log."""
 
-import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,8 +13,10 @@ from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.experiment import Experiment, Streams
 from ppl_bandits.agent.methods.state import read_only
 from ppl_bandits.analysis.logs.sources import Reading
-from ppl_bandits.analysis.off_policy.logged import AgentRows, Logged, Names, read_logged
-from ppl_bandits.analysis.off_policy.result import OverlapWarning
+from ppl_bandits.analysis.off_policy import checks, earnings, learnt
+from ppl_bandits.analysis.off_policy.agent_rows import AgentRows
+from ppl_bandits.analysis.off_policy.logged import Logged, Names, read_logged
+from ppl_bandits.analysis.off_policy.result import warn_of
 from ppl_bandits.data.arrays import RowError
 
 _FEWEST_USED = 30
@@ -31,6 +31,7 @@ def replay(
     reward: str = "reward",
     probability: str = "probability",
     context: str | Sequence[str] | None = None,
+    value: str | None = None,
     name: str | None = None,
     runs: int = 1,
     seed: int | None = 0,
@@ -45,7 +46,7 @@ def replay(
     ----------
     agent
         Each run starts from a copy, with whatever it has learnt.
-    log, arm, reward, probability, context, name
+    log, arm, reward, probability, context, value, name
         As for `pb.evaluate`.
     runs
         The number of passes over the log. They share its rows, so their spread understates the
@@ -56,12 +57,14 @@ def replay(
     Returns
     -------
     xarray.Dataset
-        `mean_reward(run)` over the rows that were used, and their number, `used(run)`.
+        `mean_reward(run)` over the rows that were used, and their number, `used(run)`. As in
+        `pb.evaluate`, a row earns what the agent maximises.
 
     Warns
     -----
     OverlapWarning
-        If hardly any rows can be used, or the agent picks arms that the log never served.
+        If hardly any rows can be used, the agent picks arms that the log never served, or it has
+        learnt from the log already.
 
     Examples
     --------
@@ -74,21 +77,23 @@ def replay(
     """
     require_agent(agent)
     runs = _options.whole_number("runs", runs)
-    logged = read_logged(log, Names(arm, reward, probability, context), Reading(name=name))
+    logged = read_logged(log, Names(arm, reward, probability, context, value), Reading(name=name))
     start = frozen_policy(agent)._replace(is_quiet=True)
     own = AgentRows.of(logged, start)
-    if own.outcomes is None:
-        raise logged.table.error(f"the model needs a column for each of {start.columns['reward']}.")
+    own.require_outcomes(start, logged)
+    ready = own.ready(start, logged)
+    rewards = earnings.of_agent(ready, logged, own)
     seeds = np.random.SeedSequence(seed if seed is None else _options.whole_number("seed", seed, 0))
     with _progress.showing("Replaying"):
         found = [
-            _run(start, logged, own, x)
+            _run(start, logged, own, rewards, x)
             for x in _progress.each_of(seeds.generate_state(runs).tolist())
         ]
     totals, used, faults = map(np.array, zip(*found, strict=True))
     health.report(np.bitwise_or.reduce(faults), start.setup.arms)
-    for doubt in logged.notes[len(logged.table.notes) :] + _doubts(logged, used):
-        warnings.warn(doubt, OverlapWarning, skip_file_prefixes=(str(Path(__file__).parents[2]),))
+    doubts = [checks.LEARNT] if learnt.has_learnt(agent, ready, logged, own) else []
+    doubts += [checks.MOSTLY_MISSING] if logged.is_mostly_missing else []
+    warn_of([*doubts, *_doubts(logged, used), *logged.warnings])
     means = totals / np.where(used, used, np.nan)
     return xarray.Dataset(
         {"mean_reward": ("run", means), "used": ("run", used)}, {"run": np.arange(runs)}
@@ -96,13 +101,13 @@ def replay(
 
 
 def _run(
-    start: Experiment, logged: Logged, own: AgentRows, seed: int
+    start: Experiment, logged: Logged, own: AgentRows, rewards: np.ndarray, seed: int
 ) -> tuple[float, int, np.ndarray]:
     now = start._replace(streams=Streams.of(seed), watches={})
     if (bandit := now.bandit) is not None:
         # Fitted again at its first use, so that runs do not share the random numbers of one pool.
         now = now.with_bandit(bandit._replace(history=bandit.history.copy(), posteriors=None))  # type: ignore[arg-type]
-    is_kept = now.streams.acting.random(len(logged.rows)) * logged.chances < logged.chances.min()
+    is_kept = now.streams.acting.random(logged.size) * logged.chances < logged.chances.min()
     rows, used = np.flatnonzero(is_kept & (own.arms >= 0)), []
     for row in _progress.each_of(rows.tolist()):
         try:
@@ -111,11 +116,11 @@ def _run(
             raise logged.row_error(row, error.reason) from error
         if is_used:
             used.append(row)
-    return float(logged.rewards[used].sum()), len(used), now.warned
+    return float(rewards[used].sum()), len(used), now.warned
 
 
 def _played(now: Experiment, own: AgentRows, row: int) -> tuple[Experiment, bool]:
-    offered, features = own.offer(row) if own.among else ((), None)
+    offered, features = own.offer(row) if own.offers else ((), None)
     candidates = np.array(offered) if offered else now.setup.arms.present
     before, request = reading.request(now, own.contexts_at(row), features, candidates)
     now, _, arm = decisions.decide_one(before, request, candidates)
@@ -127,7 +132,7 @@ def _played(now: Experiment, own: AgentRows, row: int) -> tuple[Experiment, bool
 
 def _doubts(logged: Logged, used: np.ndarray) -> list[str]:
     least = logged.chances.min()
-    if (expected := least * len(logged.rows)) < _FEWEST_USED:
+    if (expected := least * logged.size) < _FEWEST_USED:
         return [
             f"The smallest logged chance is {least:.2g}, so a run uses only about {expected:.0f} "
             "rows. Log with a floor, or judge a frozen agent with pb.evaluate."

@@ -1,6 +1,8 @@
 """An evaluation as users get it: figures, a verdict in words, a picture and a page."""
 
 import textwrap
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -9,21 +11,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas
 
+from ppl_bandits._utils._digits import decimals_for
 from ppl_bandits._utils._text import as_text, in_any_script
-from ppl_bandits._utils._view import View, cells, digits_for
+from ppl_bandits._utils._view import View, cells
+from ppl_bandits.analysis.off_policy.checks import Doubt, about_the_width
 from ppl_bandits.analysis.off_policy.estimators import Interval, Robust
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_FEWEST_EFFECTIVE_ROWS = 30
-# The mean ratio is off if it is this many standard errors from 1, and by at least this much.
-_ERRORS, _LEAST_SHORTFALL = 3.5, 0.01
 _NAMES = {"ips": "IPS", "snips": "Self-normalised IPS", "dr": "Doubly robust (recommended)"}
 _KEY = (
-    "Each row estimates the policy's mean reward. The first two intervals are the plain normal "
-    "ones, which are too narrow on a log that a learning agent made. All assume that the logged "
-    "chances are right, and that the arms' rewards were steady."
+    "Each row estimates what the policy would have earned a decision, over the whole log. The "
+    "first two intervals are the plain normal ones, which are too narrow on a log that a learning "
+    "agent made, or whose users return. All assume that the logged chances are right."
 )
 
 
@@ -31,37 +32,9 @@ class OverlapWarning(UserWarning):
     """A log cannot show, or can hardly show, what a policy would have earned."""
 
 
-def doubts_of(robust: Robust) -> list[str]:
-    if not robust.effective_rows:
-        return ["The log has none of the policy's choices, so it cannot say what they earn."]
-    doubts = []
-    if robust.unseen(_ERRORS) > _LEAST_SHORTFALL:
-        doubts.append(
-            f"The policy goes where the log never went, in about {1 - robust.mean_ratio:.0%} "
-            "of its "
-            "choices. The interval allows those any reward within the log's range."
-        )
-    if robust.mean_ratio - 1 > _ERRORS * robust.ratio_error + _LEAST_SHORTFALL:
-        doubts.append(
-            f"The policy's chances over the logged ones average {robust.mean_ratio:.2f}, and "
-            "should "
-            "average 1. The logged chances are probably wrong, or rows are missing."
-        )
-    if robust.effective_rows < _FEWEST_EFFECTIVE_ROWS:
-        doubts.append(
-            f"The log seldom made the policy's choices, and is worth only about "
-            f"{robust.effective_rows:.0f} rows of them. Log with a floor to get more."
-        )
-    return doubts
-
-
-def gain_of(robust: Robust, rewards: np.ndarray, level: float) -> Interval:
-    """The policy's mean reward less the log's. The two share rows, and so share some noise."""
-    mean = float(rewards.mean())
-    if not robust.effective_rows:
-        return Interval(np.nan, robust.range[0] - mean, robust.range[1] - mean)
-    below, above = robust.margins(level, (rewards - mean) / len(rewards))
-    return Interval(gain := robust.estimate - mean, gain - below, gain + above)
+def warn_of(doubts: Iterable[str]) -> None:
+    for doubt in doubts:
+        warnings.warn(doubt, OverlapWarning, skip_file_prefixes=(str(Path(__file__).parents[2]),))
 
 
 def status_of(gain: Interval) -> str:
@@ -75,23 +48,24 @@ class Evaluation:
     Attributes
     ----------
     estimate, lower, upper
-        The recommended estimate of the policy's mean reward, and its interval. The estimate is NaN
-        if the log has none of the policy's choices.
+        The recommended estimate of what the policy would have earned a decision, and its interval.
+        The estimate is NaN if the log has none of the policy's choices.
     table
         The `estimate`, `lower` and `upper` of "ips", "snips" and "dr", which is the recommended
         one.
     effective_rows
         The number of the policy's own rows that the log is worth.
     rows, logged
-        The number of rows that were used, and their mean reward.
+        The number of rows that were used, and what they earned on average.
     gain
-        The policy's mean reward less the log's, as an `estimate` with its `lower` and `upper` ends.
+        The policy's mean less the log's, as an `estimate` with its `lower` and `upper` ends.
     level
         The coverage of the intervals.
     findings
-        Reasons for doubt, in words.
-    is_mostly_missing
-        Whether most decisions expired with no reward. The figures then describe only the rest.
+        Reasons for doubt, why the interval is wide, and the reader's notes on the log, in words.
+    obstacle
+        The assumption that the log shows to be broken, if there is one. The status is then
+        "unclear", whatever the figures are.
     """
 
     estimate: float
@@ -104,21 +78,22 @@ class Evaluation:
     gain: Interval
     level: float
     findings: tuple[str, ...]
-    is_mostly_missing: bool = False
+    obstacle: str | None = None
 
     @property
     def status(self) -> str:
         """Whether the policy is "better" or "worse" than what was logged, or that is "unclear"."""
-        return "unclear" if self.is_mostly_missing else status_of(self.gain)
+        return "unclear" if self.obstacle else status_of(self.gain)
 
     @property
     def verdict(self) -> str:
         """The same in a sentence, with the figures."""
-        if self.is_mostly_missing:
-            return "Most rewards are missing, so the log cannot show what the policy would earn."
-        if np.isnan(self.estimate):
-            return "The log cannot show whether the policy beats what was logged."
-        number = digits_for(pandas.Series([self.upper - self.lower])).format
+        if self.obstacle:
+            return (
+                f"{self.obstacle}, so the log cannot show whether the policy beats what was logged."
+            )
+        places = decimals_for(self.lower, self.upper, self.estimate, self.logged)
+        number = f"{{:z,.{places}f}}".format
         claim = {
             "better": "The policy beats what was logged",
             "worse": "The policy does worse than what was logged",
@@ -161,8 +136,30 @@ class Evaluation:
         self._view.to_html(Path(path), self.status, self.verdict, self.findings)
 
 
+def evaluation_of(robust: Robust, doubts: list[Doubt], notes: Iterable[str]) -> Evaluation:
+    rows = robust.plain_intervals() | {"dr": robust.interval()}
+    return Evaluation(
+        *rows["dr"],
+        table=pandas.DataFrame(list(rows.values()), pandas.Index(rows, name="estimator")),
+        effective_rows=robust.means.effective_rows,
+        rows=robust.means.size,
+        logged=robust.means.reward,
+        gain=robust.interval_of_gain(),
+        level=robust.level,
+        findings=(*(doubt.finding for doubt in doubts), *about_the_width(robust), *notes),
+        obstacle=next((doubt.obstacle for doubt in doubts if doubt.obstacle), None),
+    )
+
+
+def template_for(table: pandas.DataFrame) -> str:
+    """One for the numbers of all its intervals, with the digits that any of them needs."""
+    rows = table[["lower", "upper", "estimate"]].dropna().to_numpy().tolist()
+    wide = [row for row in rows if row[1] > row[0]]
+    return f"{{:z,.{max((decimals_for(*row) for row in wide or rows), default=3)}f}}"
+
+
 def as_cells(table: pandas.DataFrame) -> pandas.DataFrame:
-    number = digits_for(table["upper"] - table["lower"])
+    number = template_for(table)
     interval = cells(f"{number} to {number}", table["lower"], table["upper"])
     return pandas.DataFrame({"estimate": cells(number, table["estimate"]), "interval": interval})
 
@@ -177,7 +174,9 @@ def plot(table: pandas.DataFrame, logged: float, level: float) -> "Figure":
     axes.plot(table["estimate"], places, "o", color="#1f6fb4")
     axes.axvline(logged, color="0.3", linestyle="--", label="What was logged")
     axes.set_yticks(places, map(as_text, table.index))
-    axes.set(ylim=(len(table) - 0.5, -0.5), xlabel=f"Mean reward, with a {100 * level:g}% interval")
+    axes.set(
+        ylim=(len(table) - 0.5, -0.5), xlabel=f"Earned a decision, with a {100 * level:g}% interval"
+    )
     axes.grid(axis="x", alpha=0.3)
     figure.legend(loc="outside upper right", frameon=False)
     return figure
