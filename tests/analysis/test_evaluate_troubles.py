@@ -91,7 +91,8 @@ def test_days_are_read_from_dates_and_from_an_agents_times():
     assert "varies over time" in result.findings[0]
     undated = log.drop(columns="day")
     of_agent = undated.assign(time=seconds, matured=True, status="reported")
-    for same in (undated.assign(date=pandas.to_datetime(seconds, unit="s")), of_agent):
+    dated = undated.assign(date=pandas.to_datetime(seconds, unit="s"))
+    for same in (dated, dated.astype({"date": str}), of_agent, of_agent.astype({"time": str})):
         assert pb.evaluate(1, same).gain == pytest.approx(result.gain)
     assert pb.evaluate(1, undated).gain != pytest.approx(result.gain)
 
@@ -114,7 +115,8 @@ def test_wrong_chances_give_no_verdict():
 
 def test_learnt_rows_are_recognised_however_they_came(tmp_path):
     log, other = noise(1000, 0), noise(1000, 1)
-    assert assert_recognised(agent := taught(log), log).gain.lower > 0
+    agent = taught(log)
+    assert assert_recognised(agent, log).gain.lower > 0
     agent.save(tmp_path / "agent.zip")
     log.to_csv(tmp_path / "log.csv")
     assert_recognised(

@@ -10,7 +10,7 @@ from ppl_bandits.analysis.off_policy.scatter import Excess
 _FEWEST_EFFECTIVE_ROWS = 30
 # The mean ratio is off if it is this many standard errors from 1, and by at least this much.
 _ERRORS, _LEAST_SHORTFALL = 3.5, 0.01
-# The same for any one of up to thirty periods.
+# The same for any one of up to forty periods.
 _ERRORS_OF_A_PERIOD = 4.0
 _FAR_WIDER = 1.5
 

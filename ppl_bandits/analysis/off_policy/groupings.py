@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 import pandas
 
-from ppl_bandits.analysis.logs.dates import periods_of
 from ppl_bandits.analysis.off_policy.logged import Logged
 from ppl_bandits.analysis.off_policy.scatter import Grouping
 from ppl_bandits.errors import InputError
 
 _TIMES = ("day", "date", "time", "timestamp", "datetime")
-_FEWEST_DAYS, _MOST_DAYS, _STRETCHES, _DAY = 6, 30, 12, 86_400
+_FEWEST_DAYS, _MOST_DAYS, _STRETCHES, _DAY = 6, 40, 12, 86_400
+_FIRST_UNIX_TIME = 10**9
+_UNIX_TIME = re.compile(r"\d{10}(\.\d*)?")
+_TIME_OF_DAY = re.compile(r"[T ,]+\d\d?:\d\d.*")
 _PEOPLE = "user|customer|visitor|session|account|client|member|player|patient|subscriber|device"
 _UNIT = re.compile(rf"(.*[\W_])?(({_PEOPLE}|cookie|person)[\W_]?(id|key|uuid)?|uid|email)", re.I)
 # A column with fewer values, such as the kind of device, is a feature and no id.
@@ -39,25 +41,30 @@ def _units(logged: Logged, name: Any) -> tuple[Grouping, int]:
 
 
 def _periods(logged: Logged) -> Grouping:
-    """Its days, which are joined if they are many, or else equal stretches of its rows."""
-    days, size = _days(logged), logged.size
-    if days is None or (count := int(days.max()) + 1) < _FEWEST_DAYS:
-        return Grouping(_STRETCHES, lambda x: np.arange(x.start, x.stop) * _STRETCHES // size)
-    periods = count if count <= _MOST_DAYS else _STRETCHES
-    return Grouping(periods, lambda rows: days[rows] * periods // count)
+    """Its days, or if it does not show a suitable number of them, equal stretches of its rows."""
+    name, size = next(filter(logged.has, _TIMES), None), logged.size
+    if name is not None:
+        try:
+            days, distinct = pandas.factorize(_days(logged, name), use_na_sentinel=False)
+        except InputError:
+            # Nobody has asked for this column to be read, and the order of the rows will serve.
+            distinct = ()
+        if _FEWEST_DAYS <= len(distinct) <= _MOST_DAYS:
+            return Grouping(len(distinct), days.__getitem__)
+    return Grouping(_STRETCHES, lambda rows: np.arange(rows.start, rows.stop) * _STRETCHES // size)
 
 
-def _days(logged: Logged) -> np.ndarray | None:
-    """Each row's, numbered in order of appearance, if a column shows them."""
-    table = logged.table
-    if (name := next(filter(logged.has, _TIMES), None)) is None:
-        return None
-    try:
-        if name == "time" and table.is_of_an_agent:
-            days = logged.filled_column(name) // _DAY
-        else:
-            days = periods_of(table, name, table.labels(logged.names.arm)[1])[logged.rows]
-    except InputError:
-        # Nobody has asked for this column to be read, and the order of the rows will serve.
-        return None
-    return pandas.factorize(days)[0]
+def _days(logged: Logged, name: str) -> np.ndarray:
+    """Something that is the same for the rows of one day."""
+    if isinstance(column := logged.table.column(name), np.ndarray):
+        times = column[logged.rows]
+        if times.dtype.kind == "M":
+            return times.astype("datetime64[D]")
+        if times.dtype.kind in "iuf":
+            return times // _DAY if times[0] > _FIRST_UNIX_TIME else times
+    labels, codes = logged.texts(name)
+    days = [
+        int(label[:10]) // _DAY if _UNIX_TIME.fullmatch(label) else _TIME_OF_DAY.sub("", label)
+        for label in labels
+    ]
+    return pandas.factorize(np.array(days, object))[0][codes]

@@ -8,7 +8,7 @@ from unicodedata import normalize
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")
 
 
-def _plain(text: str) -> str:
+def label_key(text: str) -> str:
     """One spelling for 17 and 17.0, for all kinds of space, and for true and false in any case."""
     text = " ".join(normalize("NFC", text).split())
     if whole := _WHOLE_NUMBER.fullmatch(text):
@@ -19,11 +19,11 @@ def _plain(text: str) -> str:
 def spelt_as(known: Iterable[str]) -> Callable[[Any], str]:
     """A function from any label to its text, which is one of the `known` if it stands for one."""
     exact = list(known)
-    spellings = {_plain(text): text for text in exact} | {text: text for text in exact}
+    spellings = {label_key(text): text for text in exact} | {text: text for text in exact}
 
     def spelt(label: Any) -> str:
         if (text := str(label)) in spellings:
             return spellings[text]
-        return spellings.get(plain := _plain(text), plain)
+        return spellings.get(plain := label_key(text), plain)
 
     return spelt
