@@ -57,7 +57,7 @@ def troubles() -> None:
     for name, make in bandit_logs.TROUBLES.items():
         rng, found = np.random.default_rng(0), []
         for _ in range(2 * LOGS):
-            log, truth = make(rng, 10 * ROWS)
+            log, truth = make(rng, 5 * ROWS)
             result = pb.evaluate(1, log)
             _, lower, upper = result.table.loc["ips"]
             covers = result.lower <= truth <= result.upper, lower <= truth <= upper

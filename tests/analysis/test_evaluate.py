@@ -110,7 +110,8 @@ def test_chances_for_each_row_and_a_worse_policy():
     result = pb.evaluate((log["arm"] == "a") == (log["x"] < 0), log)
     assert_near(result, 10 - 2 * (2 / np.pi) ** 0.5)
     assert result.status == "worse" and "does worse" in repr(result)
-    assert pb.evaluate(log["probability"], log).status == "unclear"
+    same = pb.evaluate(log["probability"], log)
+    assert same.status == "unclear" and same.findings == ()
 
 
 def shop(context, arm_context, reward, levels):

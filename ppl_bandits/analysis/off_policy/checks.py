@@ -126,7 +126,8 @@ def about_the_width(robust: Robust) -> list[str]:
             f"The recommended interval is far wider than a plain one, as {_main_cause(robust)}."
         ]
     excess = robust.gain.excess(robust.level)
-    if excess.variance > (_FAR_WIDER**2 - 1) * robust.gain.variance:
+    wary, usual = (sum(robust.margins(robust.gain.variance, x)) for x in (excess.variance, 0))
+    if wary > _FAR_WIDER * usual:
         return [f"The verdict needs a wider margin than usual, as {_scatter(excess)}."]
     return []
 

@@ -11,7 +11,7 @@ from ppl_bandits.analysis.off_policy.scatter import Grouping
 from ppl_bandits.errors import InputError
 
 _TIMES = ("day", "date", "time", "timestamp", "datetime")
-_FEWEST_DAYS, _MOST_DAYS, _STRETCHES, _DAY = 6, 40, 12, 86_400
+_FEWEST_DAYS, _MOST_DAYS, _STRETCHES, _DAY = 6, 40, 16, 86_400
 _FIRST_UNIX_TIME = 10**9
 _UNIX_TIME = re.compile(r"\d{10}(\.\d*)?")
 _TIME_OF_DAY = re.compile(r"[T ,]+\d\d?:\d\d.*")

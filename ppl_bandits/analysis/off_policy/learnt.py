@@ -17,7 +17,9 @@ from ppl_bandits.analysis.off_policy.spelling import spelt_as
 from ppl_bandits.data import arrays
 from ppl_bandits.model.bound import CONTEXTS
 
-_AT_ONCE, _LONGEST_RUN, _ERRORS = 2**16, 256, 4
+_AT_ONCE, _ERRORS = 2**16, 4
+# Each run is made of four of the length before.
+_LENGTHS = (1, 4, 16, 64, 256)
 # Fewer rows than this may have the same totals by chance.
 _FEWEST_FOR_TOTALS = 100
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -52,17 +54,15 @@ def _shares_rows(now: Experiment, logged: Logged, own: AgentRows) -> bool:
     learnt_requests, theirs = _hashes(history.buffers.arms[: history.size], data)
     if _have_same_totals(ours, theirs, weights):
         return True
-    # A user who is in both, with the same features, may get the same arm and reward by chance.
-    returning = _Matches(requests, learnt_requests).places
-    by_chance, length = logged.chances[rows[returning]].sum(), 1
-    while length <= _LONGEST_RUN:
-        if _Matches(ours, theirs).are_too_many(length, by_chance):
+    runs, chances = [requests, learnt_requests, ours, theirs], logged.chances[rows]
+    for length in _LENGTHS:
+        # Users who are in both, with the same features, may get the same arms by chance.
+        by_chance = chances[_Matches(*runs[:2]).places].sum()
+        if _Matches(*runs[2:]).are_too_many(length, by_chance):
             return True
-        ours, theirs = (
-            _runs(_runs(ours, length), 2 * length),
-            _runs(_runs(theirs, length), 2 * length),
-        )
-        by_chance, length = 0, 4 * length
+        for half in (length, 2 * length):
+            runs = [_mixed(hashes[:-half], hashes[half:]) for hashes in runs]
+            chances = chances[:-half] * chances[half:]
     return False
 
 
@@ -99,11 +99,6 @@ def _hashes(arms: np.ndarray, data: Tree) -> np.ndarray:
 
     requests = with_columns(np.ones(len(arms), np.uint64), [data.get(name) for name in CONTEXTS])
     return np.array([requests, with_columns(requests, [arms, data.get("reward")])])
-
-
-def _runs(hashes: np.ndarray, length: int) -> np.ndarray:
-    """From those of the runs of some length, to those of the runs that are twice as long."""
-    return _mixed(hashes[:-length], hashes[length:])
 
 
 def _have_same_totals(ours: np.ndarray, theirs: np.ndarray, weights: np.ndarray) -> bool:

@@ -10,9 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-# Periods are few, so their variance is itself noisy, and to use it always would cost a steady log
-# a third more rows. It is used if steady rows would scatter as much with at most this chance.
-_CHANCE_OF_STEADY = 0.1
+# Periods are few, so their variance is itself noisy, and to use all of it would cost a steady log a
+# third more rows. Only what is beyond a quantile of a steady log's counts. The chance above that
+# quantile is set so that a steady log needs under a tenth more rows, however many periods it has.
+_CHANCE_FOR_A_PERIOD, _MOST_CHANCE = 0.015, 0.2
+# That part counts double, for the part that passes, and for spells that straddle two periods.
+_WEIGHT_OF_SCATTER = 2
 _LEAST_FREEDOM = 2
 
 
@@ -59,25 +62,23 @@ class Tally:
         found = zip(self.groupings, self.sums, self.squares, strict=True)
         return largest(
             *(
-                Excess(_between(sums, squares, level, own.unit is None) - self.variance, own)
+                Excess(_excess(sums, squares, level, own.unit is None), own)
                 for own, sums, squares in found
                 if of_periods or own.unit is not None
             )
         )
 
 
-def _between(sums: np.ndarray, squares: np.ndarray, level: float, are_periods: bool) -> float:
-    """The variance between groups, raised so that a normal interval is as wide as Student's."""
+def _excess(sums: np.ndarray, squares: np.ndarray, level: float, are_periods: bool) -> float:
+    """Of the variance between groups over that between rows, for use in a normal interval."""
     if not (total := squares.sum()):
         return 0.0
     # Satterthwaite's degrees of freedom, which are fewer where some groups are noisier.
     freedom = max(1 / np.sum((squares / total) ** 2) - 1, _LEAST_FREEDOM)
-    variance = sums @ sums
-    if are_periods:
-        if special.chdtrc(freedom, (freedom + 1) * variance / total) > _CHANCE_OF_STEADY:
-            return 0.0
-        # A good or bad spell may reach into the next period.
-        variance += max(2 * sums[1:] @ sums[:-1], 0)
-    quantile = 0.5 + level / 2
-    widening = special.stdtrit(freedom, quantile) / special.ndtri(quantile)
-    return float(variance * (freedom + 1) / freedom * widening**2)
+    variance, quantile = sums @ sums * (freedom + 1) / freedom, 0.5 + level / 2
+    widening = (special.stdtrit(freedom, quantile) / special.ndtri(quantile)) ** 2
+    if not are_periods:
+        return float(widening * variance - total)
+    chance = min(_CHANCE_FOR_A_PERIOD * freedom, _MOST_CHANCE)
+    steady = total * special.chdtri(freedom, chance) / freedom
+    return float(_WEIGHT_OF_SCATTER * widening * (variance - steady))
