@@ -60,6 +60,7 @@ def test_the_interval_covers_on_a_learning_agents_log(floor):
         results = [pb.evaluate(arm, logs.at(i)) for i in range(count)]
         misses = sum(not x.lower <= bandit_logs.RATES[arm] <= x.upper for x in results)
         assert stats.binom.sf(misses - 1, count, 0.05) > 1e-3
+        assert not any("chances do not fit" in x.verdict for x in results)
     plain = [x.table.loc["ips"] for x in results]
     if floor:
         widths = [np.median([x.upper - x.lower for x in own]) for own in (results, plain)]

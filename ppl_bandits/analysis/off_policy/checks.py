@@ -1,6 +1,6 @@
 """What a log shows about the assumptions of an evaluation, and why its interval is wide."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,9 +61,20 @@ def _unseen_choices(evidence: Evidence) -> Doubt | None:
     )
 
 
+def _error_of_surplus(surplus: Any, variance: Any, size: int) -> Any:
+    """The standard error of the ratios' surplus over 1, if the logged chances are right.
+
+    An arm with a chance of 0.99 may be served 100 times running, so the ratios' own variance can
+    be far too small. That of right chances is the mean of w (w - 1), which is this much more.
+    """
+    return np.sqrt(variance + np.maximum(surplus, 0) / size)
+
+
 def _wrong_chances(evidence: Evidence) -> Doubt | None:
     robust = evidence.robust
-    if robust.means.ratio - 1 <= _ERRORS * robust.ratio_error + _LEAST_SHORTFALL:
+    surplus = robust.means.ratio - 1
+    error = _error_of_surplus(surplus, robust.ratio_error**2, robust.means.size)
+    if surplus <= _ERRORS * error + _LEAST_SHORTFALL:
         return None
     return Doubt(
         f"The policy's chances over the logged ones average {robust.means.ratio:.2f}, and should "
@@ -79,10 +90,8 @@ def _chances_wrong_for_a_while(evidence: Evidence) -> Doubt | None:
     if not ratios.variance or _wrong_chances(evidence):
         return None
     # Only a surplus counts: a rare arm's few rows are often missing from a period by chance.
-    surplus, errors = (
-        ratios.sums[0],
-        np.sqrt(ratios.squares[0] / ratios.variance) * robust.ratio_error,
-    )
+    surplus, variances = ratios.sums[0], ratios.squares[0] * robust.ratio_error**2 / ratios.variance
+    errors = _error_of_surplus(surplus, variances, robust.means.size)
     if (surplus <= _ERRORS_OF_A_PERIOD * errors + _LEAST_SHORTFALL / len(surplus)).all():
         return None
     return Doubt(
