@@ -249,7 +249,7 @@ def _fitted(values: np.ndarray, statistics: list[Statistic], has_products: bool)
         return values[:, 0] + np.vecdot(slopes, observed - expected[:, 0]), size
 
     # An outcome that the model masks must make no difference.
-    (found, size), (other, _) = worth(0), worth(np.e)
+    (found, size), (other, _) = worth(0), worth(2.5)
     # Rounded, so that a worth of 0 or 1 is exactly that.
     scale = 10 ** (_DIGITS - np.ceil(np.log10(np.where(size > 0, size, 1))))
     return np.where(abs(found - other) <= _TOLERANCE * size, np.rint(found * scale) / scale, np.nan)

@@ -172,5 +172,5 @@ def _scatter(excess: Excess) -> str:
         return "the policy's gain varies over time by more than chance readily explains"
     return (
         f"rows with the same {excess.grouping.unit!r} go together, and there are only "
-        f"{excess.grouping.count:,} such groups"
+        f"{excess.grouping.n_groups:,} such groups"
     )

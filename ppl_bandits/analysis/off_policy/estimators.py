@@ -161,7 +161,11 @@ class Robust(NamedTuple):
     @property
     def excess(self) -> Excess:
         """What users and periods add to the variance of the estimate."""
-        of_gain, ours, theirs = self.gain.excess(self.level), self.value.variance, self.gain.variance
+        of_gain, ours, theirs = (
+            self.gain.excess(self.level),
+            self.value.variance,
+            self.gain.variance,
+        )
         # A good reward model leaves the estimate less noisy than the gain, and so its scatter too.
         share = ours / theirs if ours < theirs else 1
         scaled = of_gain._replace(variance=share * of_gain.variance)

@@ -15,8 +15,12 @@ _FEWEST_DAYS, _MOST_DAYS, _STRETCHES, _DAY = 6, 40, 16, 86_400
 _FIRST_UNIX_TIME = 10**9
 _UNIX_TIME = re.compile(r"\d{10}(\.\d*)?")
 _TIME_OF_DAY = re.compile(r"[T ,]+\d\d?:\d\d.*")
-_PEOPLE = "user|customer|visitor|session|account|client|member|player|patient|subscriber|device"
-_UNIT = re.compile(rf"(.*[\W_])?(({_PEOPLE}|cookie|person)[\W_]?(id|key|uuid)?|uid|email)", re.I)
+_PEOPLE = (
+    "user|customer|visitor|session|account|client|member|player|patient|subscriber|device|cookie|"
+    "person|anonymous|distinct"
+)
+# As in user, UserID, fullVisitorId and user_pseudo_id.
+_UNIT = re.compile(rf".*({_PEOPLE})(([\W_]\w+[\W_]|[\W_])?(id|key|uuid))?|uid|email", re.I)
 # A column with fewer values, such as the kind of device, is a feature and no id.
 _FEWEST_UNITS = 20
 
@@ -27,7 +31,7 @@ def of(logged: Logged) -> list[Grouping]:
         return [_periods(logged), _units(logged, unit)[0]]
     names = [name for name in logged.table.header if _UNIT.fullmatch(str(name).strip())]
     found = [_units(logged, name) for name in names if name not in logged.names[:3]]
-    repeated = [x for x, distinct in found if distinct >= _FEWEST_UNITS and x.count < logged.size]
+    repeated = [x for x, distinct in found if distinct >= _FEWEST_UNITS and x.n_groups < logged.size]
     return [_periods(logged), *repeated]
 
 

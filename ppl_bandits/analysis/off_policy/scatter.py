@@ -20,12 +20,12 @@ _LEAST_FREEDOM = 2
 
 
 class Grouping(NamedTuple):
-    """Rows in `count` groups, of which `codes` gives those of some rows.
+    """Rows in `n_groups` groups, of which `codes` gives those of some rows.
 
     The groups are periods in order of time, or else the units of the column `unit`.
     """
 
-    count: int
+    n_groups: int
     codes: Callable[[slice], np.ndarray]
     unit: str | None = None
 
@@ -46,8 +46,8 @@ class Tally:
 
     def __init__(self, groupings: Sequence[Grouping] = ()) -> None:
         self.groupings, self.variance = groupings, 0.0
-        self.sums = [np.zeros(grouping.count) for grouping in groupings]
-        self.squares = [np.zeros(grouping.count) for grouping in groupings]
+        self.sums = [np.zeros(grouping.n_groups) for grouping in groupings]
+        self.squares = [np.zeros(grouping.n_groups) for grouping in groupings]
 
     def add(self, rows: slice, terms: np.ndarray) -> None:
         squared = terms**2
