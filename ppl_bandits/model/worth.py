@@ -10,6 +10,7 @@ A value that is the chance of an outcome below or above some limit is found in t
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -73,7 +74,9 @@ def of_rows(evaluator: Evaluator, arms: np.ndarray, rows: Tree) -> np.ndarray:
     for describe in (_means, _tails):
         if len(left := np.flatnonzero(np.isnan(found))):
             own = arms[left], each(itemgetter(left), rows)
-            found[left] = computed(True, _by_posterior, evaluator, describe, centres, *own)
+            # A model with fixed float32 types may not run in float64, and then has no known worth.
+            with suppress(TypeError):
+                found[left] = computed(True, _by_posterior, evaluator, describe, centres, *own)
     return found
 
 
@@ -272,4 +275,6 @@ def _slopes(values: np.ndarray, terms: np.ndarray) -> np.ndarray:
     errors = abs(rises - (runs @ slopes)[..., 0]).max(axis=1)
     fits = errors <= _TOLERANCE * abs(rises).max(axis=1)
     fits &= is_finite.sum(axis=1) > 2 * terms.shape[-1] + 2
+    # Where the model is sure of a row's means, any plane fits, and the outcomes would not count.
+    fits &= abs(runs).max(axis=(1, 2)) > _TOLERANCE
     return np.where(fits[:, None], slopes[..., 0] / units[:, 0], np.nan)

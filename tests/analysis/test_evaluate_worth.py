@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -114,6 +115,9 @@ def test_a_price_may_come_from_the_context_and_features_may_be_large():
 
     log = {"arm": 0, "reward": [1, 1, 0], "income": [55e3, 9e4, 1e3], "price": [10, 2, 7.5]}
     assert worth_of(idle(discounted), log, ["income", "price"]) == [7.5, -0.5, -0.5]
+    # With no income the model is sure of the chance, and a sale would count for nothing.
+    with pytest.raises(ValueError, match="row 0: .* cannot be worked out"):
+        worth_of(idle(discounted), log | {"income": [0, 1, 1]}, ["income", "price"])
 
 
 def test_with_no_value_a_row_earns_what_the_site_observes():
@@ -155,7 +159,14 @@ def censored_too_soon(reward):
     censored(reward, 30.0)
 
 
-@pytest.mark.parametrize(("model", "row"), [(wary, 0), (censored, 1), (censored_too_soon, 1)])
+def only_in_float32(reward):
+    rate = numpyro.sample("rate", dist.Exponential(1))
+    mean, _ = jax.lax.scan(lambda x, _: (x * rate, None), jnp.float32(1), length=2)
+    numpyro.sample("reward", dist.Normal(mean, 1), obs=reward)
+    numpyro.deterministic("value", 3 * mean)
+
+
+@pytest.mark.parametrize(("model", "row"), [(wary, 0), (only_in_float32, 0), (censored, 1), (censored_too_soon, 1)])
 def test_a_worth_that_the_outcomes_do_not_show_needs_a_column(model, row):
     with pytest.raises(ValueError, match=f"row {row}: .* cannot be worked out .* value="):
         worth_of(idle(model), {"arm": 0, "reward": [3.0, 14.0]})
