@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.data.arms import Arms, Label
+from ppl_bandits.data.spelling import spelt_as
 from ppl_bandits.errors import InputError
 from ppl_bandits.families.base import Family
 
@@ -37,7 +38,8 @@ class LogModel(NamedTuple):
         if self.arms is None or (isinstance(self.arms, Integral) and not by_arm):
             return [*sorted(in_log)]
         listed = Arms(self.arms)
-        unknown = sorted(set(in_log) - set(map(str, listed.labels)))
+        texts = list(map(str, listed.labels))
+        unknown = sorted(set(map(spelt_as(texts), in_log)) - set(texts))
         if unknown and by_arm:
             raise InputError(
                 f"The log has the arm {unknown[0]!r}, but the model has constants only for "

@@ -1,7 +1,8 @@
 """When two texts are one label, although programs have written it in different ways."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 from unicodedata import normalize
 
 # The joiners U+200C and U+200D are not among these, since they change how text is drawn.
@@ -30,6 +31,19 @@ def label_key(label: object) -> str:
     if text in ("TRUE", "true", "FALSE", "false"):
         return text.title()
     return text[:-2] if text.endswith(".0") and _WHOLE.fullmatch(text) else text
+
+
+def spelt_as(known: Iterable[str]) -> Callable[[Any], str]:
+    """A function from any label to its text, which is one of the `known` if it stands for one."""
+    exact = list(known)
+    spellings = {label_key(text): text for text in exact} | {text: text for text in exact}
+
+    def spelt(label: Any) -> str:
+        if (text := str(label)) in spellings:
+            return spellings[text]
+        return spellings.get(plain := label_key(text), plain)
+
+    return spelt
 
 
 def as_whole_numbers(texts: list[str]) -> list[str]:

@@ -60,6 +60,7 @@ def test_the_interval_covers_on_a_learning_agents_log(floor):
         results = [pb.evaluate(arm, logs.at(i)) for i in range(count)]
         misses = sum(not x.lower <= bandit_logs.RATES[arm] <= x.upper for x in results)
         assert stats.binom.sf(misses - 1, count, 0.05) > 1e-3
+        assert not any("chances do not fit" in x.verdict for x in results)
     plain = [x.table.loc["ips"] for x in results]
     if floor:
         widths = [np.median([x.upper - x.lower for x in own]) for own in (results, plain)]
@@ -85,15 +86,24 @@ def test_an_agents_model_narrows_the_interval(floor, tmp_path):
 
 
 def test_no_prediction_has_seen_its_own_row(monkeypatch):
-    seen, robust = [], estimators.doubly_robust
-    monkeypatch.setattr(estimators, "doubly_robust", lambda *x: seen.append(x[2]) or robust(*x))
+    seen, means = [], estimators.Means.of
+    monkeypatch.setattr(estimators.Means, "of", lambda x: seen.extend(x.blocks()) or means(x))
     agent, log = linear_agent(linear_log(300, 1)), linear_log(700)
     for policy in (agent, "a"):
         for changed in (log, log.assign(reward=log["reward"] + 99 * (log.index >= 300))):
             pb.evaluate(policy, changed)
-        for name in ("logged", "overall"):
+        for name in ("fitted", "overall"):
             first, second = (getattr(x, name) for x in seen[-2:])
             assert (first[:301] == second[:301]).all() and (first != second).any()
+
+
+def test_the_size_of_a_block_changes_nothing(monkeypatch):
+    log = linear_log(1000).assign(user_id=np.arange(1000) % 90)
+    whole = pb.evaluate("a", log)
+    monkeypatch.setattr(estimators, "_BLOCK", 37)
+    in_blocks = pb.evaluate("a", log)
+    assert in_blocks.table.to_numpy() == pytest.approx(whole.table.to_numpy())
+    assert in_blocks.gain == pytest.approx(whole.gain)
 
 
 def test_chances_for_each_row_and_a_worse_policy():
@@ -101,7 +111,8 @@ def test_chances_for_each_row_and_a_worse_policy():
     result = pb.evaluate((log["arm"] == "a") == (log["x"] < 0), log)
     assert_near(result, 10 - 2 * (2 / np.pi) ** 0.5)
     assert result.status == "worse" and "does worse" in repr(result)
-    assert pb.evaluate(log["probability"], log).status == "unclear"
+    same = pb.evaluate(log["probability"], log)
+    assert same.status == "unclear" and same.findings == ()
 
 
 def shop(context, arm_context, reward, levels):

@@ -10,15 +10,11 @@ from ppl_bandits.analysis.experiments.groups import crossed, sum_around
 from ppl_bandits.analysis.experiments.log_rows import Columns, Log
 from ppl_bandits.analysis.logs import dates, totals
 from ppl_bandits.analysis.logs.dates import Times, shared_rows
+from ppl_bandits.analysis.logs.names import names_a_unit, words_of
 from ppl_bandits.analysis.logs.tables import matches
 from ppl_bandits.errors import InputError
 
 _MOST_COLUMNS, _FIRST_ROWS = 30, 200
-_NAMES_A_UNIT = re.compile(
-    r"(?:user|customer|visitor|member|player|person|subscriber|email|uid|ip)(?: ?name| address)?"
-    r"|.*(?:user|customer|visitor|member|player|person|subscriber|email|client|account|session"
-    r"|cookie|device|anonymous|pseudo) ?(?:id|uuid|key|hash)"
-)
 _FRACTION = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*(e[-+]?\d+)?")
 # A column with fewer values describes the arms, and one with fewer repeats may agree by chance.
 _LEAST_UNITS_AN_ARM, _LEAST_REPEATS = 5, 30
@@ -91,15 +87,14 @@ def layout_of(log: Log, columns: Columns, period: str | None, unit: str | None) 
 
 
 def _is_promising(name: Any) -> bool:
-    words = dates.words_of(name)
-    return bool(_NAMES_A_UNIT.fullmatch(words) or re.search(r"date|time|day|week", words))
+    return names_a_unit(name) or bool(re.search(r"date|time|day|week", words_of(name)))
 
 
 def _holds_ids(name: Any, units: np.ndarray, arms: np.ndarray) -> bool:
     sizes = np.bincount(units)
     if sizes.max() == 1 or np.count_nonzero(sizes) < _LEAST_UNITS_AN_ARM * (arms.max() + 1):
         return False
-    if _NAMES_A_UNIT.fullmatch(dates.words_of(name)):
+    if names_a_unit(name):
         return True
     return int(sizes[sizes > 1].sum()) >= _LEAST_REPEATS and keep_their_arms(units, arms)
 

@@ -14,6 +14,7 @@ from ppl_bandits.analysis.logs.sources import Reading, table_of
 from ppl_bandits.analysis.logs.tables import Table
 from ppl_bandits.analysis.logs.totals import refuse_totals
 from ppl_bandits.data.arrays import RowError, as_counts
+from ppl_bandits.data.spelling import spelt_as
 from ppl_bandits.errors import InputError
 
 KNOWN_NOISE = families.Gaussian | families.LinearGaussian | families.LinearArms
@@ -108,7 +109,7 @@ def rows_of(log: Log, columns: Columns, model: Any, labels: list[Any]) -> LogRow
     if isinstance(model, families.LinearGaussian):
         contexts[_INTERCEPT] = np.ones(len(sources))
     index = {str(label): place for place, label in enumerate(labels)}
-    arms = np.array([index[x] for x in log.labels])[log.arms[sources]]
+    arms = np.array([index[x] for x in map(spelt_as(index), log.labels)])[log.arms[sources]]
     rows = LogRows(sources, rewards, contexts or None, counts, arms, np.ones(len(sources)))
     return rows if counts.all() else rows.only(counts > 0)
 

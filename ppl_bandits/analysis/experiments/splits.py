@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special, stats
 
 from ppl_bandits.analysis.experiments.groups import crossed, one_of_each, sum_around
+from ppl_bandits.data.spelling import spelt_as
 from ppl_bandits.errors import InputError
 
 # The level of the tests of a split. It is low because they are made again and again.
@@ -80,10 +81,11 @@ def planned_shares(given: list[str], labels: list[Any]) -> np.ndarray:
         return np.full(len(labels), 1 / len(labels))
     pair = r"\s*(.+?)\s*=\s*(\d*\.?\d+)%?\s*(?:,|$)"
     shares: dict[str, float] = {}
+    spelt = spelt_as(map(str, labels))
     for text in given:
         if re.sub(pair, "", text):
             raise InputError(f"--split must be equal, or shares such as A=90,B=10, not {text!r}.")
-        shares |= {label: float(share) for label, share in re.findall(pair, text)}
+        shares |= {spelt(label): float(share) for label, share in re.findall(pair, text)}
     if set(shares) != set(map(str, labels)) or min(shares.values()) <= 0:
         raise InputError(
             f"--split needs a share above 0 for each of {labels!r:.200}, but has {shares!r:.200}."

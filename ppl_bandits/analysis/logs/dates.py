@@ -8,6 +8,7 @@ import numpy as np
 import pandas
 from dateutil import parser
 
+from ppl_bandits.analysis.logs.names import words_of
 from ppl_bandits.errors import InputError
 
 _TIME = re.compile(r"(?:^|[T ,]+)(\d\d?):(\d\d)(?::(\d\d))?[.,\d]* ?(?:([ap])\.?m)?.*", re.I)
@@ -45,11 +46,6 @@ class Times(NamedTuple):
     instants: np.ndarray | None
 
 
-def words_of(name: object) -> str:
-    """A column's name as lower-case words, such as "user id" for "UserID"."""
-    return " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(name))).lower()
-
-
 def shared_rows(periods: np.ndarray, arms: np.ndarray) -> np.ndarray:
     """Which rows lie in a period that has several arms."""
     some_arm = np.zeros(periods.max() + 1, arms.dtype)
@@ -71,7 +67,7 @@ def tells_the_time(name: object, first_labels: list[str]) -> bool:
             return True
     # Ids and version numbers can look like times, so all but the plainest dates need the name too.
     is_named = bool(_NAMES_A_TIME.search(words))
-    days = _days_and_seconds(labels)[0] if is_named else [_TIME.sub("", x) for x in labels]
+    days = days_and_seconds(labels)[0] if is_named else [_TIME.sub("", x) for x in labels]
     return all(
         _as_date(day, False) and (is_named or re.search(r"\b(19|20)\d\d\b|/", day))
         for day in set(days)
@@ -83,7 +79,7 @@ def times_of(name: object, labels: list[str], codes: np.ndarray, arms: np.ndarra
 
     Times that the arms share are periods as they stand, and the others are put into days.
     """
-    texts, seconds = _days_and_seconds(labels)
+    texts, seconds = days_and_seconds(labels)
     places, distinct = pandas.factorize(np.array(texts, object))
     days = _in_order(name, list(distinct))[places]
     shared = shared_rows(codes, arms).mean()
@@ -99,7 +95,7 @@ def times_of(name: object, labels: list[str], codes: np.ndarray, arms: np.ndarra
     return Times(days[codes], days[codes], None)
 
 
-def _days_and_seconds(labels: list[str]) -> tuple[list[str], np.ndarray]:
+def days_and_seconds(labels: list[str]) -> tuple[list[str], np.ndarray]:
     """Each label without its time of day, and that time."""
     filled = [_in_full(label) for label in labels if label]
     if all(map(_COMPACT.fullmatch, filled)):
