@@ -36,13 +36,17 @@ def _chances(wins: np.ndarray, losses: np.ndarray) -> np.ndarray:
 
 
 def logs(count: int, size: int, floor: float, rates: np.ndarray = RATES, seed: int = 0) -> Logs:
-    """Thompson sampling that learns every ten rows. The highest floor makes it uniform play."""
+    """Thompson sampling that learns every ten rows. The highest floor makes it uniform play.
+
+    `rates` has one for each arm, or a row of them for each row of the log.
+    """
     rng, each, parts = np.random.default_rng(seed), np.arange(count)[:, None], []
-    tallies = np.zeros((2, count, len(rates)))
-    for _ in range(size // 10):
-        chances = floor + (1 - floor * len(rates)) * _chances(*tallies)
+    n_arms = rates.shape[-1]
+    tallies, rates = np.zeros((2, count, n_arms)), np.broadcast_to(rates, (size, n_arms))
+    for start in range(0, size, 10):
+        chances = floor + (1 - floor * n_arms) * _chances(*tallies)
         arms = (rng.random((count, 10, 1)) > chances.cumsum(axis=1)[:, None, :-1]).sum(axis=2)
-        rewards = 1 * (rng.random(arms.shape) < rates[arms])
+        rewards = 1 * (rng.random(arms.shape) < rates[start + np.arange(10), arms])
         np.add.at(tallies, (1 - rewards, each, arms), 1)
         parts.append((arms, rewards, chances[each, arms]))
     return Logs(*map(np.hstack, zip(*parts, strict=True)))

@@ -10,7 +10,7 @@ import sys
 import time
 import tracemalloc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -52,18 +52,30 @@ def coverage() -> None:
     _publish("coverage", header, rows)
 
 
+def _judged(name: str, logs: Iterable[bandit_logs.Troubled]) -> list[str]:
+    found = []
+    for log, truth in logs:
+        result = pb.evaluate(1, log)
+        _, lower, upper = result.table.loc["ips"]
+        covers = result.lower <= truth <= result.upper, lower <= truth <= upper
+        found.append([result.status != "unclear", *covers])
+    print(row := [name, *map("{:.1%}".format, np.mean(found, axis=0))], flush=True)
+    return row
+
+
 def troubles() -> None:
-    rows = []
+    rows, count = [], 2 * LOGS
     for name, make in bandit_logs.TROUBLES.items():
-        rng, found = np.random.default_rng(0), []
-        for _ in range(2 * LOGS):
-            log, truth = make(rng, 5 * ROWS)
-            result = pb.evaluate(1, log)
-            _, lower, upper = result.table.loc["ips"]
-            covers = result.lower <= truth <= result.upper, lower <= truth <= upper
-            found.append([result.status != "unclear", *covers])
-        rows.append([name, *map("{:.1%}".format, np.mean(found, axis=0))])
-        print(rows[-1], flush=True)
+        rng = np.random.default_rng(0)
+        rows.append(_judged(name, (make(rng, 5 * ROWS) for _ in range(count))))
+    for name, floor, later in [
+        ("Thompson sampling sets the shares, at a rate of 40%", 0, 0.4),
+        ("The same, and half way the rates fall to 20%", 0, 0.2),
+        ("The same fall, with a floor of 0.02", 0.02, 0.2),
+    ]:
+        rates = np.repeat([[0.4, 0.4], [later, later]], ROWS // 2, axis=0)
+        logs = bandit_logs.logs(count, ROWS, floor, rates, seed=2)
+        rows.append(_judged(name, ((logs.at(i), rates.mean()) for i in range(count))))
     _publish("troubles", ["Trouble", "False verdicts", "Covered", "Plain IPS covered"], rows)
 
 

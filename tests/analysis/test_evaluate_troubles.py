@@ -61,6 +61,18 @@ def test_identical_arms_get_no_verdict_and_an_interval_that_covers(name):
     assert stats.binom.sf(max(verdicts, misses) - 1, count, 0.05) > 1e-3
 
 
+def test_a_logger_that_soon_settles_on_the_policys_arm_needs_a_wider_margin():
+    def margin(share):
+        rewards = (np.arange(4000) // 8) % 2
+        arms = 1 * (np.arange(4000) % 4 < 4 * share)
+        log = {"arm": arms, "reward": rewards, "probability": np.where(arms, share, 1 - share)}
+        gain = pb.evaluate(1, log).gain
+        return gain.upper - gain.lower
+
+    settling = np.repeat([0.5, 1], [1000, 3000])
+    assert margin(settling) > 1.2 * margin(settling[::-1])
+
+
 def test_a_heavy_customer_is_known_by_the_name_of_a_column_or_by_unit():
     warnings.simplefilter("ignore", OverlapWarning)
     log = troubled("One customer adds 150 orders")

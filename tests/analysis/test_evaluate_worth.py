@@ -166,7 +166,9 @@ def only_in_float32(reward):
     numpyro.deterministic("value", 3 * mean)
 
 
-@pytest.mark.parametrize(("model", "row"), [(wary, 0), (only_in_float32, 0), (censored, 1), (censored_too_soon, 1)])
+@pytest.mark.parametrize(
+    ("model", "row"), [(wary, 0), (only_in_float32, 0), (censored, 1), (censored_too_soon, 1)]
+)
 def test_a_worth_that_the_outcomes_do_not_show_needs_a_column(model, row):
     with pytest.raises(ValueError, match=f"row {row}: .* cannot be worked out .* value="):
         worth_of(idle(model), {"arm": 0, "reward": [3.0, 14.0]})

@@ -54,7 +54,8 @@ def normal_quantile(level: float) -> float:
 class Means(NamedTuple):
     """Over the rows of a log. `range` is that of the rewards.
 
-    `departure` is the share of the logged choices that the policy would not have made.
+    `departure` is the share of the logged choices that the policy would not have made, and
+    `placed_departure` the same with each row counted by its place in the log.
     """
 
     size: int
@@ -66,12 +67,13 @@ class Means(NamedTuple):
     weighted_residual: float
     overall: float
     departure: float
+    placed_departure: float
 
     @classmethod
     def of(cls, predicted: Predictions) -> "Means":
-        size, sums, lowest, highest, is_binary = 0, np.zeros(7), np.inf, -np.inf, True
-        for _, ratios, rewards, fitted, overall in predicted.blocks():
-            size += len(rewards)
+        size, sums, lowest, highest, is_binary = 0, np.zeros(8), np.inf, -np.inf, True
+        for rows, ratios, rewards, fitted, overall in predicted.blocks():
+            size, departures = rows.stop, _departures(ratios)
             lowest, highest = min(lowest, rewards.min()), max(highest, rewards.max())
             is_binary = is_binary and bool(((rewards == 0) | (rewards == 1)).all())
             sums += [
@@ -81,7 +83,8 @@ class Means(NamedTuple):
                 ratios @ rewards,
                 ratios @ (rewards - fitted),
                 overall.sum(),
-                _departures(ratios).sum(),
+                departures.sum(),
+                departures @ np.arange(rows.start + 0.5, rows.stop),
             ]
         ends = (0.0, 1.0) if is_binary else (float(lowest), float(highest))
         return cls(size, ends, *(sums / size).tolist())
@@ -89,6 +92,13 @@ class Means(NamedTuple):
     @property
     def effective_rows(self) -> float:
         return self.size * self.ratio**2 / (self.squared_ratio or 1)
+
+    @property
+    def abandonment(self) -> float:
+        """0 if the logger went on trying other arms than the policy's, and 1 if it soon stopped."""
+        if not self.departure:
+            return 0.0
+        return max(1 - 2 * self.placed_departure / (self.departure * self.size), 0)
 
     @property
     def self_normalised(self) -> float:
@@ -208,7 +218,10 @@ class Robust(NamedTuple):
         if not self.means.ratio:
             return Interval(np.nan, lowest - logged, highest - logged)
         gain = self.means.doubly_robust - logged
-        below, above = self.margins(self.gain.variance, self.gain.excess(self.level).variance)
+        # A learning logger gives up on the other arms just when they have been unlucky, which
+        # flatters the policy as peeking does. The allowance for that is measured, and not proven.
+        variance = self.gain.variance * (1 + self.means.abandonment)
+        below, above = self.margins(variance, self.gain.excess(self.level).variance)
         return Interval(gain, gain - below, gain + above)
 
     def plain_intervals(self) -> dict[str, Interval]:

@@ -31,7 +31,9 @@ def of(logged: Logged) -> list[Grouping]:
         return [_periods(logged), _units(logged, unit)[0]]
     names = [name for name in logged.table.header if _UNIT.fullmatch(str(name).strip())]
     found = [_units(logged, name) for name in names if name not in logged.names[:3]]
-    repeated = [x for x, distinct in found if distinct >= _FEWEST_UNITS and x.n_groups < logged.size]
+    repeated = [
+        x for x, distinct in found if distinct >= _FEWEST_UNITS and x.n_groups < logged.size
+    ]
     return [_periods(logged), *repeated]
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-# Periods are few, so their variance is itself noisy, and to use all of it would cost a steady log a
-# third more rows. Only what is beyond a quantile of a steady log's counts. The chance above that
+# Periods are few, so their variance is itself noisy, and to use all of it would cost a steady log
+# many more rows. Only what is beyond a quantile of a steady log's counts. The chance above that
 # quantile is set so that a steady log needs under a tenth more rows, however many periods it has.
 _CHANCE_FOR_A_PERIOD, _MOST_CHANCE = 0.015, 0.2
 # That part counts double, for the part that passes, and for spells that straddle two periods.
