@@ -2,7 +2,6 @@
 
 import base64
 import io
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from html import escape
@@ -85,10 +84,3 @@ def cells(template: str, *columns: pandas.Series) -> pandas.Series:
         "" if pandas.isna(row[0]) else template.format(*row) for row in zip(*columns, strict=True)
     ]
     return pandas.Series(text, columns[0].index)
-
-
-def digits_for(widths: pandas.Series) -> str:
-    """A template with enough digits to tell the ends of the narrowest interval apart."""
-    narrowest = widths[widths > 0].min()
-    places = 1 - math.floor(math.log10(max(narrowest, 1e-12))) if 0 < narrowest < math.inf else 3
-    return f"{{:z,.{max(places, 0)}f}}"

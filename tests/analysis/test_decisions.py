@@ -164,3 +164,10 @@ def test_python_callers_name_an_encoding_too(tmp_path):
     assert pb.replay(agent, path, encoding="cp1252")["used"].item() == 50
     with pytest.raises(ValueError, match="line 2 is not utf-8"):
         pb.evaluate("é", path, encoding="utf-8")
+
+
+def test_expired_decisions_are_left_out_where_rewards_are_vectors():
+    log = {"arm": list("aba"), "reward": [np.nan, [1.0, 2.0], [0.0, 1.0]]}
+    log["status"] = ["expired", "reported", "reported"]
+    found = read_decisions(table_of(log, ["arm"], Reading()), "arm", ["reward"])
+    assert found.labels == ["b", "a"] and found.table.left_out.tolist() == [True, False, False]

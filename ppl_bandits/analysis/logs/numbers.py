@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import pandas
 
 from ppl_bandits.analysis.logs.tables import FALSE, GAP, TRUE, Table
 
@@ -109,6 +110,8 @@ def is_empty(table: Table, name: Any) -> np.ndarray:
     """Which rows of a column of numbers have none, however that is written."""
     if getattr(column := table.column(name), "dtype", np.dtype("O")).kind in "biuf":
         return np.isnan(column)
+    if isinstance(column, np.ndarray) and any(map(np.ndim, column[~pandas.isna(column)][:1])):
+        return pandas.isna(column)  # Its cells are vectors, which are no labels.
     return table.has_label(name, *_MISSING)
 
 

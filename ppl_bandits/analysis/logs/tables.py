@@ -161,7 +161,8 @@ class Table(NamedTuple):
         for part in (
             (np.array(x.split(GAP), object) for x in column) if type(column) is list else [column]
         ):
-            own, distinct = pandas.factorize(part, use_na_sentinel=False)
+            # Without the hint, its table would start with room for up to a million labels.
+            own, distinct = pandas.factorize(part, use_na_sentinel=False, size_hint=64)
             places = [seen.setdefault(as_cell(x), len(seen)) for x in distinct]
             codes[start : start + len(own)] = np.array(places, np.int32)[own]
             start += len(own)
