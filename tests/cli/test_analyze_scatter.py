@@ -203,3 +203,13 @@ def test_small_rates_are_printed_with_their_digits(analyze, tmp_path):
     _, out, _ = analyze(*arguments(log), "--html", tmp_path / "a.html")
     for text in (out, (tmp_path / "a.html").read_text("utf-8")):
         assert "0.000312" in text and re.search(r"0\.0002[78]\d to 0\.0003[45]\d", text)
+
+
+def test_intervals_that_a_hint_of_scatter_widens_say_so(analyze):
+    rare, usual = (
+        [0, 0, 0, 2, 1, 0, 0, 0, 0, 2, 0, 1, 6, 2],
+        [10, 5, 3, 4, 4, 5, 4, 4, 8, 9, 5, 6, 2, 7],
+    )
+    log = pandas.DataFrame({"day": [*range(14)] * 2, "arm": np.repeat(["a", "b"], 14)})
+    assert "may scatter" in str(report(analyze, log.assign(reward=rare + usual, trials=285)))
+    assert "may scatter" not in str(report(analyze, log.assign(reward=usual * 2, trials=285)))

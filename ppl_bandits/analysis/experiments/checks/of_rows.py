@@ -9,6 +9,8 @@ from ppl_bandits.analysis.experiments.checks.study import Finding, Study
 from ppl_bandits.analysis.experiments.groups import crossed, one_of_each
 from ppl_bandits.analysis.experiments.scatter import CLEAR
 
+_FAR_WIDER = 1.5
+
 
 def missing_rewards(study: Study) -> Iterator[Finding]:
     if study.is_mostly_missing:
@@ -64,4 +66,10 @@ def scatter(study: Study) -> Iterator[Finding]:
             f"The rewards scatter between {found.name}, which gives an arm's mean up to "
             f"{found.effects.max():,.1f} times the variance of independent outcomes. The intervals "
             "and the verdict allow for that."
+        )
+    elif (hinted := study.design.hinted) is not None and hinted.widening.max() > _FAR_WIDER**2:
+        yield Finding(
+            f"The rewards may scatter between {hinted.name}, though chance could explain it. The "
+            f"intervals allow for that, and are up to {hinted.widening.max() ** 0.5:,.1f} times as "
+            "wide as plain ones."
         )
