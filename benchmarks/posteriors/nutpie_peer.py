@@ -8,8 +8,6 @@ import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 from numpyro.infer.util import constrain_fn, initialize_model, potential_energy
-from nutpie import sample
-from nutpie.compiled_pyfunc import from_pyfunc
 
 from benchmarks.posteriors.cases import Case
 from benchmarks.posteriors.runs import Run, size_of
@@ -21,6 +19,10 @@ _MOST_DRAWS = 1000
 
 
 def run(case: Case) -> Run:
+    # Here, so that only the peer's own process needs it.
+    from nutpie import sample
+    from nutpie.compiled_pyfunc import from_pyfunc
+
     given, size = (case.model, (), case.arguments), min(size_of(case), _MOST_DRAWS)
     began = time.perf_counter()
     # Only traced, since running it would compile each of the model's operations.
