@@ -21,8 +21,8 @@ _ON_QUOTES = 'Put a cell that has " in quotes, and write each " within it as "".
 
 def read_text(data: bytes, names: Sequence[str], encoding: str | None) -> Table:
     check_size(data.count(b"\n") - MAX_HEADER_LINE)
-    if encoding is not None:
-        return _table(_lines(data, encoding), names)
+    if encoding or not data:
+        return _table(_lines(data, encoding or "utf-8"), names)
     found = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).original_encoding or "utf-8"
     notes = ["The file was read as Windows-1252 text."] if found == "cp1252" else []
     return _table(_lines(data, found), names)._replace(notes=notes)
