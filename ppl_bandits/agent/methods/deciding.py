@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl_bandits._utils import _options
 from ppl_bandits._utils._forks import refuse_if_forked
-from ppl_bandits.agent import decisions, precision, propensities, reading, warming
+from ppl_bandits.agent import decisions, precision, propensities, reading, slates, warming
 from ppl_bandits.agent.decisions import Decided, Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.methods.state import AgentState, read_only
@@ -200,8 +200,6 @@ def _ranked(
     wants_chances: bool,
 ) -> tuple[Experiment, Any]:
     now, request = reading.request(now, context, arm_context, candidates)
-    now, order = decisions.rank(now, request, candidates)
-    slate = now.setup.arms.at(order[:k])
-    if not wants_chances:
-        return now, slate
-    return now, (slate, propensities.of_slate(now, request, candidates, order[:k]))
+    slate = slates.choose(now, request, candidates, k, wants_chances)
+    labels = now.setup.arms.at(slate.arms)
+    return slate.after, ((labels, slate.propensities) if wants_chances else labels)
