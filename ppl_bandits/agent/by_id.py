@@ -6,6 +6,7 @@ import time
 import uuid
 import warnings
 from datetime import datetime, timedelta
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 from ppl_bandits._utils import _options
 from ppl_bandits._utils._numerics import each
 from ppl_bandits.data import arrays, frames
-from ppl_bandits.data.arms import Arms, Label
+from ppl_bandits.data.arms import Arms, Label, as_list
 from ppl_bandits.errors import InputError, InputTypeError
 from ppl_bandits.storage import plain
 from ppl_bandits.storage.events import Entry, Id, Terms
@@ -78,6 +79,13 @@ def checked_id(id: Any) -> Id:
     return int(id) if isinstance(id, Integral) else str(id)
 
 
+def checked_arm(arm: Any) -> Label:
+    (label,) = as_list([arm])
+    if not isinstance(label, str | int | float):
+        raise InputTypeError(f"arm must be the label of one arm, not {arm!r:.200}.")
+    return label  # type: ignore[return-value]
+
+
 def new_id() -> str:
     """Never from the agent's seed, or a restart from an old save would hand it out again."""
     return os.urandom(16).hex()
@@ -101,21 +109,39 @@ def kept_reward(reward: Any) -> Any:
     return plain.from_text(plain.as_text(plain.plain(frames.of_one_row("reward", reward))))
 
 
-def request_of(entry: Entry) -> list[Any]:
-    """Its context, its arm_context and its candidates."""
-    return plain.from_text(entry.request) if entry.request else [None, None, None]
+def request_in(text: str) -> list[Any]:
+    """An entry's context, its arm_context and its candidates."""
+    return plain.from_text(text) if text else [None, None, None]
+
+
+# The entries of a slate come one after another. Those who call this leave its result as it is.
+_shared_request = lru_cache(1)(request_in)
 
 
 def outcome_of(entry: Entry, reward: Any) -> dict[str, Any]:
     """The arguments of the update that it makes with this reward."""
-    context, arm_context, among = request_of(entry)
+    context, arm_context, among = _shared_request(entry.request)
     if arm_context is not None:
         place, size = among.index(entry.arm), len(among)
         # A column that the model does not read need not have an entry for each candidate.
         arm_context = each(
             lambda x: x[place] if type(x) is list and len(x) == size else x, arm_context
         )
-    return {"reward": reward, "context": context, "arm_context": arm_context}
+    outcome = {"reward": reward, "context": context, "arm_context": arm_context}
+    return outcome | {"position": entry.position} if entry.position else outcome
+
+
+def entry_for(made: list[Entry], arm: Label | None) -> Entry:
+    """That one of a decision's entries which a reward is for."""
+    id, arms = made[0].id, [entry.arm for entry in made]
+    if arm is None and len(made) > 1:
+        raise InputError(
+            f"Decision {id!r:.80} is a slate of {arms!r:.200}. Say which of them the reward is "
+            "for, as in report(id, reward, arm=...)."
+        )
+    if arm is not None and arm not in arms:
+        raise InputError(f"Decision {id!r:.80} served {arms!r:.200}, and not {arm!r:.80}.")
+    return made[0 if arm is None else arms.index(arm)]
 
 
 def is_default(reward: Any, default: Any) -> bool:

@@ -240,6 +240,7 @@ class Experiment(NamedTuple):
         return now
 
     def _bound(self, seen: dict[str, Tree]) -> "Experiment":
+        seen = {name: x for name, x in seen.items() if name != "position"}
         seen, example = jax.tree.map(itemgetter(slice(_PROBED_ROWS)), seen), self.example
         if self.bandit is not None:
             # The first real rows probe the model again, and settle the reward's shape.

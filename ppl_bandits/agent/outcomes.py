@@ -20,15 +20,18 @@ type Given = dict[str, Any]
 
 
 def taken(now: Experiment, given: Given) -> Given:
-    """Without any context that the model has no argument for."""
+    """Without any context or position that the model has no argument for."""
     takes = now.setup.model.data_arguments
-    return {name: x if name in takes else None for name, x in given.items()}
+    found = {name: x if name in takes else None for name, x in given.items()}
+    if "position" not in takes:
+        found.pop("position", None)
+    return found
 
 
 def completed(now: Experiment, given: Given, rows: int | None = None) -> Given:
     """One outcome, or so many `rows`, in which a column that is lacking counts as missing."""
     if given["context"] is None and given["arm_context"] is None and not now.columns:
-        return given
+        return taken(now, given) if "position" in given else given
     given = taken(now, given)
     for name in CONTEXTS:
         value = {} if given[name] is None else given[name]
@@ -48,7 +51,11 @@ def checked(
         now, row = updates.checked_row(now, arm, completed(now, outcomes[0]))
         return now, arm, row
     arms, outcomes = now.setup.arms.indices(labels), [completed(now, x) for x in outcomes]
-    given = {name: _column(now, name, [x[name] for x in outcomes]) for name in outcomes[0]}
+    given = {
+        name: _column(now, name, [x[name] for x in outcomes]) for name in ("reward", *CONTEXTS)
+    }
+    if "position" in now.setup.model.data_arguments:
+        given["position"] = [x.get("position", 0) for x in outcomes]
     now, data = reading.rows(now, len(arms), **given)
     return now, arms, row_checks.checked_rows(now.running.evaluator, arms, data)
 
@@ -93,14 +100,19 @@ def check_reward(now: Experiment, entry: Entry, reward: Any) -> Tree:
     return row if after is now else None
 
 
-def check_request(now: Experiment, entry: Entry) -> Tree:
+def check_request(now: Experiment, entries: list[Entry]) -> list[Tree] | None:
     """The same for a decision, since choosing an arm reads less of the model than learning does."""
+    is_bare = not entries[0].request and (
+        len(entries) == 1 or "position" not in now.setup.model.data_arguments
+    )
     if (default := now.setup.terms.default_reward) is None:
-        return precision.attempt(_check_with_any_reward, now, entry) if entry.request else None
+        for entry in () if is_bare else entries:
+            precision.attempt(_check_with_any_reward, now, entry)
+        return None
     try:
-        return check_reward(now, entry, default)
+        return [check_reward(now, entry, default) for entry in entries]
     except InputError as error:
-        subject = "this request, or the model" if entry.request else "the model"
+        subject = "the model" if is_bare else "this request, or the model"
         raise InputError(f"default_reward does not suit {subject}. {error}") from error
 
 
@@ -108,10 +120,12 @@ def check_request(now: Experiment, entry: Entry) -> Tree:
 def _check_with_any_reward(now: Experiment, entry: Entry) -> None:
     """Some rewards stand in for the real one. It is no fault if the model rules those out."""
     given, arm = by_id.outcome_of(entry, None), now.setup.arms.index(entry.arm)
-    given = {name: x for name, x in taken(now, given).items() if name != "reward"}
+    given = {name: x for name, x in taken(now, given).items() if name in CONTEXTS}
     if (row := reading.as_plain(now, given)) is None:
         now, data = reading.one_row(now, **given)
         row = each(lambda x: x[0], arrays.check_contexts(data, now.running.evaluator))
+    if "position" in now.stored:
+        row["position"] = now.stored["position"].dtype.type(entry.position or 0)
     evaluator, arms = now.running.evaluator, np.array([arm, arm])
     row["reward"] = each(lambda x: np.ones(x.shape, x.dtype)[()], evaluator.row["reward"])
     if row_checks.is_plainly_valid(evaluator, arm, row):

@@ -16,7 +16,11 @@ from ppl_bandits.model.evaluator import Evaluator
 
 
 def is_plainly_valid(evaluator: Evaluator, arm: int, row: Tree) -> bool:
-    """Completes a row with its arm. If it fails, `checked_rows` is to judge."""
+    """Completes a row with its arm and position. If it fails, `checked_rows` is to judge."""
+    if (stored := evaluator.row.get("position")) is not None and (
+        row.setdefault("position", stored.dtype.type(0)) < 0
+    ):
+        return False
     if "arm" in evaluator.row:
         row["arm"] = evaluator.index_of(arm)
     return evaluator.passes(arm, row)
@@ -32,6 +36,9 @@ def checked_rows(evaluator: Evaluator, arms: np.ndarray, given: dict[str, Tree])
     whole = arrays.with_digits(rows, given)
     if "arm" in stored:
         rows["arm"] = whole["arm"] = evaluator.index_of(arms)
+    if "position" in stored:
+        positions = given.get("position", np.zeros(len(arms), int))
+        rows["position"] = whole["position"] = arrays.as_positions(positions, stored["position"])
 
     def refuse(bad: np.ndarray, reason: Callable[[int], str]) -> None:
         if bad.any():

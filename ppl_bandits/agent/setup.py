@@ -141,6 +141,7 @@ class Setup:
         """
         size = len(jax.tree.leaves(seen)[0]) if seen else 1
         assumed = {"reward": np.ones(size), "arm": np.arange(size) % len(self.arms)}
+        assumed["position"] = np.zeros(size, int)
         seen = {k: v for k, v in (assumed | seen).items() if k in self.model.data_arguments}
         usual = jax.dtypes.canonicalize_dtype(float)
         params = jax.tree.map(itemgetter(0), arrays.as_constants(self.padded_params, usual))

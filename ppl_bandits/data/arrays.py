@@ -217,6 +217,12 @@ def as_counts(counts: Any, length: int, name: str = "count") -> np.ndarray:
     return array
 
 
+def as_positions(positions: Tree, stored: Tree) -> np.ndarray:
+    array = conform("position", positions, stored)
+    _refuse("position", array, array < 0, "is negative. Positions count from 0.")
+    return array
+
+
 def as_weights(weights: Any, length: int) -> np.ndarray:
     array = as_arrays("weights", weights)
     check_length("weights", array, length, "row")

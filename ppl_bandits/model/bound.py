@@ -59,7 +59,7 @@ class BoundModel:
     def row(self, request: Tree, arm: jax.Array, reward: Tree) -> Tree:
         """The row that would record `reward` from `arm`, in the types that are stored."""
         index = arm if self.indices is None else jnp.array(self.indices)[arm]
-        row = request | {"arm": index, "reward": reward}
+        row = request | {"arm": index, "position": 0, "reward": reward}
         if "arm_context" in request:
             row["arm_context"] = jax.tree.map(itemgetter(arm), request["arm_context"])
         row = {name: row[name] for name in self.density.row}

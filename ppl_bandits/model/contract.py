@@ -18,7 +18,9 @@ from ppl_bandits.model.probe import probe
 from ppl_bandits.model.target import Call, Density
 from ppl_bandits.model.tracing.flow import outputs_reading
 
-DATA_ARGUMENTS = ("reward", "context", "arm_context", "arm")
+# The whole numbers that an agent adds to each row.
+INDICES = ("arm", "position")
+DATA_ARGUMENTS = ("reward", "context", "arm_context", *INDICES)
 VALUE_ADVICE = 'Say what an arm is worth with numpyro.deterministic("value", ...).'
 _SOURCES = {"value": 'The site "value"', "reward": 'The mean of the site "reward"'}
 
@@ -64,7 +66,9 @@ def read_signature(
         for name, parameter in sites.signature(function).parameters.items()
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
-    reserved = (*DATA_ARGUMENTS, "n_arms", *["levels"] * bool(levels))
+    # An arm may have a constant that is called its position.
+    data = [name for name in DATA_ARGUMENTS if name != "position" or name not in param_names]
+    reserved = (*data, "n_arms", *["levels"] * bool(levels))
     for name, parameter in declared.items():
         if parameter.default is parameter.empty and name not in (*reserved, *param_names):
             raise ModelError(
@@ -83,7 +87,7 @@ def read_signature(
         raise ModelError("The model needs an argument named 'reward' that holds the outcomes.")
     return BanditModel(
         function=function,
-        data_arguments=tuple(name for name in DATA_ARGUMENTS if name in declared),
+        data_arguments=tuple(name for name in data if name in declared),
         optional=tuple(name for name, p in declared.items() if p.default is not p.empty),
         n_arms=n_arms if "n_arms" in declared else None,
         levels=levels,
@@ -139,7 +143,7 @@ def _has_shapes(seen: Tree, row: Tree) -> bool:
         return jax.tree.map(lambda x: x.shape[leading:], tree)
 
     # Whether a column must hold integers depends on the first rows.
-    kinds = {x.dtype.kind for name in row if name != "arm" for x in jax.tree.leaves(row[name])}
+    kinds = {x.dtype.kind for name in row.keys() - INDICES for x in jax.tree.leaves(row[name])}
     return kinds == {"f"} and forms(seen, 1) == forms(row, 0)
 
 
@@ -248,7 +252,7 @@ def _storage_types(model: Call, params: Tree, seen: Tree) -> Tree:
     paths, columns = zip(*jax.tree.leaves_with_path(seen), strict=True)
     coded = dict(getattr(getattr(model, "model", model), "levels", ()))
     are_codes = [
-        path[0].key == "arm"
+        path[0].key in INDICES
         or (path[0].key != "reward" and path[-1].key in coded and len(path) == 2)
         for path in paths
     ]

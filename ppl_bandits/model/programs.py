@@ -45,13 +45,15 @@ class Programs:
         return self._program(lambda p, z: self._target(p).log_prior(z), self._z, is_rough=True)
 
     def _of_request(self, function: Callable[..., jax.Array]) -> Program:
-        """Its row has no reward."""
+        """Its row has no reward, and no position: an arm is judged as though it stood first."""
 
         def completed(params: Tree, z: jax.Array, row: Tree) -> jax.Array:
-            return function(params, z, self.density.placeholder() | row)
+            blank = self.density.placeholder()
+            if "position" in blank:
+                blank["position"] = jnp.zeros_like(blank["position"])
+            return function(params, z, blank | row)
 
-        row = {name: x for name, x in self.density.row.items() if name != "reward"}
-        return self._program(completed, self._z, row)
+        return self._program(completed, self._z, as_request(self.density.row))
 
     @cached_property
     def value(self) -> Program:
@@ -107,6 +109,11 @@ class Programs:
             return {name: value for name, value in found.items() if not reads_data[name]}
 
         return self._program(without_data, self._z)
+
+
+def as_request(row: Tree) -> Tree:
+    """The parts of a row that are known before its arm is chosen, and that arm."""
+    return {name: x for name, x in row.items() if name not in ("reward", "position")}
 
 
 def programs_of(density: Density, params: Tree) -> Programs:

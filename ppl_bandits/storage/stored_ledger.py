@@ -22,6 +22,7 @@ from ppl_bandits.storage.events import (
     Entry,
     Event,
     Id,
+    Key,
     Lesson,
     Terms,
 )
@@ -49,9 +50,9 @@ _KEYS = sa.select(events.c.key).where(
 _INSERT = events.insert()
 
 
-def _key(kind: str, id: Id) -> bytes:
+def _key(kind: str, key: Key) -> bytes:
     """A reward and an expiry have the same key, so the database admits only one of them."""
-    text = f"{'made' if kind == DECISION else 'settled'} {plain.as_text(id)}"
+    text = f"{'made' if kind == DECISION else 'settled'} {plain.as_text(key)}"
     return hashlib.blake2b(text.encode(), digest_size=16).digest()
 
 
@@ -124,12 +125,18 @@ class Store:
         """With their numbers."""
         return self._selected(_OWN.where(is_about_an_arm).order_by(events.c.number))
 
+    def made(self, id: Id) -> list[Entry]:
+        """The entries of a decision, if there is one, with numbers that count from 0."""
+        found = self._selected(_OWN.where(events.c.key == _key(DECISION, id)))
+        return [entry for _, event in found for entry in Entry.made_by(event, 0)]
+
     def samples(self) -> list[Lesson]:
         """The first and the last event that has a request or rows, if any has."""
         own, number = _OWN.where(events.c.kind.in_(WITH_DATA)).limit(1), events.c.number
         ends = [x for order in (number, number.desc()) for x in self._selected(own.order_by(order))]
         return [
-            Lesson(n, x.kind, Entry.of(x, 0) if x.kind == DECISION else x.body) for n, x in ends
+            Lesson(n, x.kind, Entry.made_by(x, 0)[0] if x.kind == DECISION else x.body)
+            for n, x in ends
         ]
 
     def passed_over(self) -> set[str]:
@@ -149,13 +156,14 @@ class Store:
 
     def log(self, last: int | None = None) -> Contents:
         """Every decision, as of its latest event or that of some number."""
-        waiting: dict[Id, Entry] = {}
+        waiting: dict[Key, Entry] = {}
         settled, count, number = [], 0, 0
         for number, event in enumerate(self._events(last), 1):  # noqa: B007
             if event.kind == DECISION:
-                waiting[event.body[0]], count = Entry.of(event, count), count + 1
+                for entry in Entry.made_by(event, count):
+                    waiting[entry.key], count = entry, count + 1
             elif event.kind in BY_ID:
-                settled.append(waiting.pop(event.body[0]).after(event))
+                settled.append(waiting.pop(event.key).after(event))
         return Contents(list(waiting.values()), settled, count, number)
 
 
@@ -241,7 +249,8 @@ class StoredLedger(Ledger):
                     f"take {len(text) // 2**20:,}. Give its rows in several batches."
                 )
             if event.kind in BY_ID:
-                pending.append(_Pending(event, _key(event.kind, event.body[0]), text))
+                key = event.body[0] if event.kind == DECISION else event.key
+                pending.append(_Pending(event, _key(event.kind, key), text))
             else:
                 # As other processes will read it, and out of the caller's reach.
                 pending.append(_Pending(Event(event.kind, plain.from_text(text)), None, text))
@@ -307,9 +316,8 @@ class StoredLedger(Ledger):
         parts = ({"agent": self.store.agent, "keys": x} for x in batched(keys, _KEYS_AT_ONCE))
         return {key for part in parts for key in connection.scalars(_KEYS, part)}
 
-    def has_had(self, id: Id) -> bool:
-        with self.store.database.reading() as connection:
-            return bool(self._taken(connection, [_key(DECISION, id)]))
+    def made(self, id: Id) -> list[Entry]:
+        return self.store.made(id)
 
     def log(self, events: int | None = None) -> Contents:
         return self.store.log(events)

@@ -5,8 +5,11 @@ import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from itertools import batched
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ppl_bandits._utils._forks import refuse_if_forked
 from ppl_bandits.agent import best_arm, by_id, decision_log, maturing, outcomes
@@ -14,7 +17,7 @@ from ppl_bandits.agent.decision_log import Decision
 from ppl_bandits.agent.methods.deciding import DecidingMethods
 from ppl_bandits.data.arms import Label, as_list
 from ppl_bandits.errors import InputError, StorageError
-from ppl_bandits.storage.events import DECISION, EXPIRY, REWARD, Entry, Event, Id
+from ppl_bandits.storage.events import DECISION, Entry, Event, Id
 
 if TYPE_CHECKING:
     import pandas
@@ -43,6 +46,7 @@ class ByIdMethods(DecidingMethods):
         among: Iterable[Label] | None = None,
         id: str | int | None = None,
         now: Time = None,
+        k: int | None = None,
     ) -> Decision:
         """Choose an arm as `select` does, and remember the decision until its reward is reported.
 
@@ -54,11 +58,15 @@ class ByIdMethods(DecidingMethods):
             Text or an integer that no waiting or logged decision has. By default it is random.
         now
             The time, as a `datetime` or in seconds. By default it is `time.time()`.
+        k
+            The length of a slate, which is chosen as by `rank`. It is shorter if there are fewer
+            candidates. Each of its arms waits for a reward of its own.
 
         Returns
         -------
         Decision
-            Its `id`, its `arm`, and the `probability` that this arm had.
+            Its `id`, its `arm`, and the `probability` that this arm had. A slate has `arms` and
+            `probabilities`, by position.
 
         Raises
         ------
@@ -76,10 +84,17 @@ class ByIdMethods(DecidingMethods):
         >>> agent.log()["reward"].tolist()
         [0, 1]
         """
-        return self._decide(context, arm_context, among, id, now, True)
+        return self._decide(context, arm_context, among, id, now, True, k)
 
     def _decide(
-        self, context: Any, arm_context: Any, among: Any, id: Any, now: Time, wants_chance: bool
+        self,
+        context: Any,
+        arm_context: Any,
+        among: Any,
+        id: Any,
+        now: Time,
+        wants_chance: bool,
+        k: int | None = None,
     ) -> Decision:
         refuse_if_forked()
         ledger, time = self._ledger, by_id.seconds(now)
@@ -94,7 +109,7 @@ class ByIdMethods(DecidingMethods):
             self._learn_unless_busy(time)
         while True:
             seen = self._now.learnt
-            event = self._chosen(id, time, context, arm_context, among, wants_chance)
+            event, entries = self._chosen(id, time, context, arm_context, among, wants_chance, k)
             if (counted := ledger.append([event], seen)) is not None:
                 break
             self._sync()
@@ -105,11 +120,18 @@ class ByIdMethods(DecidingMethods):
             with suppress(StorageError):
                 if self._expire(crowded):
                     warnings.warn(_CROWDED, stacklevel=3)
-        return Decision(id, *event.body[2:4])
+        return decision_log.decision_of(entries)
 
     def _chosen(
-        self, id: Id, time: float, context: Any, arm_context: Any, among: Any, wants_chance: bool
-    ) -> Event:
+        self,
+        id: Id,
+        time: float,
+        context: Any,
+        arm_context: Any,
+        among: Any,
+        wants_chance: bool,
+        k: int | None,
+    ) -> tuple[Event, list[Entry]]:
         """A decision that could be learnt later, which has yet to be recorded."""
         with self._acting:
             now = self._now
@@ -117,23 +139,27 @@ class ByIdMethods(DecidingMethods):
             among = None if among is None else arms.at(arms.candidates(among))
             # A stored agent keeps a request for later models, whatever this one takes.
             read = outcomes.taken(now, read) if self._ledger.is_stored else read
-            chosen = self.select(**read, among=among, return_probability=wants_chance)
+            choose = self.select if k is None else partial(self.rank, k=k)
+            chosen = choose(**read, among=among, return_probability=wants_chance)
             before, now = now, self._now
         arm, chance = chosen if wants_chance else (chosen, math.nan)
         try:
             request = by_id.request_text(arms, context, arm_context, among)
-            entry = Entry(id, 0, time, arm, float(chance), request)
+            body = id, time, arm, np.asarray(chance, float).tolist(), request
+            entries = Entry.made_by(Event(DECISION, body), 0)
             if "context" in now.setup.model.data_arguments:
-                by_id.check_form(entry, self._ledger.latest)
-            row = outcomes.check_request(now, entry)
+                by_id.check_form(entries[0], self._ledger.latest)
+            rows = outcomes.check_request(now, entries)
         except InputError:
             # A request that is refused must not settle the shapes of later ones.
             with self._acting:
                 self._now = before if self._now is now else self._now
             raise
-        return Event(DECISION, (id, time, arm, entry.probability, request), row)
+        return Event(DECISION, body, rows), entries
 
-    def report(self, id: str | int, reward: Any, *, now: Time = None) -> bool:
+    def report(
+        self, id: str | int, reward: Any, *, arm: Label | None = None, now: Time = None
+    ) -> bool:
         """Learn the outcome of a decision from `decide`. No decision is ever counted twice.
 
         Parameters
@@ -142,6 +168,8 @@ class ByIdMethods(DecidingMethods):
             The decision's.
         reward
             As for `update`. If it is bad, the decision goes on waiting.
+        arm
+            Which arm of a slate has earned it. The others go on waiting.
         now
             As for `decide`.
 
@@ -154,18 +182,12 @@ class ByIdMethods(DecidingMethods):
         Raises
         ------
         ValueError
-            If no waiting or logged decision has this id.
+            If no waiting or logged decision has this id, or if it did not serve this `arm`.
         """
         refuse_if_forked()
         ledger, id, time = self._ledger, by_id.checked_id(id), by_id.seconds(now)
-        if (entry := ledger.waiting_entry(id)) is None:
-            if not ledger.has_had(id):
-                raise InputError(
-                    f"No decision has the id {id!r:.200}." + _LOST * (not ledger.is_stored)
-                )
-            self._sync()
-            if (entry := ledger.waiting_entry(id)) is None:
-                return False
+        if (entry := self._waiting_entry(id, arm)) is None:
+            return False
         if ledger.is_late(entry, time):
             self._expire([entry], time)
             return False
@@ -173,10 +195,23 @@ class ByIdMethods(DecidingMethods):
             self._learn()
         reward = by_id.kept_reward(reward)
         row = outcomes.check_reward(self._now, entry, reward)
-        (counts,) = self._record(lambda _: [Event(REWARD, (id, time, reward), row)])
+        (counts,) = self._record(lambda _: [entry.rewarded(time, reward, row)])
         self._learn()
         self._keep_checkpoint()
         return counts
+
+    def _waiting_entry(self, id: Id, arm: Label | None) -> Entry | None:
+        """The one that a reward is for, or None if that has been settled."""
+        ledger, arm = self._ledger, None if arm is None else by_id.checked_arm(arm)
+        if entry := ledger.waiting_entry(id if arm is None else (id, arm)):
+            return entry
+        if not (made := ledger.made(id)):
+            raise InputError(
+                f"No decision has the id {id!r:.200}." + _LOST * (not ledger.is_stored)
+            )
+        key = by_id.entry_for(made, arm).key
+        self._sync()
+        return ledger.waiting_entry(key)
 
     def expire(self, now: Time = None) -> int:
         """Settle the decisions that have waited longer than `timeout`, with `default_reward`.
@@ -189,7 +224,7 @@ class ByIdMethods(DecidingMethods):
         Returns
         -------
         int
-            How many expired. With no timeout, none does.
+            How many expired, with each arm of a slate counted as one. With no timeout, none does.
         """
         refuse_if_forked()
         time = by_id.seconds(now)
@@ -201,7 +236,7 @@ class ByIdMethods(DecidingMethods):
     def _expire(self, entries: list[Entry], time: float | None = None) -> int:
         count, before = 0, self._now.answers
         for part in batched(entries, _EXPIRED_AT_ONCE):
-            events = [Event(EXPIRY, (entry.id,)) for entry in part]
+            events = [entry.expired() for entry in part]
             count += sum(self._record(lambda _, events=events: events))  # type: ignore[misc]
         self._learn(time)
         self._keep_checkpoint()
@@ -233,7 +268,8 @@ class ByIdMethods(DecidingMethods):
             `status` ("reported" or "expired"), and all of the context's own, or `context_0`,
             `context_1` and so on for a vector. A reward that is a dict has a column `reward.KEY`
             for each key. `among` and `arm_context` follow if any decision had them. Only the rows
-            that have `matured` are a fair sample: the rest are rewards that came early.
+            that have `matured` are a fair sample: the rest are rewards that came early. A slate
+            has a row for each of its arms, and then the log has a column `position`.
         """
         refuse_if_forked()
         contents, terms = self._ledger.log(), self._ledger.terms

@@ -28,6 +28,7 @@ class LearningMethods(AgentState):
         context: Any = None,
         *,
         arm_context: Any = None,
+        position: int | None = None,
         weight: float = 1.0,
     ) -> None:
         """Learn from one outcome. It may come late, or from a decision that was made elsewhere.
@@ -42,6 +43,8 @@ class LearningMethods(AgentState):
             That of the request.
         arm_context
             The features of this arm alone.
+        position
+            Its place in a slate, from 0, if the model takes that. By default it is 0.
         weight
             The power of this row's likelihood, which may be any positive number.
 
@@ -52,6 +55,8 @@ class LearningMethods(AgentState):
         """
         refuse_if_forked()
         given = {"reward": reward, "context": context, "arm_context": arm_context}
+        if position is not None:
+            given["position"] = position
         if self._ledger.is_stored:
             self._know_arms(as_list([arm]))
             return self._store(partial(outcomes.row_event, arm=arm, given=given, weight=weight))
@@ -71,6 +76,7 @@ class LearningMethods(AgentState):
         contexts: Any = None,
         *,
         arm_context: Any = None,
+        positions: Any = None,
         counts: Any = None,
         weights: Any = None,
     ) -> None:
@@ -78,7 +84,7 @@ class LearningMethods(AgentState):
 
         Parameters
         ----------
-        arms, rewards, contexts, arm_context
+        arms, rewards, contexts, arm_context, positions
             As for `update`, with an entry for each row. Columns may come as frames or dicts.
         counts
             For each row, the number of identical observations that it stands for. An agent that
@@ -95,6 +101,8 @@ class LearningMethods(AgentState):
         """
         refuse_if_forked()
         given = {"reward": rewards, "context": contexts, "arm_context": arm_context}
+        if positions is not None:
+            given["position"] = positions
         # They may be read twice.
         arms = arms if getattr(arms, "shape", ()) else as_list(arms)
 

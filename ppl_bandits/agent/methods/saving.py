@@ -25,7 +25,7 @@ class SavingMethods(AgentState):
         now, contents = self._frozen()
         if self._ledger.is_stored:
             logged = self._ledger.log(now.learnt).latest(now.setup.terms.max_log)
-            kept = {entry.id: entry for entry in (*logged, *contents.settled)}
+            kept = {entry.key: entry for entry in (*logged, *contents.settled)}
             contents = contents._replace(settled=list(kept.values()))
         computed(now.setup.is_float64, saving.save, now, contents, Path(path))
 

@@ -9,6 +9,8 @@ import numpy as np
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.data.arrays import in_precision
+from ppl_bandits.model.contract import INDICES
+from ppl_bandits.model.programs import as_request
 from ppl_bandits.model.target import Density
 from ppl_bandits.storage import archive
 
@@ -22,7 +24,7 @@ def _measured(now: Experiment, z: np.ndarray, rows: Tree, owners: np.ndarray) ->
     evaluator, usual = now.running.evaluator, jax.dtypes.canonicalize_dtype(float)
     given = z, rows, evaluator.targets.params, evaluator.params_of(owners)
     (z, rows, params, own), programs = in_precision(given, usual), evaluator.programs
-    lanes, request = (len(z), len(owners)), {k: x for k, x in rows.items() if k != "reward"}
+    lanes, request = (len(z), len(owners)), as_request(rows)
     return {
         "z": z,
         "prior": programs.log_prior(z.shape[:2], params, z)[0],
@@ -42,7 +44,7 @@ def take(now: Experiment) -> dict[str, Any]:
     if not len(arms):
         ones = jax.tree.map(lambda x: np.ones((1, *x.shape), x.dtype), model.density.row)
         rows, arms = ones | now.shown, np.zeros(1, np.int32)
-        rows |= {"arm": arms} if "arm" in rows else {}
+        rows |= {name: arms for name in INDICES if name in rows}
     # The extremes reach parts of the likelihood that only rare outcomes use.
     outcomes = [x.reshape(len(x), -1)[:, 0] for x in jax.tree.leaves(rows["reward"])]
     extremes = [end(x) for x in outcomes for end in (np.argmin, np.argmax)][: _ROWS // 2]

@@ -158,6 +158,14 @@ def _setup(saved: Document, model: Model, sampler: Any, policy: Any, refit: bool
         if refit:
             raise
         raise _Mismatch(f"its arguments do not suit ({error})") from error
+    if (
+        not refit
+        and "position" in setup.model.optional
+        and "position" not in described["arguments"]
+    ):
+        # An earlier release left that argument at its default.
+        others = tuple(name for name in setup.model.data_arguments if name != "position")
+        setup = replace(setup, model=replace(setup.model, data_arguments=others))
     if not refit and (taken := list(setup.model.data_arguments)) != described["arguments"]:
         raise _Mismatch(f"it takes {taken}, and that one took {described['arguments']}")
     setup = replace(setup, defaults=defaults)

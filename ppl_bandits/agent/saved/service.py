@@ -1,5 +1,6 @@
 """The saved form of what a service adds to a bandit: levels, decisions by id, and its watches."""
 
+from collections.abc import Iterable
 from operator import attrgetter
 from typing import Any
 
@@ -19,14 +20,27 @@ from ppl_bandits.storage.ledger import Contents
 type Document = dict[str, Any]
 
 
-def _packed(entries: Any) -> np.ndarray:
-    """As a member of their own, since a million would swamp the document."""
-    listed = [plain.plain(x) if type(x.reward) is dict else x for x in entries]
+def _packed(entries: Iterable[Entry]) -> np.ndarray:
+    """As a member of their own, since a million would swamp the document.
+
+    Only the first of a slate's entries has its request.
+    """
+    listed, slates = [], set()
+    for entry in entries:
+        fields: Any = entry[:-1]
+        if entry.position is not None:
+            fields = entry._replace(request=None) if entry.id in slates else entry  # type: ignore[arg-type]
+            slates.add(entry.id)
+        listed.append(plain.plain(fields) if type(entry.reward) is dict else fields)
     return np.frombuffer(plain.as_text(listed).encode(), np.uint8)
 
 
 def _unpacked(packed: np.ndarray) -> list[Entry]:
-    return [Entry(*fields) for fields in plain.from_text(packed.tobytes().decode())]
+    entries = [Entry(*fields) for fields in plain.from_text(packed.tobytes().decode())]
+    requests = {
+        x.id: x.request for x in entries if x.position is not None and x.request is not None
+    }
+    return [x if x.position is None else x._replace(request=requests[x.id]) for x in entries]
 
 
 def described(now: Experiment, contents: Contents) -> Document:
