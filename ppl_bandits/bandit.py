@@ -15,12 +15,16 @@ from ppl_bandits.samplers.posteriors import Draws, Posteriors
 
 
 class Chooser(NamedTuple):
-    """The policy as it runs on one model. `scores` is its form for NumPy, if it has one."""
+    """The policy as it runs on one model, with its form for NumPy if it has one.
+
+    That either gives `scores`, of which the highest is chosen, or `chances` to draw an arm from.
+    """
 
     static: Static
     n_draws: int
     scores: Callable[[np.ndarray], np.ndarray] | None
     state: Tree
+    chances: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
 
     @property
     def policy(self) -> Policy:

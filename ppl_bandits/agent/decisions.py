@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits._utils._streams import key_from
-from ppl_bandits.agent import health
+from ppl_bandits.agent import guardrails, health
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data.history import History
@@ -21,8 +21,6 @@ from ppl_bandits.policies import choosing
 
 # A pool that is due is moved between blocks, so a block is no longer than a pool is large.
 _BLOCK = 256
-# A decision for which no candidate meets the requirement is drawn again, up to so many times.
-ATTEMPTS = 16
 
 
 class Requests(NamedTuple):
@@ -58,27 +56,31 @@ class Drawn(NamedTuple):
     """`values` has the axes (decision, draw, arm).
 
     Under a requirement, `qualified` says which candidates meet it in each decision's first draw.
+    Where none does, it has those that come nearest.
     """
 
     values: np.ndarray
     qualified: np.ndarray | None
 
     def eligible(self, candidates: np.ndarray) -> np.ndarray:
-        """Where none has qualified, that is every candidate."""
+        if self.qualified is not None:
+            return self.qualified
         offered = np.zeros(self.values.shape[-1], bool)
         offered[candidates] = True
-        if self.qualified is None:
-            return offered
-        return np.where(self.qualified.any(axis=1, keepdims=True), self.qualified, offered)
+        return offered
 
 
 class Decided(NamedTuple):
-    """A block of decisions: the arms served, and the bandit that they came from."""
+    """A block of decisions: the arms served, and the bandit that they came from.
+
+    If the arms were drawn from chances that had been worked out, `chances` has each one's.
+    """
 
     after: Experiment
     requests: Requests
     arms: np.ndarray
     bandit: Bandit
+    chances: np.ndarray | None = None
 
 
 def blocks(now: Experiment, requests: Requests) -> list[Requests]:
@@ -91,6 +93,10 @@ def blocks(now: Experiment, requests: Requests) -> list[Requests]:
     else:
         most = min(_BLOCK, bandit.evaluator.block(len(now.setup.arms.present)))
         length = max(most // max(bandit.chooser.n_draws, 1), 1)
+    if bandit.chooser.chances:
+        # Its decisions share their draws.
+        lanes = len(now.setup.arms.present) * bandit.chooser.n_draws
+        length = bandit.evaluator.block(lanes) if requests.varying else _BLOCK
     return [requests.part(start, start + length) for start in range(0, requests.size, length)]
 
 
@@ -100,12 +106,54 @@ def decide(now: Experiment, requests: Requests, candidates: np.ndarray) -> Decid
         after, bandit, arm = _by_thompson(now, requests.at(0), candidates)
         return Decided(after, requests, np.array([arm]), bandit)
     rng = now.streams.acting
+    if now.running.chooser.chances:
+        # The posteriors move on as for one draw, however many the chances then read.
+        one = requests if requests.runs is not None else requests.part(0, 1)
+        now = _draw(now, rng, one, 1, candidates)[0]
+        return from_chances(*stated_chances(now, requests, candidates), requests)
     now, drawn = draw(now, rng, requests, now.running.chooser.n_draws, candidates)
     bandit = now.running
     state, arms = choose(now, bandit, rng, drawn, candidates, requests.runs)
     if state is not bandit.chooser.state:
         now = now.with_bandit(bandit._replace(chooser=bandit.chooser._replace(state=state)))
     return Decided(now, requests, floored(now, rng, arms, drawn, candidates), bandit)
+
+
+def from_chances(now: Experiment, chances: np.ndarray, requests: Requests) -> Decided:
+    """Decisions that are drawn from these `chances` (decision, arm), and so know their own."""
+    totals = chances.cumsum(axis=1)
+    arms = (totals > now.streams.acting.random((len(chances), 1)) * totals[:, -1:]).argmax(axis=1)
+    return Decided(
+        now, requests, arms, now.running, chances[np.arange(len(arms)), arms].clip(max=1)
+    )
+
+
+def stated_chances(
+    now: Experiment, requests: Requests, candidates: np.ndarray
+) -> tuple[Experiment, np.ndarray]:
+    """Those (decision, arm) of a policy that works them out, floor and all.
+
+    The draws follow from what has been learnt, so the same request gets the same chances until the
+    posteriors change. The experiment gains only the faults that were met.
+    """
+    bandit, offered = now.running, now.setup.arms.mask(candidates)
+    assert bandit.chooser.chances is not None
+    rng = np.random.default_rng([now.streams.entropy, 2**34, bandit.history.total])
+    own = requests if requests.varying or requests.runs is not None else requests.part(0, 1)
+    now, values, margins = _draw(now, rng, own, bandit.chooser.n_draws, candidates, True)
+    floors = np.tile(offered * 1.0, (own.size, 1))
+    if margins is not None:
+        qualified = offered & (margins > 0)
+        now = _unqualified(now, own.only((~qualified.any(axis=(1, 2))).nonzero()[0]), candidates)
+        weights = guardrails.weights_as_served(qualified)[..., None]
+        floors = (weights * guardrails.eligible(margins, offered)).mean(axis=1)
+        values = values.copy()
+        values[..., candidates] = guardrails.worth(
+            values[..., candidates], margins[..., candidates]
+        )
+    chances, floors = bandit.chooser.chances(values, floors > 0), now.setup.floor * floors
+    chances = floors + (1 - floors.sum(axis=1, keepdims=True)).clip(0) * chances
+    return now.with_bandit(bandit), np.broadcast_to(chances, (requests.size, len(offered)))
 
 
 def floored(
@@ -122,16 +170,6 @@ def floored(
 
 def _is_plain(now: Experiment) -> bool:
     return now.setup.require is None and now.running.chooser.is_thompson
-
-
-def decide_one(
-    now: Experiment, request: Tree, candidates: np.ndarray
-) -> tuple[Experiment, Bandit, int]:
-    """The experiment after a block of one, the bandit that it came from, and the arm."""
-    if _is_plain(now):
-        return _by_thompson(now, request, candidates)
-    decided = decide(now, Requests(request, {}, 1), candidates)
-    return decided.after, decided.bandit, decided.arms.item()
 
 
 @np.errstate(all="ignore")
@@ -190,21 +228,26 @@ def draw(
 ) -> tuple[Experiment, Drawn]:
     """What some decisions are made from."""
     if now.setup.require is None:
-        return _draw(now, rng, requests, draws, candidates)
+        now, values, _ = _draw(now, rng, requests, draws, candidates)
+        return now, Drawn(values, None)
     offered = now.setup.arms.mask(candidates)
-    now, (values, qualified) = _draw(now, rng, requests, max(draws, 1), candidates)
-    values, qualified = values.copy(), qualified & offered  # type: ignore[operator]
-    for attempt in range(1, ATTEMPTS + 1):
-        if not len(failed := (~qualified.any(axis=1)).nonzero()[0]):
+    now, values, first = _draw(now, rng, requests, max(draws, 1), candidates)
+    values, margins = values.copy(), first[:, 0].copy()
+    for attempt in range(1, guardrails.ATTEMPTS + 1):
+        if not len(failed := (~(offered & (margins > 0)).any(axis=1)).nonzero()[0]):
             break
         own = requests.only(failed)
-        if attempt == ATTEMPTS:
-            faults = np.full((own.size, len(offered)), BITS["unqualified"], np.int32)
-            now = _reported(now, faults, candidates, own.runs)
+        if attempt == guardrails.ATTEMPTS:
+            now = _unqualified(now, own, candidates)
         else:
-            now, again = _draw(now, rng, own, max(draws, 1), candidates)
-            values[failed], qualified[failed] = again.values, again.qualified & offered  # type: ignore[operator]
-    return now, Drawn(values[:, :draws], qualified)
+            now, values[failed], again = _draw(now, rng, own, max(draws, 1), candidates)
+            margins[failed] = again[:, 0]
+    return now, Drawn(values[:, :draws], guardrails.eligible(margins, offered))
+
+
+def _unqualified(now: Experiment, failed: Requests, candidates: np.ndarray) -> Experiment:
+    faults = np.full((failed.size, len(now.setup.arms)), BITS["unqualified"], np.int32)
+    return _reported(now, faults, candidates, failed.runs) if failed.size else now
 
 
 @np.errstate(all="ignore")
@@ -214,19 +257,25 @@ def _draw(
     requests: Requests,
     draws: int,
     candidates: np.ndarray,
-) -> tuple[Experiment, Drawn]:
-    """One attempt. Arms that have been removed have values of 0, and do not qualify."""
+    are_shared: bool = False,
+) -> tuple[Experiment, np.ndarray, Any]:
+    """One attempt: the values (decision, draw, arm), and the margins of any requirement.
+
+    Both are 0 for arms that have been removed. A live agent's decisions may share their draws.
+    """
     (evaluator, history, posteriors, chooser), size, arms = (
         now.running,
         requests.size,
         now.setup.arms,
     )
     if not draws:
-        return now, Drawn(np.zeros((size, 0, len(arms))), None)
+        return now, np.zeros((size, 0, len(arms))), None
     among = evaluator.model.posteriors_of(arms.present)
     if requests.runs is None:
-        after, z, faults = posteriors.draw(rng, history, among, size * draws)
-        z = z.reshape(size, draws, *z.shape[1:])
+        after, z, faults = posteriors.draw(
+            rng, history, among, draws if are_shared else size * draws
+        )
+        z = np.broadcast_to(z.reshape(-1, draws, *z.shape[1:]), (size, draws, *z.shape[1:]))
     else:
         of_runs = (requests.runs[:, None] * len(among) + among).ravel()
         after, z, faults = posteriors.draw(rng, history, of_runs, draws)
@@ -242,9 +291,12 @@ def _draw(
     if after is not posteriors:
         now = now.with_bandit(Bandit(evaluator, history, after, chooser))
     if (require := now.setup.require) is None:
-        return now, Drawn(arms.spread(values), None)
-    holds = evaluator.qualifies(require, z[:, :1], request, (), present)[:, 0]
-    return now, Drawn(arms.spread(values), arms.spread(holds))
+        return now, arms.spread(values), None
+    return (
+        now,
+        arms.spread(values),
+        arms.spread(evaluator.margins(require, z, request, (), present)),
+    )
 
 
 def _reported(
@@ -294,8 +346,6 @@ def choose(
         scores = chooser.scores(values)
         scores = scores if qualified is None else np.where(qualified, scores, -np.inf)
         state, arms = chooser.state, candidates[_highest(rng, scores.take(candidates, 1))]
-    if qualified is not None:
-        arms = np.where(qualified.any(axis=1), arms, rng.choice(candidates, len(arms)))
     return state, arms
 
 

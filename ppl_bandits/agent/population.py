@@ -8,15 +8,18 @@ import numpy as np
 
 from ppl_bandits._utils import _progress
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.agent import health
+from ppl_bandits.agent import guardrails, health
 from ppl_bandits.agent.decisions import Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.data import limits
 from ppl_bandits.model import overflow
+from ppl_bandits.model.tracing.margins import UNGRADED
 from ppl_bandits.stopping.discounts import draws_for
 
 _SAMPLE = 2048
 _AT_ONCE = 2**19
+# A margin may be infinite, and they are to be averaged.
+_WIDEST = 1e30
 
 
 class Group(NamedTuple):
@@ -32,15 +35,15 @@ class Group(NamedTuple):
 class Averages(NamedTuple):
     """`z` has the first draws' parameters, and `values` the axes (group, draw, arm).
 
-    `qualifying`, with the same axes, is the share of requests for which the arm meets the agent's
-    requirement. `wins`, by group and arm, is the share of requests and draws in which it is best.
+    Under a requirement, `margins` has the same axes, and is above 0 where the arm meets it for most
+    requests. `wins`, by group and arm, is the share of requests that Thompson sampling gives it.
     All of them leave out the arms that have been removed.
     """
 
     z: np.ndarray
     values: np.ndarray
     wins: np.ndarray
-    qualifying: np.ndarray
+    margins: np.ndarray | None
 
 
 def _sampled(rng: np.random.Generator, group: Group) -> tuple[Group, bool]:
@@ -59,10 +62,10 @@ def _sampled(rng: np.random.Generator, group: Group) -> tuple[Group, bool]:
 
 
 def _sums(now: Experiment, z: np.ndarray, shared: Tree, group: Group) -> np.ndarray:
-    """The weighted sums of values, wins and qualifying, with the axes (3, draw, arm)."""
+    """The weighted sums of values, wins, qualifying and margins, with the axes (4, draw, arm)."""
     evaluator, present, size = now.running.evaluator, now.setup.arms.present, len(group.counts)
     width = len(present) * max(z.shape[-1] // 4, 1)
-    requests, totals = Requests(shared, group.requests, size), np.zeros((3, len(z), len(present)))
+    requests, totals = Requests(shared, group.requests, size), np.zeros((4, len(z), len(present)))
     length = min(max(_AT_ONCE // width, 1), size)
     step = max(_AT_ONCE // (length * width), 1)
     for first in range(0, size, length):
@@ -70,14 +73,17 @@ def _sums(now: Experiment, z: np.ndarray, shared: Tree, group: Group) -> np.ndar
         for start in range(0, len(z), step):
             given = z[start : start + step], part.over_draws(), (part.size,), present
             # By arm, since NumPy is slow along a short last axis.
-            values, allowed = evaluator.values(*given).T.copy(), np.array(True)
+            values, allowed, shares = evaluator.values(*given).T.copy(), np.array(True), weights
             if now.setup.require is not None:
-                allowed = evaluator.qualifies(now.setup.require, *given).T
-                totals[2, start : start + step] += (allowed @ weights).T
+                margins = evaluator.margins(now.setup.require, *given)
+                allowed = guardrails.eligible(margins).T
+                shares = weights * guardrails.weights_as_served(margins > 0).T
+                totals[2, start : start + step] += ((margins > 0).T @ weights).T
+                totals[3, start : start + step] += (margins.clip(-_WIDEST, _WIDEST).T @ weights).T
             scores = values if allowed.all() else np.where(allowed, values, -np.inf)
             wins = (scores == scores.max(axis=0)) & allowed
             totals[0, start : start + step] += (values @ weights).T
-            totals[1, start : start + step] += np.vecdot(wins, weights / wins.sum(0).clip(1)).T
+            totals[1, start : start + step] += np.vecdot(wins, shares / wins.sum(0).clip(1)).T
     return totals
 
 
@@ -93,13 +99,15 @@ def averaged_draws(
     limits.check_draws(size, len(groups) * len(arms.present))
     bandit, samples, shared = now.running, [_sampled(rng, x) for x in groups], shared or {}
     kept: list[np.ndarray] = []
-    blocks, qualifying, wins = [], [], np.zeros((len(groups), len(arms.present)))
+    blocks, margins, wins = [], [], np.zeros((len(groups), len(arms.present)))
     faults = np.zeros(len(arms.present), np.int32)
     for (z,), _, known in bandit.fresh_draws(rng, 1, size, arms.present):
         kept += list(z[: draws_for(z.shape[-1]) - len(kept)].copy())
         sums = np.array([_sums(now, z, shared, x) for x, _ in _progress.each_of(samples)])
         blocks.append(sums[:, 0].copy())
-        qualifying.append(sums[:, 2].astype(np.float16))
+        if now.setup.require is not None:
+            mean = sums[:, 3].astype(np.float32)
+            margins.append(np.where(sums[:, 2] > 0.5, mean.clip(UNGRADED), mean.clip(max=0)))
         wins += sums[:, 1].sum(axis=1) / size
         faults |= health.faults_of(z, blocks[-1], known)
     values = np.concatenate(blocks, axis=1)
@@ -115,4 +123,6 @@ def averaged_draws(
         return next(filter(None, found), "")
 
     health.report(faults, arms, advice=bandit.posteriors.advice, cause=cause)
-    return Averages(np.array(kept), values, wins, np.concatenate(qualifying, axis=1))
+    return Averages(
+        np.array(kept), values, wins, np.concatenate(margins, axis=1) if margins else None
+    )

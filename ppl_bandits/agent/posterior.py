@@ -56,10 +56,10 @@ def value_draws(
     watched: np.ndarray,
 ) -> np.ndarray:
     """Draws of the values, with 0 for removed arms. Only the `watched` ones' faults count."""
-    return qualified_draws(arms, bandit, rng, request, size, watched, None)[0]
+    return guarded_draws(arms, bandit, rng, request, size, watched, None)[0]
 
 
-def qualified_draws(
+def guarded_draws(
     arms: Arms,
     bandit: Bandit,
     rng: np.random.Generator,
@@ -68,24 +68,25 @@ def qualified_draws(
     watched: np.ndarray,
     require: str | None,
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The same, and whether each arm meets any requirement in each draw."""
+    """The same, and the margin by which each arm meets any requirement in each draw."""
     limits.check_draws(size, len(arms))
     evaluator, present = bandit.evaluator, arms.present
-    values, qualified, faults = [], [], np.zeros(len(present), np.int32)
+    values, margins, faults = [], [], np.zeros(len(present), np.int32)
     cause: Callable[[], str] = str
     # A block at a time, so that the parameters behind the values are not all held at once.
     with _progress.showing("Drawing from the posterior"):
         for (z,), _, known in bandit.fresh_draws(rng, 1, size, present):
             values.append(evaluator.values_of_many(z, request, present))
             if require:
-                qualified.append(evaluator.qualifies(require, z, request, (), present))
+                margins.append(evaluator.margins(require, z, request, (), present))
             faults |= (own := health.faults_of(z, values[-1], known))
             if (own & FATAL).any():
                 cause = partial(overflow.in_values, evaluator, z, request, present)
     faults = arms.spread(faults) * arms.mask(watched)
     health.report(faults, arms, advice=bandit.posteriors.advice, excused=NOT_OF_VALUES, cause=cause)
-    holds = arms.spread(np.concatenate(qualified)) if require else None
-    return arms.spread(np.concatenate(values)), holds
+    return arms.spread(np.concatenate(values)), arms.spread(
+        np.concatenate(margins)
+    ) if require else None
 
 
 def paired_draws(

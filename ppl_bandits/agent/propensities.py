@@ -22,7 +22,9 @@ def of_served(decided: Decided, candidates: np.ndarray) -> list[float]:
     Among those, the decision's own draw counts as one. So no propensity is 0, and its inverse,
     which weights the row in an estimate, is unbiased but for a factor of 1 - (1 - p)^trials.
     """
-    now, requests, served, bandit = decided
+    now, requests, served, bandit, known = decided
+    if known is not None:
+        return known.tolist()
     is_guarded, floor = now.setup.require is not None, now.setup.floor
     if bandit.chooser.is_uniform and not is_guarded:
         return [1 / len(candidates)] * requests.size
@@ -139,6 +141,8 @@ def of_candidates(
 ) -> np.ndarray:
     """Each one's chance of being served, from `size` imagined decisions on fresh draws."""
     bandit, arms = now.running, now.setup.arms
+    if bandit.chooser.chances:
+        return decisions.stated_chances(now, Requests(request, {}, 1), candidates)[1][0, candidates]
     if now.setup.require is not None:
         return _guarded_tally(now, rng, request, candidates, size, True)[candidates] / size
     if bandit.chooser.is_uniform:

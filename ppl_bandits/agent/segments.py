@@ -83,9 +83,8 @@ def table(
     groups = list(map(population.Group(requests.varying, np.ones(len(keys))).only, places))
     found = population.averaged_draws(now, rng, groups, draws, requests.shared)
     labels, pulls = now.setup.arms.at(present), now.running.history.pulls[present]
-    # An arm qualifies in a segment if it does so for most of its contexts.
-    qualified = [None] * len(groups) if now.setup.require is None else found.qualifying > 0.5
-    pairs = zip(found.values, qualified, strict=True)
+    margins = [None] * len(groups) if found.margins is None else found.margins
+    pairs = zip(found.values, margins, strict=True)
     tables = [summary.table(labels, pulls, values, level, own) for values, own in pairs]
     return joined(names, tables)
 

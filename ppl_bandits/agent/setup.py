@@ -111,7 +111,8 @@ class Setup:
         policy = policy_registry.suited(self.policy, density, constants)
         scores = _options.ability(policy, "_scores", "choose", "init")
         state = choosing.first_state(policy, len(self.arms))
-        return Chooser(Static(policy), policy.n_draws, scores, state)
+        chances = _options.ability(policy, "_chances", "choose", "init")
+        return Chooser(Static(policy), policy.n_draws, scores, state, chances)
 
     def begin(self, entropy: int, evaluator: Evaluator, history: History | None = None) -> Bandit:
         """A bandit that has learnt the rows of `history`, which it shares; or else none."""

@@ -6,6 +6,7 @@ import numpy as np
 import pandas
 
 from ppl_bandits._utils._text import as_text, in_any_script
+from ppl_bandits.agent import guardrails
 from ppl_bandits.data.arms import Label
 from ppl_bandits.samplers.chances import chances_of_best
 
@@ -21,9 +22,9 @@ def table(
     pulls: np.ndarray,
     values: np.ndarray,
     level: float,
-    qualified: np.ndarray | None = None,
+    margins: np.ndarray | None = None,
 ) -> pandas.DataFrame:
-    """Under a requirement, an arm is best only in draws in which it is `qualified`."""
+    """Under a requirement, an arm is best only in draws in which its margin is above 0."""
     lower, upper = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
     columns = {
         "pulls": pulls.astype(int),
@@ -31,15 +32,19 @@ def table(
         "lower": lower.astype(float),
         "upper": upper.astype(float),
         "p_best": chances_of_best(values),
-        "expected_loss": np.mean(values.max(axis=1, keepdims=True) - values, axis=0, dtype=float),
+        "expected_loss": guardrails.shortfalls(values, margins).mean(axis=0, dtype=float),
     }
-    if qualified is not None:
+    if margins is not None:
+        qualified = margins > 0
         scores, some = np.where(qualified, values, -np.inf), qualified.any(axis=1)
         columns["p_best"] = chances_of_best(scores, some + 1e-300) * some.mean()
-        losses = scores[some].max(axis=1, keepdims=True) - values[some]
-        columns["expected_loss"] = losses.mean(axis=0, dtype=float) if some.any() else np.nan  # type: ignore[assignment]
         columns["p_qualifies"] = qualified.mean(axis=0)
     return pandas.DataFrame(columns, pandas.Index(labels, name="arm"))
+
+
+def leader(summary: pandas.DataFrame) -> int:
+    """The place of the arm with the highest mean, or under a requirement the least loss."""
+    return int(summary["expected_loss"].argmin())
 
 
 @in_any_script
@@ -48,8 +53,12 @@ def plot(summary: pandas.DataFrame, level: float) -> "Figure":
     from matplotlib import pyplot
     from matplotlib.ticker import PercentFormatter
 
-    shown = summary.sort_values("mean", ascending=False, kind="stable")[:_MAX_PLOTTED]
-    titles = {"p_best": "Chance of being best", "traffic": "Next share of traffic"}
+    shown = summary.sort_values("expected_loss", kind="stable")[:_MAX_PLOTTED]
+    titles = {
+        "p_qualifies": "Chance of qualifying",
+        "p_best": "Chance of being best",
+        "traffic": "Next share of traffic",
+    }
     bars = [name for name in titles if name in shown]
     figure = pyplot.figure(
         figsize=(6 + 2 * len(bars), 1.3 + 0.4 * len(shown)), layout="constrained"

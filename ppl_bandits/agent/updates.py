@@ -157,7 +157,8 @@ def check_room(now: Experiment, counts: np.ndarray, weights: np.ndarray | None) 
 
 def _check_totals(now: Experiment, history: History) -> None:
     # A compiled policy counts in 32 bits, as a compiled sampler does.
-    most = now.setup.capabilities.most_observations if now.running.chooser.scores else MAX_ROWS
+    chooser, most = now.running.chooser, now.setup.capabilities.most_observations
+    most = most if chooser.scores or chooser.chances else MAX_ROWS
     limits.check_observations(history.total, MAX_OBSERVATIONS if history.is_weighted else most)
     if history.is_weighted:
         limits.check_observations(float(history.observed.sum()), most)

@@ -22,13 +22,13 @@ def warm_up(now: Experiment, request: Tree) -> None:
     evaluator.values(evaluator.centres, request)
     evaluator.stray_request(request)
     if now.setup.require is not None:
-        evaluator.qualifies(now.setup.require, evaluator.centres, request)
+        evaluator.margins(now.setup.require, evaluator.centres, request)
     for check in (evaluator.faults, evaluator.stray_row):
         check(present[:1], bandit.history.take(slice(1))[0])
     with np.errstate(all="ignore"):
         evaluator.passes(0, bandit.history.first(0))
     rounding.warm_up(bandit)
-    for size in (1, 2):
+    for size in () if bandit.chooser.chances else (1, 2):
         values = np.zeros((size, bandit.chooser.n_draws, model.n_arms), evaluator.centres.dtype)
         qualified = None if now.setup.require is None else np.ones((size, model.n_arms), bool)
         decisions.choose(

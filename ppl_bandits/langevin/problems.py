@@ -46,8 +46,8 @@ MESSAGES = {
         "roles. Predictions can be trusted more than any one parameter's draws."
     ),
     "unqualified": (
-        "no candidate met the requirement in several draws, so one was chosen at random. Keep an "
-        "arm that always meets it, such as the present default."
+        "no candidate met the requirement in several draws, so the one that came nearest was "
+        "chosen. Keep an arm that always meets it, such as the present default."
     ),
     "rough": (
         "the chains were given a fixed effort, so their draws follow the posterior only roughly."

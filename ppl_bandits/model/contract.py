@@ -16,6 +16,7 @@ from ppl_bandits.model.analysis import PROBE_ROWS, analyse, as_rows, shapes_of
 from ppl_bandits.model.digest import Digest
 from ppl_bandits.model.probe import probe
 from ppl_bandits.model.target import Call, Density
+from ppl_bandits.model.tracing import margins
 from ppl_bandits.model.tracing.flow import outputs_reading
 
 # The whole numbers that an agent adds to each row.
@@ -217,6 +218,11 @@ def requirement(density: Density, name: str, params: Tree, z: jax.Array, row: Tr
             f"row it has shape {holds.shape} and type {holds.dtype}."
         )
     return holds.reshape(())
+
+
+def margin(density: Density, name: str, params: Tree, z: jax.Array, row: Tree) -> jax.Array:
+    """By how much they meet it. That is above 0 just where they do."""
+    return margins.margin(lambda z, p, row: requirement(density, name, p, z, row), z, params, row)
 
 
 def check_requirement(density: Density, name: str, params: Tree) -> None:

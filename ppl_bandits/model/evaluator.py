@@ -102,10 +102,10 @@ class Evaluator:
         return self._over_arms(self.programs.value, z, request, more, arms)
 
     @np.errstate(all="ignore")
-    def qualifies(
+    def margins(
         self, site: str, z: np.ndarray, request: Tree, more: tuple[int, ...] = (), arms: Any = None
     ) -> np.ndarray:
-        """As `values`, for whether the requirement in a site holds."""
+        """As `values`, for the margin by which the requirement in a site holds, if above 0."""
         return self._over_arms(self.programs.requirement(site), z, request, more, arms)
 
     def _over_arms(

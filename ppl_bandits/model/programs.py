@@ -60,10 +60,11 @@ class Programs:
         return self._of_request(partial(contract.value, self.density))
 
     def requirement(self, name: str) -> Program:
+        """The margin by which it is met."""
         if name not in self._requirements:
             contract.check_requirement(self.density, name, self._params)
-            holds = partial(contract.requirement, self.density, name)
-            self._requirements[name] = self._of_request(holds)
+            margin = partial(contract.margin, self.density, name)
+            self._requirements[name] = self._of_request(margin)
         return self._requirements[name]
 
     @cached_property

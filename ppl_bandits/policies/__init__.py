@@ -2,6 +2,7 @@
 
 from ppl_bandits.policies.baselines import LUCB, RoundRobin, TrackAndStop
 from ppl_bandits.policies.budget import SequentialHalving, SuccessiveRejects
+from ppl_bandits.policies.information import InformationDirected
 from ppl_bandits.policies.linear import GAllocation, GreedyT3C, LinGapE, XYAllocation
 from ppl_bandits.policies.lingame import LinGame, LinGameC
 from ppl_bandits.policies.protocol import Evidence
@@ -18,6 +19,7 @@ __all__ = [
     "Evidence",
     "GAllocation",
     "GreedyT3C",
+    "InformationDirected",
     "LinGame",
     "LinGameC",
     "LinGapE",

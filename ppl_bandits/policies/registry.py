@@ -10,6 +10,7 @@ from ppl_bandits.policies.protocol import Policy
 
 BY_NAME: dict[str, type] = {
     "thompson": policies.Thompson,
+    "ids": policies.InformationDirected,
     "ucb": policies.UCB,
     "uniform": policies.Uniform,
     "round-robin": policies.RoundRobin,

@@ -36,7 +36,7 @@ _ROOM_FOR_STATE, _ROOM_FOR_ROWS = 3, 2
 
 def is_needed(setup: Setup, bandit: Bandit, draws: bool) -> bool:
     """Whether the compiled loop could not play it. `draws` says whether the sampler is read."""
-    if setup.require is not None or bandit.history.is_weighted:
+    if setup.require is not None or bandit.history.is_weighted or bandit.chooser.chances:
         return True
     return draws and not setup.capabilities.is_traceable
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 import ppl_bandits as pb
 from models import refunds, slates
-from tests.checks import SIGMAS, assert_share
+from tests.checks import SIGMAS
 
 MEANS = [0.5, 0, -0.5]
 
@@ -83,10 +83,18 @@ def test_the_summary_and_a_slate_heed_the_requirement(tmp_path):
         agent.best_arm()
 
 
-def test_when_no_arm_qualifies_one_is_chosen_at_random_with_a_warning():
-    agent = guarded((9.0, 20.0))
+@pytest.mark.parametrize(
+    "options", [{}, {"policy": "uniform"}, {"policy": "ids"}, {"policy": "ucb"}, {"floor": 0.4}]
+)
+def test_when_no_arm_qualifies_the_nearest_is_chosen_with_a_warning(options):
+    agent = guarded((20.0, 9.0), **options)
     with pytest.warns(pb.SamplerWarning, match="no candidate met the requirement"):
-        assert_share(agent.select_batch(size=300), 0.5)
+        assert agent.select_batch(size=100) == [1] * 100
+    assert agent.select(return_probability=True) == (1, pytest.approx(1))
+    assert agent.probabilities() == {0: 0, 1: pytest.approx(1)} and agent.rank() == [1]
+    assert agent.select(among=[0]) == 0
+    table = agent.summary()
+    assert table["expected_loss"].idxmin() == 1 and table["p_best"].sum() == 0
 
 
 @pytest.mark.parametrize(

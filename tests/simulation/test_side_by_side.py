@@ -118,7 +118,7 @@ def test_a_requirement_holds_in_each_run_and_says_in_how_many_none_met_it():
     assert (pulls.idxmax("arm") == 1).all()
     with pytest.warns(pb.SamplerWarning, match="in 20 of 20 runs: no candidate met"):
         pulls = pb.simulate(make(-50.0), env, horizon=15, runs=20).pulls
-    assert stats.chisquare(pulls.sum("run")).pvalue > 1e-5
+    assert pulls.sum("run").idxmax() == 2
 
 
 def siblings(arm, n_arms, reward):

@@ -9,7 +9,7 @@ import numpy as np
 from ppl_bandits._utils import _options
 from ppl_bandits._utils._forks import refuse_if_forked
 from ppl_bandits.agent import decisions, precision, propensities, reading, slates, warming
-from ppl_bandits.agent.decisions import Decided, Requests
+from ppl_bandits.agent.decisions import Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.methods.state import AgentState, read_only
 from ppl_bandits.data.arms import Label
@@ -161,12 +161,11 @@ def _selected(
     now: Experiment, context: Any, arm_context: Any, candidates: np.ndarray, wants_chance: bool
 ) -> tuple[Experiment, Any]:
     now, request = reading.request(now, context, arm_context, candidates)
-    after, bandit, arm = decisions.decide_one(now, request, candidates)
-    label = now.setup.arms.labels[arm]
+    decided = decisions.decide(now, Requests(request, {}, 1), candidates)
+    label = now.setup.arms.labels[decided.arms.item()]
     if not wants_chance:
-        return after, label
-    decided = Decided(after, Requests(request, {}, 1), np.array([arm]), bandit)
-    return after, (label, propensities.of_served(decided, candidates)[0])
+        return decided.after, label
+    return decided.after, (label, propensities.of_served(decided, candidates)[0])
 
 
 def _selected_batch(

@@ -126,16 +126,17 @@ class LookingMethods(AgentState):
             By arm: its `pulls`; the `mean`, `lower` and `upper` of its value; `p_best`, the chance
             that it is best; and `expected_loss`, its mean shortfall from the best. Under a
             requirement only arms that meet it can be best, and `p_qualifies` is the chance of that.
+            Where an arm fails it, its shortfall is the whole range of the arms' values.
         """
         from ppl_bandits.agent import summary
 
         level, draws = _options.share("level", level), _options.whole_number("draws", draws)
         now, request, present, rng = self._asked(context, arm_context, seed)
         arms, bandit, require = now.setup.arms, now.running, now.setup.require
-        found = posterior.qualified_draws(arms, bandit, rng, request, draws, present, require)
-        values, qualified = (x if x is None else x[:, present] for x in found)
+        found = posterior.guarded_draws(arms, bandit, rng, request, draws, present, require)
+        values, margins = (x if x is None else x[:, present] for x in found)
         pulls = bandit.history.pulls[present]
-        return summary.table(arms.at(present), pulls, values, level, qualified)  # type: ignore[arg-type]
+        return summary.table(arms.at(present), pulls, values, level, margins)  # type: ignore[arg-type]
 
     def plot(
         self,

@@ -9,7 +9,7 @@ import pandas
 
 from ppl_bandits import families
 from ppl_bandits._utils._precision import computed
-from ppl_bandits.agent import best_arm, population, reading, segments, summary
+from ppl_bandits.agent import best_arm, guardrails, population, reading, segments, summary
 from ppl_bandits.agent.access import reading_of
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.best_arm import Verdict
@@ -21,7 +21,6 @@ from ppl_bandits.analysis.experiments.design import Design
 from ppl_bandits.analysis.experiments.log_rows import KNOWN_NOISE, LogRows
 from ppl_bandits.analysis.experiments.scatter import Scatter
 from ppl_bandits.data.arrays import RowError
-from ppl_bandits.policies import choosing
 
 DRAWS = 10_240
 
@@ -103,10 +102,14 @@ def _table(
 ) -> pandas.DataFrame:
     labels = list(now.setup.arms.labels)
     pulls, wins = np.bincount(rows.arms, rows.counts, len(labels)), found.wins[group]
-    qualified = None if now.setup.require is None else found.qualifying[group] > 0.5
-    table = summary.table(labels, pulls, found.values[group], LEVEL, qualified)
+    margins = None if found.margins is None else found.margins[group]
+    table = summary.table(labels, pulls, found.values[group], LEVEL, margins)
     shares = (wins + 1e-300) / (wins + 1e-300).sum()
-    table["traffic"] = choosing.with_floor(shares, now.setup.floor, len(labels))
+    floors = np.full(len(labels), now.setup.floor)
+    if margins is not None:
+        served = guardrails.weights_as_served(margins > 0)
+        floors *= served @ guardrails.eligible(margins) / len(margins)
+    table["traffic"] = floors + max(1 - floors.sum(), 0) * shares
     if not isinstance(rows.rewards, dict):
         table.insert(1, "average", averages(rows.arms, rows.rewards, rows.sizes, len(labels)))
     return table

@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl_bandits._utils import _progress
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.agent import decisions, health, reading, updates
+from ppl_bandits.agent import decisions, guardrails, health, reading, updates
 from ppl_bandits.agent.decisions import Drawn, Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.analysis.off_policy import estimators
@@ -92,6 +92,8 @@ def _chances(
     offered, each = now.setup.arms.mask(candidates), max(bandit.chooser.n_draws, 1)
     if bandit.chooser.is_uniform and require is None:
         return np.tile(offered / len(candidates), (requests.size, 1))
+    if bandit.chooser.chances:
+        return decisions.stated_chances(now._replace(is_quiet=True), requests, candidates)[1]
     z = z[(rng.integers(len(z)) + np.arange(trials * each)) % len(z)]
     given = requests.over_draws(), (requests.size,), now.setup.arms.present
     spread, values = now.setup.arms.spread, bandit.evaluator.values(z, *given)
@@ -100,10 +102,9 @@ def _chances(
     values = spread(values).reshape(-1, each, n_arms)
     drawn, counted = Drawn(values[:, : bandit.chooser.n_draws], None), None
     if require is not None:
-        holds = spread(bandit.evaluator.qualifies(require, z[::each], *given))
-        drawn = drawn._replace(qualified=(holds := holds & offered).reshape(-1, n_arms))
-        # A draw in which no arm qualifies is drawn again, so it counts only if all are like it.
-        counted = (holds.any(axis=2) + 1e-9).ravel()
+        margins = spread(bandit.evaluator.margins(require, z[::each], *given))
+        drawn = drawn._replace(qualified=guardrails.eligible(margins, offered).reshape(-1, n_arms))
+        counted = guardrails.weights_as_served(offered & (margins > 0)).ravel()
     arms = decisions.choose(now, bandit, rng, drawn, candidates)[1]
     arms = arms if require is None else decisions.floored(now, rng, arms, drawn, candidates)
     places = np.arange(requests.size).repeat(trials) * n_arms + arms

@@ -126,7 +126,8 @@ def _played(now: Experiment, own: AgentRows, row: int) -> tuple[Experiment, bool
     offered, features = own.offer(row) if own.offers else ((), None)
     candidates = np.array(offered) if offered else now.setup.arms.present
     before, request = reading.request(now, own.contexts_at(row), features, candidates)
-    now, _, arm = decisions.decide_one(before, request, candidates)
+    decided = decisions.decide(before, decisions.Requests(request, {}, 1), candidates)
+    now, arm = decided.after, decided.arms.item()
     if arm == own.arms.item(row):
         return updates.with_outcome(now, arm, own.given(row), 1.0), True
     # A choice that was never served must not move a policy that counts its own.
