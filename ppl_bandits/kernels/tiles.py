@@ -13,6 +13,8 @@ from ppl_bandits.model.target import Density
 
 # A tile is summed in the model's precision. If the number of rows is unknown, it must be short.
 _IF_KNOWN, _IF_TRACED = 4096, 256
+# One chain has room for the rows of so many of a pool's tiles, and needs no loop if that is all.
+_TILES_IN_ONE = 16
 
 
 class Batch(NamedTuple):
@@ -33,7 +35,7 @@ class Tiles(NamedTuple):
 
 def known(density: Density, rows: Batch, data: Tree) -> Tiles:
     """Gathered now, so that compiled code holds no other rows."""
-    number = -(-len(rows.places) // max(tile_length(density), _IF_KNOWN))
+    number = -(-len(rows.places) // max(_TILES_IN_ONE * tile_length(density), _IF_KNOWN))
     size = number * -(-len(rows.places) // number)
     places = padded(rows.places, size, "edge").reshape(number, -1)
     weights = padded(rows.weights, size).reshape(number, -1)

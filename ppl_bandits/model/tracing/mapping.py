@@ -55,6 +55,8 @@ def _results(mapped: set[Node], size: int, node: Node, value_of: ValueOf) -> Seq
     """Those of a node's operation, where the nodes that are `mapped` have a last axis of `size`."""
     if node not in mapped:
         return node.results(value_of)
+    if node.operation in ("gather", "dynamic_slice") and mapped.isdisjoint(node.inputs[1:]):
+        return _looked_up(size, node, value_of)
     operands, axes = [], []
     is_on_entries = node.aval.ndim > 0 and node.operation not in ("gather", "dot_general")
     for x in node.inputs:
@@ -63,3 +65,14 @@ def _results(mapped: set[Node], size: int, node: Node, value_of: ValueOf) -> Seq
         operands.append(_repeated(value_of(x), size) if needs_axis else value_of(x))
         axes.append(-1 if needs_axis or x in mapped else None)
     return jax.vmap(node.applied_to, (axes,), -1)(operands)
+
+
+def _looked_up(size: int, node: Node, value_of: ValueOf) -> Sequence[Any]:
+    """Entries of a mapped table at indices that are not, so that each is one run of memory."""
+    operands, options = list(map(value_of, node.inputs)), node.options
+    slice_sizes = (*options["slice_sizes"], size)
+    if node.operation == "dynamic_slice":
+        return node.applied_to([*operands, jnp.zeros_like(operands[-1])], slice_sizes=slice_sizes)
+    axes = options["dimension_numbers"]
+    axes = axes._replace(offset_dims=(*axes.offset_dims, node.aval.ndim))
+    return node.applied_to(operands, slice_sizes=slice_sizes, dimension_numbers=axes)

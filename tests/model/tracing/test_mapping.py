@@ -20,6 +20,16 @@ def _loop(z, x):
 FUNCTIONS = {
     "a mixture": lambda z, x: jax.nn.logsumexp(jax.nn.log_softmax(z["w"]) - (x - z["level"]) ** 2),
     "a table": lambda z, x: (z["w"][x.argsort()] * x).sum() + z["w"] @ x,
+    "one entry": lambda z, x: z["w"][x.argmax()] ** 2 + z["w"][-1 - x.argmin()],
+    "a row, a column and a cell": lambda z, x: (
+        (table := jnp.outer(z["w"], jnp.sin(z["w"])))[x.argmax()] @ table[:, x.argmin()]
+        + table[x.argmin(), x.argmax()]
+        + (jnp.take_along_axis(table, x.argsort()[:, None], axis=1)[:, 0] @ x)
+    ),
+    "an entry that is out of range": lambda z, x: (
+        z["w"].at[x.argsort() + 1].get(mode="fill", fill_value=2.0) @ x + z["w"][x.argmax() + 2]
+    ),
+    "an entry that a parameter picks": lambda z, x: z["w"][(z["w"] * x).argmax()],
     "a square": lambda z, x: (jnp.outer(z["w"], x) @ jnp.outer(x, x) + jnp.eye(3)).T[0, 1],
     "a loop that carries data too": _loop,
     "a branch": lambda z, x: jax.lax.cond(z["level"] > 0, jnp.sum, jnp.prod, z["w"] * x),
