@@ -20,7 +20,7 @@ from ppl_bandits.model.programs import programs_of
 from ppl_bandits.model.target import Target
 from ppl_bandits.smc import tempering
 from ppl_bandits.smc.control_variate import Quadratic, Tempered, energy_of
-from ppl_bandits.smc.move import fitted, probed
+from ppl_bandits.smc.move import fitted_with_probes
 from ppl_bandits.smc.path import Path
 from ppl_bandits.smc.pool import Recipe
 from ppl_bandits.smc.regimes import points_for
@@ -72,7 +72,7 @@ def tuned(target: Target, data: Tree, settings: Settings, first_batch: int | Non
     if centred := recipe.centred([0], energy, chains, weights):
         energy, chains = centred
         centres = jax.tree.map(lambda x: x[0], centred[0].centring)
-    fit = probed(rng, energy, chains, fitted(chains, weights, recipe.kernel()), recipe.kernel())
+    fit = fitted_with_probes(rng, energy, chains, weights, recipe.kernel())
     modes = fit.modes.get(0)
     spread = modes.spread if modes else fit.mass.spread.item()
     steps, step_size = leapfrog_steps(spread, pool.stats.step_size, settings.max_gradients)

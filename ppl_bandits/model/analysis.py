@@ -85,7 +85,7 @@ def analyse(call: Call, params: Tree, row: Tree) -> Density:
 def _work(node: Node) -> int:
     if node.operation != "dot_general":
         return node.aval.size
-    ((summed, _), _), left = node.equation.params["dimension_numbers"], node.inputs[0].aval
+    ((summed, _), _), left = node.options["dimension_numbers"], node.inputs[0].aval
     return node.aval.size * math.prod(left.shape[axis] for axis in summed)
 
 

@@ -75,11 +75,8 @@ def _described(thing: Any) -> Any:
     def named(node: Node) -> Any:
         return places[node] if node in places else _hashed(node.constant)
 
-    def options(node: Node) -> Any:
-        return () if node.operation == "betaln" else tuple(node.equation.params.values())
-
     steps = [
-        (x.operation, str(x.aval), _described(options(x)), *map(named, x.inputs))
+        (x.operation, str(x.aval), _described(tuple(x.options.values())), *map(named, x.inputs))
         for x in flow.nodes
     ]
     return steps, [named(node) for node in flow.results]

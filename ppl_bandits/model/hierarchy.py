@@ -163,7 +163,7 @@ def _factors(name: str, node: Node, users: dict[Node, list[Node]]) -> list[Any]:
         if not other.reads or _DATA in other.reads:
             continue
         if node.operation == "dot_general":
-            (axes, _), sizes = node.equation.params["dimension_numbers"], other.aval.shape
+            (axes, _), sizes = node.options["dimension_numbers"], other.aval.shape
             if not (is_whole and len(axes[side]) == 1 and sizes == (sizes[0],) * 2):
                 break
             # A Cholesky factor, whose diagonal holds the conditional scales.

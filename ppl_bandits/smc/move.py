@@ -85,13 +85,19 @@ def fitted(chains: Chains, weights: np.ndarray, kernel: Kernel, fewest: Any = No
     return Fit(mass, found, weights)
 
 
-def probed(
-    rng: np.random.Generator, energy: Energy, chains: Chains, fit: Fit, kernel: Kernel
+def fitted_with_probes(
+    rng: np.random.Generator,
+    energy: Energy,
+    chains: Chains,
+    weights: np.ndarray,
+    kernel: Kernel,
+    fewest: Any = None,
 ) -> Fit:
-    """With mass matrices from more points than there are chains, if the kernel asks for them.
+    """As `fitted`, from more points than there are chains if the kernel asks for them.
 
     A few chains show only a few stiff directions. Draws from their fit show those that it missed.
     """
+    fit = fitted(chains, weights, kernel, fewest)
     points, weights, mass = chains, fit.weights, fit.mass
     while (count := points.z.shape[2]) < kernel.points:
         shape = count // chains.z.shape[2], *chains.z.shape
@@ -111,7 +117,7 @@ def move(
     kernel: Kernel,
 ) -> tuple[np.ndarray, list[MoveStats]]:
     """Equally weighted positions, and what each pool's move took."""
-    fit = probed(rng, energy, weighted, fitted(weighted, weights, kernel), kernel)
+    fit = fitted_with_probes(rng, energy, weighted, weights, kernel)
     start = Chains(*map(np.empty_like, weighted))
     for pool, chosen in enumerate(resampled(rng, fit.weights, weights.shape[1])):
         weighted.z[pool].take(chosen, axis=1, out=start.z[pool], mode="clip")
@@ -161,8 +167,7 @@ class _Batch:
         even = np.full(chains.energy.shape, 1 / chains.z.shape[2])
         are_last = [self.adaptations[pool].goal.is_last for pool in pools]
         fewest = np.where(are_last, _FEWEST_IF_SLOW, _FEWEST_IN_A_MODE)
-        fit = fitted(chains, even, self._kernel, fewest)
-        fit = probed(rng, self._energy_of(pools), chains, fit, self._kernel)
+        fit = fitted_with_probes(rng, self._energy_of(pools), chains, even, self._kernel, fewest)
         self._mass.replace(pools, fit.mass)
         self._describe(pools, fit)
         self._memory.restart(pools, chains)

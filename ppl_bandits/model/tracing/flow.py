@@ -56,6 +56,12 @@ class Node:
         return "" if self.equation is None else _operation(self.equation)
 
     @property
+    def options(self) -> dict[str, Any]:
+        """Its operation's. A call that is taken as one operation has none."""
+        is_taken_as_one = self.operation != self.equation.primitive.name
+        return {} if is_taken_as_one else self.equation.params
+
+    @property
     def step(self) -> Any:
         """What the results of one operation share. An equation may be inlined several times."""
         return id(self.equation), self.inputs

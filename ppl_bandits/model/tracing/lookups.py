@@ -96,7 +96,7 @@ class Lookups:
     def _shifted(self, picked: Any, lookup: Lookup, code: jax.Array, shift: jax.Array) -> jax.Array:
         picked, is_stray = jnp.asarray(picked), lookup.strays(code)
         if lookup.node.operation == "gather":
-            axes = lookup.node.equation.params["dimension_numbers"].offset_dims
+            axes = lookup.node.options["dimension_numbers"].offset_dims
             is_stray = jnp.expand_dims(is_stray, axes)
         if jnp.issubdtype(picked.dtype, jnp.inexact):
             # Uneven, so that they cancel in no difference and no softmax.
@@ -125,7 +125,7 @@ class Lookups:
         if node.operation == "cond":
             branches = [partial(through, body) for body in node.bodies]
             return jax.lax.switch(inputs[0], branches, inputs[1:], none)
-        loop, options, step = Loop.of(node.equation, inputs), node.equation.params, node.bodies[-1]
+        loop, options, step = Loop.of(node.equation, inputs), node.options, node.bodies[-1]
 
         def turn(state: Any, scanned: list[Any]) -> tuple[Any, list[Any]]:
             carried, strays, turns = state
@@ -168,7 +168,7 @@ def _lookups(node: Node) -> list[Lookup]:
         indices = [(index, None) for index in node.inputs[1:]]
         axes = range(len(indices))
     elif node.operation == "gather" and not _provides_for_strays(node):
-        axes = node.equation.params["dimension_numbers"].start_index_map
+        axes = node.options["dimension_numbers"].start_index_map
         whole = origin(node.inputs[1], frozenset({"convert_element_type"}))
         if whole.operation == "concatenate" and whole.aval.shape[-1] == len(whole.inputs) > 1:
             indices = [(index, 0) for index in whole.inputs]
@@ -176,7 +176,7 @@ def _lookups(node: Node) -> list[Lookup]:
             indices = [(whole, column) for column in range(len(axes))]
     else:
         return []
-    table, lengths, found = node.inputs[0].aval.shape, node.equation.params["slice_sizes"], []
+    table, lengths, found = node.inputs[0].aval.shape, node.options["slice_sizes"], []
     for (index, column), axis in zip(indices, axes, strict=True):
         lowest = -table[axis] if _counts_from_the_end(index) else 0
         found.append(Lookup(node, index, column, table[axis] - lengths[axis] + 1, lowest))
@@ -184,7 +184,7 @@ def _lookups(node: Node) -> list[Lookup]:
 
 
 def _provides_for_strays(gather: Node) -> bool:
-    options, dtype = gather.equation.params, gather.aval.dtype
+    options, dtype = gather.options, gather.aval.dtype
     if options["mode"].name == "CLIP":
         # So is the gather that `vmap` makes of a `dynamic_slice`, but it collapses no axis.
         return bool(options["dimension_numbers"].collapsed_slice_dims)

@@ -231,7 +231,7 @@ class _Writer:
         return self.assign(f"({x} * (abs({x}) >= {tiny}))", value.shape, value.axes)
 
     def apply(self, node: Node, given: list[_Value]) -> _Value:
-        name, options = node.operation, node.equation.params
+        name, options = node.operation, node.options
         shape, dtype = node.aval.shape, node.aval.dtype
         if name == "iota":
             return self.constant(np.indices(shape)[options["dimension"]], dtype)

@@ -137,9 +137,9 @@ def _span(node: Node, draws: Collection[Node]) -> range | None:
     """The entries of the draw among which a plain slice of it lies."""
     if node in draws:
         return range(node.aval.size)
-    if node.operation != "slice" or node.aval.ndim > 1 or node.equation.params["strides"]:
+    if node.operation != "slice" or node.aval.ndim > 1 or node.options["strides"]:
         return None
-    whole, options = _span(node.inputs[0], draws), node.equation.params
+    whole, options = _span(node.inputs[0], draws), node.options
     return whole and whole[options["start_indices"][0] : options["limit_indices"][0]]
 
 
@@ -191,7 +191,7 @@ def _kinds(node: Node, given: list[Kinds]) -> Kinds:
         return terms | _sums(terms, _sums(terms, terms))
     if name == "pow":
         return _smooth(_products(_smooth(given[0], keeps_zero=False), given[1]), keeps_zero=False)
-    is_power = name == "integer_pow" and node.equation.params["y"] > 0
+    is_power = name == "integer_pow" and node.options["y"] > 0
     return _smooth(frozenset().union(*given), keeps_zero=is_power or name in _ZERO_AT_ZERO)
 
 
@@ -226,7 +226,7 @@ def _products(left: Kinds, right: Kinds) -> Kinds:
 
 
 def _pole(node: Node) -> Node | None:
-    if node.operation == "integer_pow" and node.equation.params["y"] < 0:
+    if node.operation == "integer_pow" and node.options["y"] < 0:
         return node.inputs[0]
     return node.inputs[_POLES[node.operation]] if node.operation in _POLES else None
 
@@ -250,5 +250,5 @@ def _is_never_negative(node: Node) -> bool:
         return True
     if name in _MOVING or name in ("add", "mul", "div", "reduce_sum"):
         return all(map(_is_never_negative, inputs))
-    is_even = name == "integer_pow" and node.equation.params["y"] % 2 == 0
+    is_even = name == "integer_pow" and node.options["y"] % 2 == 0
     return is_even or name in ("square", "abs", "exp", "sqrt", "logistic")
