@@ -22,9 +22,11 @@ def prior(name, shape):
 
 
 def model(context, arm, n_arms, reward):
+    # The features' scales are not known in advance, so each is learnt.
+    gains = numpyro.sample("gains", dist.LogNormal().expand(context.shape[-1:]).to_event(1))
     layers = eqx.nn.MLP(context.shape[-1], n_arms, UNITS, depth=1, key=jax.random.key(0))
     network = random_eqx_module("network", layers, prior)
-    logits = (jax.vmap(network)(context) * jax.nn.one_hot(arm, n_arms)).sum(axis=-1)
+    logits = (jax.vmap(network)(gains * context) * jax.nn.one_hot(arm, n_arms)).sum(axis=-1)
     numpyro.sample("reward", dist.Bernoulli(logits=logits), obs=reward)
 
 
