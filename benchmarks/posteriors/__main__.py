@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.posteriors import cases, levels, network, nutpie_peer, runs, truths
+from benchmarks.posteriors import cases, levels, network, nutpie_peer, runs
 from benchmarks.report import publish_rows
 from benchmarks.yardstick import in_new_process
 
@@ -21,7 +21,6 @@ _OTHERS = {"levels": levels.compare, "network": network.compare}
 
 def _compare(folder: Path, name: str) -> None:
     case = cases.load(folder, name)
-    truths.truth(folder, name, case)
 
     def measured(way: Callable[[cases.Case], runs.Run]) -> runs.Result:
         return in_new_process(runs.measured, way, folder, name)

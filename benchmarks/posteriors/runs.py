@@ -110,7 +110,7 @@ def measured(way: Callable[[Case], Run], folder: Path, name: str) -> Result:
     case, warned = cases.load(folder, name), []
     with counting_warnings(warned):
         run = way(case)
-    truth = truths.truth(folder, name, case)
+    truth = truths.truth(folder, name, case, run.draws)
     right = truths.Moments(*map(np.concatenate, zip(*truth.values(), strict=True)))
     sites = [run.draws[name] for name in truth]
     ours = truths.moments(np.hstack([x.reshape(len(x), -1) for x in sites]))
@@ -119,8 +119,9 @@ def measured(way: Callable[[Case], Run], folder: Path, name: str) -> Result:
     allowed = np.sqrt(2 * np.log(2 * len(means)))
     mean = (means - allowed * np.hypot(ours.mean_error, right.mean_error)).max(initial=0)
     sd = (sds - allowed * np.hypot(ours.sd_error, right.sd_error)).max(initial=0)
-    seconds = run.learning + run.drawing * EFFECTIVE_SIZE * ours.mean_error.max() ** 2
-    print(name, run[1:], ours.mean_error.max() ** -2, set(warned), flush=True)
+    effective = min(map(truths.worst_effective_size, sites))
+    seconds = run.learning + run.drawing * EFFECTIVE_SIZE / effective
+    print(name, run[1:], effective, ours.mean_error.max() ** -2, set(warned), flush=True)
     return Result(
         mean, sd, means.max(), sds.max(), bool(warned), seconds, run.learning, run.slowest
     )

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC, NUTS
+from scipy.stats import kurtosis
 
 from benchmarks.posteriors.cases import Case
 
@@ -32,6 +33,17 @@ def effective_size(draws: np.ndarray) -> np.ndarray:
     return np.where(found > 0, np.minimum(found, len(draws)), len(draws))
 
 
+def worst_effective_size(draws: np.ndarray) -> float:
+    """That of a site's slowest entry, as a share of what its draws show when they are shuffled.
+
+    The least of thousands of noisy estimates is far below the truth, even for independent draws.
+    """
+    draws = draws.reshape(len(draws), -1)
+    shuffled = np.random.default_rng(0).permutation(draws)
+    share = effective_size(draws).min() / effective_size(shuffled).min()
+    return len(draws) * min(share, 1)
+
+
 def moments(draws: np.ndarray) -> Moments:
     draws = draws.reshape(len(draws), -1)
     mean, sd = draws.mean(axis=0, dtype=float), draws.std(axis=0, dtype=float)
@@ -49,17 +61,24 @@ def _by_nuts(case: Case) -> dict[str, np.ndarray]:
     return jax.device_get(mcmc.get_samples())
 
 
-def truth(folder: Path, name: str, case: Case) -> dict[str, Moments]:
+def _of_reference(mean: np.ndarray, sd: np.ndarray, draws: np.ndarray) -> Moments:
+    """An sd's error grows with the weight of the tails, which only some `draws` can show."""
+    spread_of_squares = np.sqrt(kurtosis(draws.reshape(len(draws), -1), fisher=False) - 1)
+    error = np.full(len(mean), _FOLDER_DRAWS**-0.5)
+    return Moments(mean, sd, error, error * spread_of_squares / 2)
+
+
+def truth(folder: Path, name: str, case: Case, draws: dict[str, np.ndarray]) -> dict[str, Moments]:
+    """The truth against which to judge some `draws`."""
     if (path := folder / f"{name}.ref.json").exists():
         sites = {
             k: np.reshape([x["mean"], x["sd"]], (2, -1))
             for k, x in json.loads(path.read_text()).items()
         }
-        errors = np.array([[1], [0.5**0.5]]) / _FOLDER_DRAWS**0.5
-        return {k: Moments(*x, *(errors + 0 * x)) for k, x in sites.items()}
+        return {k: _of_reference(*x, draws[k]) for k, x in sites.items()}
     if not (path := CACHE / f"{name}.npz").exists():
-        draws = case.exact() if case.exact else _by_nuts(case)
-        draws = {site: draws[site] for site in case.judged or draws}
+        right = case.exact() if case.exact else _by_nuts(case)
+        right = {site: right[site] for site in case.judged or right}
         CACHE.mkdir(parents=True, exist_ok=True)
-        np.savez(path, **{site: np.array(moments(x)) for site, x in draws.items()})  # type: ignore[arg-type]
+        np.savez(path, **{site: np.array(moments(x)) for site, x in right.items()})  # type: ignore[arg-type]
     return {site: Moments(*x) for site, x in np.load(path).items()}
