@@ -31,10 +31,10 @@ nav:
   - Tutorial: tutorial.md
   - How-tos:
       [models.md, gallery.md, choosing-a-model.md, experiment.md, serving.md, storage.md, slates.md, forgetting.md,
-       best-arm.md, theory.md, analyze.md, evaluation.md, simulation.md, scaling.md, diagnostics.md, studies.md,
-       tuning.md, plugins.md, sampler-plugin.md]
-  - Explanations: [method.md, stopping.md, architecture.md]
-  - Reference: [agent.md, samplers.md, saving.md, log-files.md, api.md]
+       best-arm.md, analyze.md, evaluation.md, simulation.md, diagnostics.md,
+       tuning.md, plugins.md]
+  - Explanations: [method.md, architecture.md]
+  - Reference: [agent.md, samplers.md, saving.md, api.md]
   - Benchmarks:
       [benchmarks.md, hard-posteriors.md, speed.md, service-benchmarks.md, late-benchmarks.md, evaluation-benchmarks.md,
        analysis-benchmarks.md, best-arm-benchmarks.md, tuning-benchmarks.md]

@@ -56,6 +56,11 @@ def curvature(
 ) -> Report:
     """Estimate the constants m, L, nu and kappa of Mazumdar et al. (2020) for a model.
 
+    It takes the Hessians of single rows at the truth, across the prior, and eight times as far out.
+    A curvature that halves or doubles again in that last stretch is taken to have no bound. It also
+    checks that the prior is log-concave, the value is linear, and arms are independent and have no
+    context. Sampled points can refute an assumption, but not prove it.
+
     Parameters
     ----------
     agent
@@ -71,7 +76,7 @@ def curvature(
     -------
     Report
         It passes if that paper's assumptions seem to hold. Its `table` has the constants for each
-        arm.
+        arm. `typical_kappa` is the condition number of the average Hessian at the truth.
     """
     (stream,) = Stream.spawn(seed, 1)
     return assess(*own_world(agent, env, params, stream), stream)

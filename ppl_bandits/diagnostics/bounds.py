@@ -1,4 +1,8 @@
-"""The concentration bounds of Mazumdar et al. (2020). docs/studies.md has the formulas."""
+"""The concentration bounds of Mazumdar et al. (2020).
+
+B is the prior's greatest density over its density at the truth. The factors 2, 32, 36, 18 and 8 are
+inferred from the arithmetic of the proofs, and are not checked against the published text.
+"""
 
 import math
 

@@ -56,6 +56,10 @@ def concentration(
 ) -> Report:
     """Feed the sampler `runs` growing data sets from its own model, and watch it concentrate.
 
+    The last five rows of each size arrive singly, with a draw between. 500 draws are then compared
+    with as many from the exact posterior or from NUTS, in the unconstrained parameters. A data set
+    may have 10 million rows, and a posterior 200 parameters.
+
     Parameters
     ----------
     agent
@@ -76,8 +80,24 @@ def concentration(
     Returns
     -------
     Report
-        Its `table` has a row for each size, with the draws' distances from the truth and from the
-        posterior.
+        It fails if the values' rate is clearly not the posterior's own, the draws are far from the
+        posterior, or coverage is clearly low. `tree["study"]` has every run, and `table` has a row
+        for each size:
+
+        - `to_truth`, `radius`: the draws' root mean square distance from the true parameters, and
+          the distance that holds 90% of them.
+        - `rate`, `value_rate`, and each with `_se`: the slope of log distance on log size, over the
+          larger half of the sizes. It is -1/2 when right, unless the data leave a parameter open.
+        - `to_posterior`, `floor`, `to_posterior_unscaled`: each parameter's W2 to the posterior,
+          combined in sd and in their own units. It is a lower bound on the joint W2.
+        - `coverage`: how often a 90% interval holds the truth.
+        - `warm_offset`, `cold_offset`, and each with `_seconds`: the next draw's distance from the
+          posterior's mean in sd, which is 1 when right, from the running chain and from a new one.
+        - `optimistic_` and `inverse_chance_`, for each of `gammas`: the mean chance p that a draw
+          reaches its arm's true value, and the mean of 1/p, which is at most 501.
+        - `theorem_1`, `lemma_3`, `theorem_3`: the bounds of Mazumdar et al. (2020) on `radius` for
+          exact draws and for their Langevin draws, and on the W2 of their chain. They are many
+          standard deviations wide, and play no part in the verdict.
     """
     sizes = sorted({_options.whole_number("Each of sizes", size) for size in sizes})
     tempers = _options.positive("gammas", list(dict.fromkeys(gammas)))

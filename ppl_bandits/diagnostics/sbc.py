@@ -68,7 +68,9 @@ def calibration(
     Returns
     -------
     Report
-        Its `table` has a test of uniform ranks for each quantity.
+        Its `table` has a test of the mean, spread and shape of each quantity's ranks among 63
+        draws. The quantities are the values, each parameter, and the log likelihood, which
+        catches a sampler that ignores the data. Its `tree` has all ranks in the group `prior_sbc`.
     """
     runs = _options.whole_number("runs", runs, 20)
     _, stream = Stream.spawn(seed, 2)

@@ -1,4 +1,4 @@
-"""Example 1 of Mazumdar et al. (2020). docs/sampler-plugin.md makes a package of this code."""
+"""Example 1 of Mazumdar et al. (2020). docs/plugins.md makes a package of this code."""
 
 from dataclasses import dataclass
 

@@ -40,7 +40,9 @@ class Design:
 def design(features: ArrayLike, kind: Literal["g", "xy"] = "g", noise_sd: ArrayLike = 1) -> Design:
     """Find proportions of pulls for linear arms that need no knowledge of the rewards.
 
-    These are the static allocations of Soare et al. (2014).
+    These are the static allocations of Soare et al. (2014). An interior-point method solves for up
+    to 1,000 arms, until the value is within one part in a million of its lower bound. The features
+    need not span their space, and the best weights need not be unique.
 
     Parameters
     ----------

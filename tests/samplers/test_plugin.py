@@ -13,7 +13,7 @@ import pytest
 import ppl_bandits as pb
 from ppl_bandits.reproduce import example_one
 
-PAGE = (Path(__file__).parents[2] / "docs" / "sampler-plugin.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text()
 SOURCE, PROJECT = (
     re.findall(rf"```{kind}\n(.*?)```", PAGE, re.S)[0] for kind in ("python", "toml")
 )
