@@ -21,6 +21,7 @@ from ppl_bandits.policies import choosing
 
 # A pool that is due is moved between blocks, so a block is no longer than a pool is large.
 _BLOCK = 256
+_NO_VALUES = np.zeros((1, 0, 0))
 
 
 class Requests(NamedTuple):
@@ -53,7 +54,7 @@ class Requests(NamedTuple):
 
 
 class Drawn(NamedTuple):
-    """`values` has the axes (decision, draw, arm).
+    """`values` has the axes (decision, draw, arm), and comes from the draws `z`.
 
     Under a requirement, `qualified` says which candidates meet it in each decision's first draw.
     Where none does, it has those that come nearest.
@@ -61,6 +62,7 @@ class Drawn(NamedTuple):
 
     values: np.ndarray
     qualified: np.ndarray | None
+    z: np.ndarray | None = None
 
     def eligible(self, candidates: np.ndarray) -> np.ndarray:
         if self.qualified is not None:
@@ -70,17 +72,24 @@ class Drawn(NamedTuple):
         return offered
 
 
+class Choices(NamedTuple):
+    """The policy's own `arms`, before any floor, and what it chose them from."""
+
+    arms: np.ndarray
+    drawn: Drawn
+
+
 class Decided(NamedTuple):
     """A block of decisions: the arms served, and the bandit that they came from.
 
-    If the arms were drawn from chances that had been worked out, `chances` has each one's.
+    `basis` is what the policy chose, or if it works out its chances, those of the arms.
     """
 
     after: Experiment
     requests: Requests
     arms: np.ndarray
     bandit: Bandit
-    chances: np.ndarray | None = None
+    basis: Choices | np.ndarray
 
 
 def blocks(now: Experiment, requests: Requests) -> list[Requests]:
@@ -103,8 +112,7 @@ def blocks(now: Experiment, requests: Requests) -> list[Requests]:
 def decide(now: Experiment, requests: Requests, candidates: np.ndarray) -> Decided:
     """One block of decisions, with no update between them."""
     if requests.size == 1 and requests.runs is None and _is_plain(now):
-        after, bandit, arm = _by_thompson(now, requests.at(0), candidates)
-        return Decided(after, requests, np.array([arm]), bandit)
+        return _by_thompson(now, requests, candidates)
     rng = now.streams.acting
     if now.running.chooser.chances:
         # The posteriors move on as for one draw, however many the chances then read.
@@ -116,7 +124,8 @@ def decide(now: Experiment, requests: Requests, candidates: np.ndarray) -> Decid
     state, arms = choose(now, bandit, rng, drawn, candidates, requests.runs)
     if state is not bandit.chooser.state:
         now = now.with_bandit(bandit._replace(chooser=bandit.chooser._replace(state=state)))
-    return Decided(now, requests, floored(now, rng, arms, drawn, candidates), bandit)
+    served = floored(now, rng, arms, drawn, candidates)
+    return Decided(now, requests, served, bandit, Choices(arms, drawn))
 
 
 def from_chances(now: Experiment, chances: np.ndarray, requests: Requests) -> Decided:
@@ -140,7 +149,7 @@ def stated_chances(
     assert bandit.chooser.chances is not None
     rng = np.random.default_rng([now.streams.entropy, 2**34, bandit.history.total])
     own = requests if requests.varying or requests.runs is not None else requests.part(0, 1)
-    now, values, margins = _draw(now, rng, own, bandit.chooser.n_draws, candidates, True)
+    now, values, margins, _ = _draw(now, rng, own, bandit.chooser.n_draws, candidates, True)
     floors = np.tile(offered * 1.0, (own.size, 1))
     if margins is not None:
         qualified = offered & (margins > 0)
@@ -173,13 +182,12 @@ def _is_plain(now: Experiment) -> bool:
 
 
 @np.errstate(all="ignore")
-def _by_thompson(
-    now: Experiment, request: Tree, candidates: np.ndarray
-) -> tuple[Experiment, Bandit, int]:
+def _by_thompson(now: Experiment, requests: Requests, candidates: np.ndarray) -> Decided:
     """One decision in plain numbers, which cost less than arrays."""
     evaluator, history, posteriors, chooser = bandit = now.running
     rng, setup, arms = now.streams.acting, now.setup, now.setup.arms
     present = arms.present if arms.removed else None
+    request = requests.at(0) if requests.varying else requests.shared
     after, z, faults = posteriors.draw(rng, history, evaluator.model.posteriors_of(arms.present), 1)
     values = evaluator.unguarded_values(z[0], request, (), present)
     scores = values.tolist()
@@ -196,16 +204,11 @@ def _by_thompson(
         arm = candidates.item(scores.index(highest))
     else:
         arm = candidates.item(_highest(rng, np.array([scores])).item())
+    served = chosen = np.array([arm])
     if setup.floor:
-        arm = choosing.floored(arm, rng.random(1), setup.floor, setup.arms.mask(candidates)).item()
-    return now, bandit, arm
-
-
-def rank(now: Experiment, request: Tree, candidates: np.ndarray) -> tuple[Experiment, np.ndarray]:
-    """The eligible candidates in the order of one draw."""
-    now, drawn = draw(now, now.streams.acting, Requests(request, {}, 1), 1, candidates)
-    (order,), (length,) = orders(now.streams.acting, drawn, candidates)
-    return now, order[:length]
+        served = choosing.floored(chosen, rng.random(1), setup.floor, setup.arms.mask(candidates))
+    # The values are not read again, and to lay them out by arm would cost time.
+    return Decided(now, requests, served, bandit, Choices(chosen, Drawn(_NO_VALUES, None, z[None])))
 
 
 def orders(
@@ -228,10 +231,10 @@ def draw(
 ) -> tuple[Experiment, Drawn]:
     """What some decisions are made from."""
     if now.setup.require is None:
-        now, values, _ = _draw(now, rng, requests, draws, candidates)
-        return now, Drawn(values, None)
+        now, values, _, z = _draw(now, rng, requests, draws, candidates)
+        return now, Drawn(values, None, z)
     offered = now.setup.arms.mask(candidates)
-    now, values, first = _draw(now, rng, requests, max(draws, 1), candidates)
+    now, values, first, _ = _draw(now, rng, requests, max(draws, 1), candidates)
     values, margins = values.copy(), first[:, 0].copy()
     for attempt in range(1, guardrails.ATTEMPTS + 1):
         if not len(failed := (~(offered & (margins > 0)).any(axis=1)).nonzero()[0]):
@@ -240,7 +243,7 @@ def draw(
         if attempt == guardrails.ATTEMPTS:
             now = _unqualified(now, own, candidates)
         else:
-            now, values[failed], again = _draw(now, rng, own, max(draws, 1), candidates)
+            now, values[failed], again, _ = _draw(now, rng, own, max(draws, 1), candidates)
             margins[failed] = again[:, 0]
     return now, Drawn(values[:, :draws], guardrails.eligible(margins, offered))
 
@@ -258,10 +261,11 @@ def _draw(
     draws: int,
     candidates: np.ndarray,
     are_shared: bool = False,
-) -> tuple[Experiment, np.ndarray, Any]:
-    """One attempt: the values (decision, draw, arm), and the margins of any requirement.
+) -> tuple[Experiment, np.ndarray, Any, Any]:
+    """One attempt: the values (decision, draw, arm), the margins of any requirement, and the draws.
 
-    Both are 0 for arms that have been removed. A live agent's decisions may share their draws.
+    The first two are 0 for arms that have been removed. A live agent's decisions may share
+    their draws.
     """
     (evaluator, history, posteriors, chooser), size, arms = (
         now.running,
@@ -269,7 +273,7 @@ def _draw(
         now.setup.arms,
     )
     if not draws:
-        return now, np.zeros((size, 0, len(arms))), None
+        return now, np.zeros((size, 0, len(arms))), None, None
     among = evaluator.model.posteriors_of(arms.present)
     if requests.runs is None:
         after, z, faults = posteriors.draw(
@@ -291,12 +295,9 @@ def _draw(
     if after is not posteriors:
         now = now.with_bandit(Bandit(evaluator, history, after, chooser))
     if (require := now.setup.require) is None:
-        return now, arms.spread(values), None
-    return (
-        now,
-        arms.spread(values),
-        arms.spread(evaluator.margins(require, z, request, (), present)),
-    )
+        return now, arms.spread(values), None, z
+    margins = evaluator.margins(require, z, request, (), present)
+    return now, arms.spread(values), arms.spread(margins), z
 
 
 def _reported(
@@ -337,7 +338,7 @@ def choose(
 
     Each of a simulation's `runs` has a state of its own instead.
     """
-    chooser, (values, qualified) = bandit.chooser, drawn
+    chooser, (values, qualified, _) = bandit.chooser, drawn
     if chooser.scores is None and runs is not None:
         state, arms = _choices_in_runs(now, rng, values, drawn.eligible(candidates), runs)
     elif chooser.scores is None:

@@ -21,6 +21,7 @@ from ppl_bandits.delays.backlog import NO_BACKLOG, Backlog
 from ppl_bandits.delays.young import Columns
 from ppl_bandits.forgetting import fading
 from ppl_bandits.samplers.posteriors import Replaced
+from ppl_bandits.smc.deferral import is_deciding
 
 
 def matured_only(now: Experiment) -> Experiment:
@@ -95,13 +96,34 @@ def ripened(now: Experiment) -> Experiment:
 def is_due(now: Experiment, clock: float) -> bool:
     """Whether the bandit that serves has fallen too far behind by this time."""
     young = now.young
-    if young is None or young.is_empty:
+    if young is None or young.is_empty or (is_deciding() and _is_large(now)):
         return False
     return now.backlog.is_due(clock, young.stop, now.size, len(now.setup.arms))
 
 
+def _is_large(now: Experiment) -> bool:
+    return bool(now.bandit and now.bandit.posteriors and now.bandit.posteriors.is_large)
+
+
 def refreshed(now: Experiment, clock: float | None = None) -> Experiment:
-    """With the bandit that serves made again, if that is due by its own clock or by this one."""
+    """With the bandit that serves made again, if that is due by its own clock or by this one.
+
+    A large model also makes any move that its decisions have left.
+    """
+    now = _caught_up(now, clock)
+    if not _is_large(now):
+        return now
+    bandit = now.running
+    with np.errstate(all="ignore"):
+        posteriors = bandit.posteriors.observe(bandit.history, bandit.history)
+    return (
+        now
+        if posteriors is bandit.posteriors
+        else now.with_bandit(bandit._replace(posteriors=posteriors))
+    )
+
+
+def _caught_up(now: Experiment, clock: float | None) -> Experiment:
     if (young := now.young) is None:
         return now
     if young.is_empty:

@@ -17,14 +17,16 @@ TRIALS, SLATE_TRIALS = 1024, 4096
 
 
 def of_served(decided: Decided, candidates: np.ndarray) -> list[float]:
-    """Exact for Thompson sampling from pools or closed forms, and otherwise from more draws.
+    """Known for Thompson sampling from pools or closed forms, and otherwise counted.
 
-    Among those, the decision's own draw counts as one. So no propensity is 0, and its inverse,
-    which weights the row in an estimate, is unbiased but for a factor of 1 - (1 - p)^trials.
+    Among the decisions that are counted, the policy's own choice is one, and the floor's share is
+    added exactly. So no propensity is 0, and its inverse, which weights the row in an estimate, is
+    unbiased. With no floor, that is but for a factor of 1 - (1 - p)^trials.
     """
-    now, requests, served, bandit, known = decided
-    if known is not None:
-        return known.tolist()
+    now, requests, served, bandit, basis = decided
+    if isinstance(basis, np.ndarray):
+        return basis.tolist()
+    chosen, drawn = basis
     is_guarded, floor = now.setup.require is not None, now.setup.floor
     if bandit.chooser.is_uniform and not is_guarded:
         return [1 / len(candidates)] * requests.size
@@ -38,24 +40,45 @@ def of_served(decided: Decided, candidates: np.ndarray) -> list[float]:
         return made[0]
 
     def share(decision: int, arm: int) -> float:
-        request = requests.at(decision)
+        request, stream, own = (
+            requests.at(decision),
+            now.streams.read_only,
+            slice(decision, decision + 1),
+        )
         if is_guarded:
-            given = now.with_bandit(bandit), now.streams.read_only.generator(), request, candidates
-            return (_guarded_tally(*given, TRIALS, False).item(arm) + 1) / (TRIALS + 1)
-        chance = bandit.posteriors.chance
-        if (
-            found := chance(request, candidates, arm) if bandit.chooser.is_thompson else None
-        ) is None:
-            wins = np.count_nonzero(choices(now, bandit, *trials(), request, candidates) == arm)
-            found = (wins + (not floor)) / (TRIALS + (not floor))
-        # Values that tie but for rounding can fall the other way in a call of another shape.
-        return choosing.with_floor(found if found or floor else 1 / TRIALS, floor, len(candidates))
+            given = now.with_bandit(bandit), stream.generator(), request, candidates
+            total = _guarded_tally(*given, TRIALS, False)
+            total += _tally(chosen[own], drawn.eligible(candidates)[own], floor)
+            return total.item(arm) / (TRIALS + 1)
+        if bandit.chooser.is_thompson and drawn.z is not None:
+            known = bandit.posteriors.chances(
+                stream, drawn.z[decision, 0], request, candidates, [arm]
+            )
+            if known is not None:
+                return _with_floor(known[0], floor, len(candidates))
+        wins = np.count_nonzero(choices(now, bandit, *trials(), request, candidates) == arm)
+        wins += chosen.item(decision) == arm
+        return choosing.with_floor(wins / (TRIALS + 1), floor, len(candidates))
 
     if requests.size == 1:
         return [share(0, served.item())]
+    found: dict[tuple[int, int], float] = {}
     keys = [(i if requests.varying else 0, arm) for i, arm in enumerate(served.tolist())]
-    found = {key: share(*key) for key in dict.fromkeys(keys)}
+    for decision, key in enumerate(keys):
+        if key not in found:
+            found[key] = share(decision, key[1])
     return [found[key] for key in keys]
+
+
+def _with_floor(known: float, floor: float, candidates: int) -> float:
+    # Values that tie but for rounding can fall the other way in a call of another shape.
+    return choosing.with_floor(known if known or floor else 1 / TRIALS, floor, candidates)
+
+
+def _tally(chosen: np.ndarray, eligible: np.ndarray, floor: float) -> np.ndarray:
+    """Each arm's chance once the floor has had its turn, summed over some decisions."""
+    left = (1 - floor * eligible.sum(axis=1)).clip(0)
+    return floor * eligible.sum(axis=0) + np.bincount(chosen, left, eligible.shape[1])
 
 
 def _trials(now: Experiment, bandit: Bandit) -> tuple[np.random.Generator, np.ndarray]:
@@ -99,7 +122,7 @@ def _imagined(
 ) -> Iterator[Drawn]:
     """The draws behind further decisions, in blocks: from the pools as they stand, or `moving`."""
     bandit, now = now.running, now._replace(is_quiet=True)
-    block = max(bandit.evaluator.block(len(now.setup.arms.present) * max(draws, 1)), 1)
+    block = bandit.evaluator.draws_at_once(len(now.setup.arms.present) * max(draws, 1))
     block = min(block, 256) if moving else block
     for start in range(0, size, block):
         requests = Requests(request, {}, min(block, size - start))
@@ -117,23 +140,48 @@ def _guarded_tally(
     moving: bool,
 ) -> np.ndarray:
     """How often each arm is served in imagined decisions, floor and all."""
-    bandit, served = now.running, []
+    bandit, total = now.running, np.zeros(len(now.setup.arms))
     for drawn in _imagined(now, rng, request, candidates, size, bandit.chooser.n_draws, moving):
-        arms = decisions.choose(now, bandit, rng, drawn, candidates)[1]
-        served.append(decisions.floored(now, rng, arms, drawn, candidates))
-    return np.bincount(np.concatenate(served), minlength=bandit.model.n_arms)
+        chosen = decisions.choose(now, bandit, rng, drawn, candidates)[1]
+        total += _tally(chosen, drawn.eligible(candidates), now.setup.floor)
+    return total
 
 
 def of_slate(
-    now: Experiment, request: Tree, candidates: np.ndarray, slate: np.ndarray
+    now: Experiment,
+    request: Tree,
+    candidates: np.ndarray,
+    slate: np.ndarray,
+    floor: float,
+    drawn: Drawn,
+    order: np.ndarray,
 ) -> np.ndarray:
-    """Each arm's chance of standing where it does, with the slate's own draw counted as one."""
-    rng, matches = now.streams.read_only.generator(), np.ones(len(slate))
-    for drawn in _imagined(now, rng, request, candidates, SLATE_TRIALS, 1, False):
-        orders, lengths = decisions.orders(rng, drawn, candidates)
-        is_shown = np.arange(len(slate)) < lengths[:, None]
-        matches += ((orders[:, : len(slate)] == slate) & is_shown).sum(axis=0)
-    return matches / (SLATE_TRIALS + 1)
+    """Each arm's chance of standing where it does, as in `of_served`.
+
+    `order` is that of the values that were `drawn`, which the `floor` may have set aside.
+    """
+    stream = now.streams.read_only
+    if drawn.qualified is None and drawn.z is not None:
+        if floor * len(candidates) >= 1:
+            return np.full(len(slate), 1 / len(candidates))
+        given = stream, drawn.z[0, 0], request, candidates, slate.tolist()
+        if (known := now.running.posteriors.chances(*given)) is not None:
+            return np.array([_with_floor(x, floor, len(candidates)) for x in known])
+
+    def tally(drawn: Drawn, orders: np.ndarray) -> np.ndarray:
+        eligible = np.broadcast_to(drawn.eligible(candidates), drawn.values[:, 0].shape)
+        lengths = eligible.sum(axis=1, keepdims=True)
+        # A floor of 1 stands for uniform play, among however many are eligible.
+        least = np.minimum(floor, 1 / lengths)
+        chances = least * eligible[:, slate] + (1 - least * lengths) * (
+            orders[:, : len(slate)] == slate
+        )
+        return (chances * (np.arange(len(slate)) < lengths)).sum(axis=0)
+
+    rng, total = stream.generator(), tally(drawn, order[None])
+    for other in _imagined(now, rng, request, candidates, SLATE_TRIALS, 1, False):
+        total += tally(other, decisions.orders(rng, other, candidates)[0])
+    return total / (SLATE_TRIALS + 1)
 
 
 def of_candidates(

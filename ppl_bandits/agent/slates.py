@@ -23,10 +23,21 @@ def choose(
     candidates: np.ndarray,
     k: int | None,
     wants_propensities: bool = True,
+    explores: bool = True,
 ) -> Slate:
-    """The first `k` eligible candidates, or all of them if there are fewer or `k` is None."""
-    now, order = decisions.rank(now, request, candidates)
-    arms = order[:k]
+    """The first `k` eligible candidates, or all of them if there are fewer or `k` is None.
+
+    They are in the order of one draw. If it `explores`, a share of the slates are in a random order
+    instead: all under the uniform policy, and else enough to give each its floor at each position.
+    """
+    rng, floor = now.streams.acting, 0.0
+    if explores:
+        floor = 1.0 if now.running.chooser.is_uniform else now.setup.floor
+    now, drawn = decisions.draw(now, rng, decisions.Requests(request, {}, 1), 1, candidates)
+    (order,), (length,) = decisions.orders(rng, drawn, candidates)
+    arms = order[:length]
+    arms = (rng.permutation(arms) if floor and rng.random() < floor * length else arms)[:k]
     if not wants_propensities:
         return Slate(now, arms, None)
-    return Slate(now, arms, propensities.of_slate(now, request, candidates, arms))
+    given = request, candidates, arms, floor, drawn, order
+    return Slate(now, arms, propensities.of_slate(now, *given))

@@ -17,6 +17,7 @@ from ppl_bandits.model.target import Target, params_of
 
 # Lanes times parameters in one call, which bounds NumPy's temporary arrays.
 _BLOCK_NUMBERS = 2**17
+_BLOCK_OPERATIONS = 2**23
 _REMEMBERED_ROWS = 4096
 _GROUPS = 32
 _EXAMINED_TOGETHER = 1024
@@ -131,7 +132,7 @@ class Evaluator:
     def values_of_many(self, z: np.ndarray, request: Tree, arms: Any = None) -> np.ndarray:
         """As `values` for one request, in blocks."""
         flat = z.reshape(-1, *z.shape[-2:])
-        block = self.block(self.model.n_arms if arms is None else len(arms))
+        block = self.draws_at_once(self.model.n_arms if arms is None else len(arms))
         starts = range(0, len(flat), block)
         parts = [self.values(flat[i : i + block], request, (), arms) for i in starts]
         return np.concatenate(parts).reshape(*z.shape[:-2], -1)
@@ -139,6 +140,13 @@ class Evaluator:
     def block(self, lanes: int = 1) -> int:
         """How many times `lanes` lanes to evaluate at once."""
         return max(1, _BLOCK_NUMBERS // (lanes * self.model.density.dim))
+
+    def draws_at_once(self, arms: int) -> int:
+        """The same for the values of so many arms, which in a joint model share their draw."""
+        density = self.model.density
+        if not (self.model.joint and self.programs.value.is_translated):
+            return self.block(arms)
+        return max(self.block(arms), _BLOCK_OPERATIONS // (arms * density.row_work + density.dim))
 
     def sites(self, z: np.ndarray) -> dict[str, np.ndarray]:
         """The named sites of draws (..., posterior, parameter)."""

@@ -1,6 +1,6 @@
 """A family's exact posteriors on the host, in float64."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import add, itemgetter
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from ppl_bandits._utils import _trees
 from ppl_bandits._utils._numerics import RunningSum, Tree, each, spacing
+from ppl_bandits._utils._streams import Stream
 from ppl_bandits.data.ageing import Fade
 from ppl_bandits.data.history import History
 from ppl_bandits.errors import ModelError
@@ -16,7 +17,7 @@ from ppl_bandits.families.base import Family, Posterior
 from ppl_bandits.langevin import problems
 from ppl_bandits.model.evaluator import Evaluator
 from ppl_bandits.model.target import Density
-from ppl_bandits.samplers.chances import chance_by_quadrature
+from ppl_bandits.samplers.chances import LONGEST_SLATE, chances_by_quadrature
 from ppl_bandits.samplers.posteriors import Change, Draws, Dropped, Replaced, blocks
 
 _CHUNK = 2**14
@@ -73,6 +74,10 @@ class ClosedForms(NamedTuple):
     hyper: Tree
 
     @property
+    def is_large(self) -> bool:
+        return False
+
+    @property
     def advice(self) -> str:
         return ""
 
@@ -103,14 +108,21 @@ class ClosedForms(NamedTuple):
             yield Draws(z, {"unresolved": np.broadcast_to(unresolved, z.shape[:3])}, faults)
 
     @np.errstate(all="ignore")
-    def chance(self, request: Tree, candidates: np.ndarray, arm: int) -> float | None:
-        if self.evaluator.model.joint:
+    def chances(
+        self,
+        stream: Stream,
+        z: np.ndarray,
+        request: Tree,
+        candidates: np.ndarray,
+        slate: Sequence[int],
+    ) -> Sequence[float] | None:
+        if self.evaluator.model.joint or len(slate) > LONGEST_SLATE:
             return None
-        hyper, place = self.hyper, arm
+        hyper = self.hyper
         if len(candidates) < len(self.sums):
-            hyper, place = _picked(hyper, candidates), candidates.tolist().index(arm)
+            hyper, slate = _picked(hyper, candidates), list(map(candidates.tolist().index, slate))
         laws = self.family.value_laws(hyper, request)
-        return laws and chance_by_quadrature(laws, place)
+        return laws and chances_by_quadrature(laws, slate)
 
     def _with(self, history: History, changed: dict[int, Tree]) -> "ClosedForms":
         """With other sums for some posteriors."""

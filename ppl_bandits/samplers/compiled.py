@@ -88,6 +88,10 @@ class Compiled(NamedTuple):
     states: Tree
 
     @property
+    def is_large(self) -> bool:
+        return False
+
+    @property
     def advice(self) -> str:
         hierarchy = hierarchy_of(self.mapped.model.target_of(self.targets, 0))
         if hierarchy and hierarchy.centred:
@@ -143,7 +147,7 @@ class Compiled(NamedTuple):
             z, info, faults = jax.tree.map(lambda *parts: np.stack(parts), *found)
             yield Draws(z, info, np.bitwise_or.reduce(faults))
 
-    def chance(self, request: Tree, candidates: np.ndarray, arm: int) -> None:
+    def chances(self, *given: Any) -> None:
         return None
 
     def observe(self, history: History, before: History) -> "Compiled":

@@ -1,11 +1,12 @@
 """The seam between a bandit and its sampler: all of its posteriors, as something to draw from."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 
 from ppl_bandits._utils._numerics import Tree
+from ppl_bandits._utils._streams import Stream
 from ppl_bandits.data.ageing import Fade
 from ppl_bandits.data.history import History
 from ppl_bandits.model.evaluator import Evaluator
@@ -32,6 +33,10 @@ class Posteriors(Protocol):
     def advice(self) -> str:
         """What to try on this model if its chains diverge or mix slowly."""
 
+    @property
+    def is_large(self) -> bool:
+        """Whether its decisions leave their moves to `observe`, which needs no new rows for it."""
+
     def draw(
         self, rng: np.random.Generator, history: History, among: np.ndarray, size: int
     ) -> tuple[Self, np.ndarray, np.ndarray | None]:
@@ -42,8 +47,18 @@ class Posteriors(Protocol):
     ) -> Iterator[Draws]:
         """Draws that do not repeat, in blocks. Each chain begins with one as `draw` gives it."""
 
-    def chance(self, request: Tree, candidates: np.ndarray, arm: int) -> float | None:
-        """That `draw` makes `arm` the best of the candidates, if it is known without sampling."""
+    def chances(
+        self,
+        stream: Stream,
+        z: np.ndarray,
+        request: Tree,
+        candidates: np.ndarray,
+        slate: Sequence[int],
+    ) -> Sequence[float] | None:
+        """That `draw` puts each arm of a `slate` at its position, if they need no counting.
+
+        `z` is the decision's own draw, and `stream` has any random numbers that are needed.
+        """
 
     def observe(self, history: History, before: History) -> Self:
         """With the rows by which `history` exceeds `before`."""

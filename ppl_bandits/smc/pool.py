@@ -16,6 +16,7 @@ from ppl_bandits.langevin.settings import Settings
 from ppl_bandits.smc import mixing
 from ppl_bandits.smc.adaptation import Goal
 from ppl_bandits.smc.control_variate import Reference
+from ppl_bandits.smc.effects import Effects
 from ppl_bandits.smc.move import Kernel, MoveStats, move
 from ppl_bandits.smc.regimes import Regime, points_for, regime_for
 from ppl_bandits.smc.source import Model
@@ -62,6 +63,8 @@ class Pool(NamedTuple):
         The number of rows at which it is to look for a distant mode.
     stepping
         Its state if it gets a fixed effort for each row.
+    effects
+        In a large joint model, the laws from which decisions draw the arms' own effects.
     """
 
     z: np.ndarray
@@ -72,6 +75,7 @@ class Pool(NamedTuple):
     modes_weighed: int = 0
     next_search: int = _FIRST_SEARCH
     stepping: Stepping | None = None
+    effects: Effects | None = None
 
 
 class Recipe(NamedTuple):

@@ -14,6 +14,8 @@ class Regime(Protocol):
 
     Attributes
     ----------
+    is_large
+        Whether its chains are few and its moves dear, so that no decision waits for one.
     move_below, refuse_below
         Effective shares. Weights that leave less than the first call for a move. Those that would
         leave less than the second are not applied, and their rows wait for the move.
@@ -25,6 +27,7 @@ class Regime(Protocol):
         The share of its observations that a pool must still have, or else be moved.
     """
 
+    is_large: bool
     move_below: float
     refuse_below: float
     slack: float
@@ -51,6 +54,7 @@ class Regime(Protocol):
 class Small:
     """The weights follow every row."""
 
+    is_large = False
     move_below, refuse_below, slack = MOVE_BELOW, TEMPER_BELOW, 0.0
     weighs_modes = follows_discounts = True
     # Forgetting widens a posterior, and weights cannot put chains where there are none.
@@ -77,6 +81,7 @@ class Small:
 class Large:
     """With so many parameters the weights would last a few rows, and every move is dear."""
 
+    is_large = True
     move_below = refuse_below = 0.5
     weighs_modes = follows_discounts = False
     # It lags behind forgetting by no more than it does behind new rows.

@@ -10,6 +10,7 @@ import numpy as np
 
 from ppl_bandits.langevin import problems
 from ppl_bandits.smc.control_variate import Reference
+from ppl_bandits.smc.effects import Effects
 from ppl_bandits.smc.move import MoveStats
 from ppl_bandits.smc.pool import ROWS_BETWEEN_STEPS, Pool, Stepping
 from ppl_bandits.smc.slots import Entries, Table
@@ -19,13 +20,14 @@ _NO_LIMIT = np.iinfo(np.int64).max
 
 
 class Notes(NamedTuple):
-    """The fields of a `Pool` that only its next move reads."""
+    """The fields of a `Pool` that are not kept as rows of arrays."""
 
     stats: MoveStats
     reference: Reference | None
     modes_weighed: int
     next_search: int
     stepping: Stepping | None
+    effects: Effects | None
 
 
 class Moved(NamedTuple):
@@ -102,11 +104,21 @@ class Stack(NamedTuple):
         notes = chains.columns[1][chains.places[pool]]
         return Pool(self.positions(pool).T, self.weights_of(pool), self.rows.item(pool), *notes)
 
-    def draws(self, pools: Any, uniforms: np.ndarray) -> np.ndarray:
-        """The chains on which uniform numbers fall. Their last axis runs over these pools."""
+    def draws(
+        self, pools: Any, uniforms: np.ndarray, rng: np.random.Generator | None = None
+    ) -> np.ndarray:
+        """The chains on which uniform numbers fall. Their last axis runs over these pools.
+
+        With `rng`, any effects that a pool has are drawn afresh.
+        """
         chains, weights = self.moved.chains, self.weights
         chosen = chains_at(weights.columns[1], weights.places[pools], uniforms)
-        return chains.columns[0][chains.places[pools], chosen]
+        z = chains.columns[0][chains.places[pools], chosen]
+        if rng is not None:
+            for column, notes in enumerate(chains.columns[1][chains.places[pools]]):
+                if notes.effects is not None:
+                    notes.effects.redraw(rng, z[:, column], chosen[:, column])
+        return z
 
     def served(self, pools: Any, draws: float) -> "Stack":
         """With so many fewer draws left in some pools, or in all if that is a slice."""
@@ -115,6 +127,15 @@ class Stack(NamedTuple):
         else:
             left = _replaced(self.draws_left, pools, self.draws_left[pools] - draws)
         return Stack(self.moved, self.weights, self.rows, left, self.discounts)
+
+    def left_due(self, pools: np.ndarray) -> "Stack":
+        """With no draws left in some pools, so that they are moved when that is next allowed."""
+        return self._replace(draws_left=_replaced(self.draws_left, pools, 0))
+
+    def with_effects(self, place: int, pool: Pool) -> "Stack":
+        """With the effects of a `pool` that is otherwise the one in this place."""
+        chains = self.moved.chains.put([place], _columns([pool])[0])
+        return self._replace(moved=self.moved._replace(chains=chains))
 
     def with_moved(
         self, pools: np.ndarray, moved: Sequence[Pool], which: np.ndarray, draws: np.ndarray

@@ -13,7 +13,11 @@ import ppl_bandits as pb
 from benchmarks import truth
 from models import hierarchical_clicks
 from ppl_bandits.families.value_laws import ValueLaws
-from ppl_bandits.samplers.chances import chance_by_quadrature, chance_if_independent
+from ppl_bandits.samplers.chances import (
+    chance_if_independent,
+    chance_if_joint,
+    chances_by_quadrature,
+)
 from tests.checks import SIGMAS
 
 SHAPE = (3, 4)
@@ -23,12 +27,33 @@ SHAPE = (3, 4)
     arrays(int, SHAPE, elements=st.integers(0, 3)), arrays(int, SHAPE, elements=st.integers(1, 9))
 )
 def test_independent_pools_with_ties_agree_with_enumeration(values, weights):
-    weights, arms, expected = weights / weights.sum(axis=0), np.arange(4), np.zeros(4)
+    weights, arms, expected = weights / weights.sum(axis=0), np.arange(4), np.zeros((4, 4))
+    tie_breaks = np.array(list(itertools.permutations(arms))) / 4
     for picks in itertools.product(range(3), repeat=4):
-        best = values[picks, arms] == values[picks, arms].max()
-        expected += weights[picks, arms].prod() * best / best.sum()
-    found = [chance_if_independent(1.0 * values.T, weights.T, arm) for arm in arms]
+        orders = (-values[picks, arms] - tie_breaks).argsort(axis=1)
+        shares = (arms[:, None, None] == orders.T).mean(axis=2)
+        expected += weights[picks, arms].prod() * shares
+    found = [[chance_if_independent(1.0 * values.T, weights.T, a, at) for at in arms] for a in arms]
     np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+def test_a_joint_pool_shares_tied_positions():
+    values, weights = np.array([[3, 1, 1], [0, 2, 1]]), np.array([0.4, 0.6])
+    found = [chance_if_joint(values, weights, 1, position) for position in range(3)]
+    assert found == pytest.approx([0.6, 0.2, 0.2])
+
+
+def test_a_counted_propensitys_inverse_is_unbiased_under_a_floor():
+    # The second arm is best with a chance of 0.005, and a linear family's chances are counted.
+    features = np.array([[1.0, 0.0], [0.0, 1.0]])
+    family = pb.families.LinearArms(features)
+    agent = pb.Agent(family, 2, sampler="exact", floor=0.001, seed=0)
+    agent.update_batch([0, 1], [2.576 * 2**0.5 * 10 / 99, 0], counts=[99, 99])
+    right, inverses = 0.001 + 0.998 * 0.005, []
+    while len(inverses) < 300:
+        served, chances = agent.select_batch(size=256, return_probability=True)
+        inverses += [1 / chances[served.index(1)]] if 1 in served else []
+    assert abs(np.mean(inverses) - 1 / right) < SIGMAS * stats.sem(inverses) < 0.12 / right
 
 
 @pytest.mark.parametrize("joint", [False, True])
@@ -93,5 +118,5 @@ def test_the_chances_of_arms_of_any_widths_add_up(arms, rate):
     counts = 10**powers
     clicks = (counts * rate + scores * np.sqrt(counts * rate * (1 - rate))).clip(0, counts)
     laws = ValueLaws.beta(0.5 + np.column_stack([clicks, counts - clicks]))
-    chances = [chance_by_quadrature(laws, arm) for arm in range(len(arms))]
+    chances = [chances_by_quadrature(laws, [arm])[0] for arm in range(len(arms))]
     assert sum(chances) == pytest.approx(1, abs=1e-3)

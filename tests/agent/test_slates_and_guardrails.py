@@ -23,7 +23,7 @@ def test_a_slates_propensities_are_its_positions_chances():
         right[range(3), order] += stats.multivariate_normal(gaps @ MEANS, gaps @ gaps.T).cdf([0, 0])
     for _ in range(10):
         slate, chances = agent.rank(k=2, return_probability=True)
-        np.testing.assert_allclose(chances, right[[0, 1], slate], atol=SIGMAS * 0.008)
+        np.testing.assert_allclose(chances, right[[0, 1], slate], atol=1e-3)
 
 
 def test_the_gallerys_slate_model_tells_appeal_from_position():

@@ -17,6 +17,7 @@ from ppl_bandits.agent.decision_log import Decision
 from ppl_bandits.agent.methods.deciding import DecidingMethods
 from ppl_bandits.data.arms import Label, as_list
 from ppl_bandits.errors import InputError, StorageError
+from ppl_bandits.smc.deferral import deciding, is_deciding
 from ppl_bandits.storage.events import DECISION, Entry, Event, Id
 
 if TYPE_CHECKING:
@@ -86,6 +87,7 @@ class ByIdMethods(DecidingMethods):
         """
         return self._decide(context, arm_context, among, id, now, True, k)
 
+    @deciding
     def _decide(
         self,
         context: Any,
@@ -139,7 +141,7 @@ class ByIdMethods(DecidingMethods):
             among = None if among is None else arms.at(arms.candidates(among))
             # A stored agent keeps a request for later models, whatever this one takes.
             read = outcomes.taken(now, read) if self._ledger.is_stored else read
-            choose = self.select if k is None else partial(self.rank, k=k)
+            choose = self.select if k is None else partial(self._slate, k, True)
             chosen = choose(**read, among=among, return_probability=wants_chance)
             before, now = now, self._now
         arm, chance = chosen if wants_chance else (chosen, math.nan)
@@ -238,7 +240,7 @@ class ByIdMethods(DecidingMethods):
         for part in batched(entries, _EXPIRED_AT_ONCE):
             events = [entry.expired() for entry in part]
             count += sum(self._record(lambda _, events=events: events))  # type: ignore[misc]
-        self._learn(time)
+        (self._learn_unless_busy if is_deciding() else self._learn)(time)
         self._keep_checkpoint()
         now = self._now
         if now.answers.are_mostly_missing and not (before.are_mostly_missing or now.is_quiet):

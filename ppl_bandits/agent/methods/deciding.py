@@ -13,9 +13,11 @@ from ppl_bandits.agent.decisions import Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.methods.state import AgentState, read_only
 from ppl_bandits.data.arms import Label
+from ppl_bandits.smc.deferral import deciding
 
 
 class DecidingMethods(AgentState):
+    @deciding
     def select(
         self,
         context: Any = None,
@@ -56,6 +58,7 @@ class DecidingMethods(AgentState):
             self._now, result = precision.attempt(_selected, self._now, *given)
         return result
 
+    @deciding
     def select_batch(
         self,
         contexts: Any = None,
@@ -90,6 +93,7 @@ class DecidingMethods(AgentState):
             self._now, served, chances = precision.attempt(_selected_batch, self._now, *given)
         return (served, np.array(chances)) if return_probability else served
 
+    @deciding
     def rank(
         self,
         context: Any = None,
@@ -111,8 +115,7 @@ class DecidingMethods(AgentState):
         k
             The length of the slate. By default it has every candidate.
         return_probability
-            Whether to return each arm's chance of standing at its position too. These are counted
-            over 4,096 further draws, so their standard error is at most 0.008.
+            Whether to return each arm's chance of standing at its position too.
 
         Returns
         -------
@@ -127,10 +130,21 @@ class DecidingMethods(AgentState):
         ['b']
         """
         refuse_if_forked()
+        return self._slate(k, False, context, arm_context, among, return_probability)
+
+    def _slate(
+        self,
+        k: int | None,
+        explores: bool,
+        context: Any = None,
+        arm_context: Any = None,
+        among: Iterable[Label] | None = None,
+        return_probability: bool = False,
+    ) -> Any:
         k = k if k is None else _options.whole_number("k", k)
         with self._acting:
             candidates = self._now.setup.arms.candidates(among)
-            given = context, arm_context, k, candidates, return_probability
+            given = context, arm_context, k, candidates, return_probability, explores
             self._now, result = precision.attempt(_ranked, self._now, *given)
         return result
 
@@ -197,8 +211,9 @@ def _ranked(
     k: int | None,
     candidates: np.ndarray,
     wants_chances: bool,
+    explores: bool,
 ) -> tuple[Experiment, Any]:
     now, request = reading.request(now, context, arm_context, candidates)
-    slate = slates.choose(now, request, candidates, k, wants_chances)
+    slate = slates.choose(now, request, candidates, k, wants_chances, explores)
     labels = now.setup.arms.at(slate.arms)
     return slate.after, ((labels, slate.propensities) if wants_chances else labels)

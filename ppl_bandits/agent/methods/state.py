@@ -17,6 +17,7 @@ from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.stored.checkpointing import Checkpoints
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.forgetting import watching
+from ppl_bandits.smc.deferral import is_deciding
 from ppl_bandits.storage.events import Event
 from ppl_bandits.storage.ledger import Contents, Ledger
 
@@ -116,8 +117,9 @@ class AgentState:
         if len(known) < len(labels) or arms.removed.intersection(known):
             self._sync()
         elif self._ledger.may_be_behind:
+            learn = self._learn_unless_busy if is_deciding() else self._learn
             while self._ledger.fetch():
-                self._learn(refreshes=False)
+                learn(refreshes=False)
 
     def _keep_checkpoint(self) -> None:
         if self._checkpoints is not None and self._checkpoints.claim(self._now):

@@ -1,25 +1,28 @@
 """A stack of pools as `Posteriors`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ppl_bandits._utils import _progress
 from ppl_bandits._utils._numerics import Tree
+from ppl_bandits._utils._streams import Stream
 from ppl_bandits.data.history import History
 from ppl_bandits.langevin import problems
 from ppl_bandits.langevin.compiled_model import CompiledModel, Terms
 from ppl_bandits.langevin.energy import Chains
 from ppl_bandits.model import added_arms
 from ppl_bandits.model.evaluator import Evaluator
-from ppl_bandits.samplers.chances import chance_if_independent, chances_of_best
-from ppl_bandits.samplers.pools import discounting, replacing, saved, weighing
+from ppl_bandits.samplers.chances import LONGEST_SLATE, chance_if_independent, chance_if_joint
+from ppl_bandits.samplers.pools import discounting, items, replacing, saved, weighing
 from ppl_bandits.samplers.pools.fresh_draws import fresh_chains, output_noise
+from ppl_bandits.samplers.pools.item_chances import chances_of_slate
 from ppl_bandits.samplers.posteriors import Change, Draws, Dropped, Replaced, blocks
 from ppl_bandits.samplers.protocol import chain_target
-from ppl_bandits.smc import tempering
-from ppl_bandits.smc.pool import Recipe
+from ppl_bandits.smc import deferral, tempering
+from ppl_bandits.smc.pool import Pool, Recipe
 from ppl_bandits.smc.stack import Discounts, Stack
 from ppl_bandits.smc.weights import resampled
 
@@ -48,6 +51,7 @@ class Design(NamedTuple):
     model: CompiledModel
     recipe: Recipe
     entropy: int
+    redraws_effects: bool
 
     @classmethod
     def of(cls, sampler: "ULA", evaluator: Evaluator, entropy: int) -> "Design":
@@ -58,7 +62,15 @@ class Design(NamedTuple):
         model = CompiledModel(evaluator.programs, targets, sampler.chains(dim))
         recipe = Recipe.of(model, sampler, sampler._first_batch(dim))
         recipe = recipe._replace(allows_fixed_effort=sampler._allows_fixed_effort)
-        return cls(sampler, evaluator, model, recipe, entropy)
+        redraws = recipe.regime.is_large and evaluator.model.joint and not sampler.output_noise
+        return cls(sampler, evaluator, model, recipe, entropy, redraws)
+
+    def with_effects(
+        self, rng: np.random.Generator, history: History, posterior: int, pool: Pool
+    ) -> Pool:
+        if not self.redraws_effects:
+            return pool
+        return items.with_effects(rng, self.evaluator, self.model, history, posterior, pool)
 
 
 class Pools(NamedTuple):
@@ -70,6 +82,10 @@ class Pools(NamedTuple):
     @property
     def advice(self) -> str:
         return problems.POOL_ADVICE
+
+    @property
+    def is_large(self) -> bool:
+        return self.design.recipe.regime.is_large
 
     @classmethod
     def begin(cls, sampler: "ULA", evaluator: Evaluator, history: History, entropy: int) -> "Pools":
@@ -88,10 +104,14 @@ class Pools(NamedTuple):
         thorough: bool = False,
     ) -> "Pools":
         """With the pools that are `due` moved together, and any that are `lost` begun again."""
+        recipe, stack = self.design.recipe, self.stack
+        if len(due) and self.is_large and deferral.is_deciding():
+            # A pool with no chains that are fit to serve has to be moved all the same.
+            can_wait = stack.moved.row_limits[due] >= 0
+            stack, due = stack.left_due(due[can_wait]), due[~can_wait]
         pools = due if lost is None else np.concatenate([due, lost])
         if not len(pools):
-            return self
-        recipe, stack = self.design.recipe, self.stack
+            return self if stack is self.stack else Pools(self.design, stack)
         firsts, which = self._distinct(history, pools)
         given = {
             pool: stack.pool(pool) if place < len(due) else recipe.unstarted()
@@ -100,6 +120,7 @@ class Pools(NamedTuple):
         first = pools.item(0)
         rng = np.random.default_rng([self.design.entropy, first, stack.moved.moves.item(first)])
         moved = tempering.temper(rng, recipe, history, given, thorough=thorough, patience=patience)
+        moved = {p: self.design.with_effects(rng, history, p, x) for p, x in moved.items()}
         work = np.array([x.stats.gradients * x.stats.rows_read for x in moved.values()])
         draws = np.maximum(
             recipe.regime.draws_between_moves(history.sizes[pools[firsts]]),
@@ -131,7 +152,8 @@ class Pools(NamedTuple):
             stack = self._moved(
                 history, among[left <= _NEARLY_DUE * ageing], patience=_PATIENCE
             ).stack
-        z, faults = stack.draws(chosen, rng.random((size, len(among)))), stack.moved.faults
+        uniforms, faults = rng.random((size, len(among))), stack.moved.faults
+        z = stack.draws(chosen, uniforms, rng if design.redraws_effects else None)
         if design.sampler.output_noise:
             z += self._noise(rng, stack, among, size)
         after = Pools(design, stack.served(chosen, size * ageing))
@@ -161,27 +183,39 @@ class Pools(NamedTuple):
                 )
             yield drawn
 
-    def chance(self, request: Tree, candidates: np.ndarray, arm: int) -> float | None:
-        (_, evaluator, model, *_), stack = self.design, self.stack
-        if self.design.sampler.output_noise:
+    def chances(
+        self,
+        stream: Stream,
+        z: np.ndarray,
+        request: Tree,
+        candidates: np.ndarray,
+        slate: Sequence[int],
+    ) -> Sequence[float] | None:
+        (sampler, evaluator, model, *_), stack = self.design, self.stack
+        if sampler.output_noise or (len(slate) > LONGEST_SLATE and not evaluator.model.joint):
             return None
-        pools, place = evaluator.model.posteriors_of(candidates), candidates.tolist().index(arm)
-        chains, block, parts = stack.moved.chains, evaluator.block(len(candidates)), []
-        among = None if candidates.tolist() == list(range(evaluator.model.n_arms)) else candidates
+        if self.design.redraws_effects and (pool := stack.pool(0)).effects is not None:
+            given = evaluator, pool, z[0], request, candidates, slate
+            return chances_of_slate(stream.generator(), *given).tolist()
+        pools, listed = evaluator.model.posteriors_of(candidates), candidates.tolist()
+        chains, block, parts = stack.moved.chains, evaluator.draws_at_once(len(candidates)), []
+        among = None if listed == list(range(evaluator.model.n_arms)) else candidates
         for start in range(0, model.chains, block):
             z = chains.columns[0][chains.places[pools], start : start + block]
             parts.append(evaluator.values(z.swapaxes(0, 1), request, (), among))
         values, weights = np.concatenate(parts), stack.weights_of(pools)
         if evaluator.model.joint:
-            return chances_of_best(values, weights[0])[place].item()
-        return chance_if_independent(np.ascontiguousarray(values.T), weights, place)
+            chance = partial(chance_if_joint, values, weights[0])
+        else:
+            chance = partial(chance_if_independent, np.ascontiguousarray(values.T), weights)
+        return [chance(listed.index(arm), position) for position, arm in enumerate(slate)]
 
     def observe(self, history: History, before: History) -> "Pools":
-        design = self.design
-        stack, due = weighing.with_rows(
-            design.model, design.recipe.regime, self.stack, history, before
-        )
-        return Pools(design, stack)._moved_in_company(history, due)
+        design, stack = self
+        if history is before:
+            return self._renewed(history)
+        stack, due = weighing.with_rows(design.model, design.recipe.regime, stack, history, before)
+        return Pools(design, stack)._moved_in_company(history, due)._renewed(history)
 
     def observe_one(
         self, history: History, before: History, posterior: int, row: Tree, weight: float
@@ -191,7 +225,16 @@ class Pools(NamedTuple):
             design.model, design.recipe.regime, stack, history, before, posterior, row, weight
         )
         now = Pools(design, stack)
-        return now._moved_in_company(history, np.array([posterior])) if is_due else now
+        if is_due:
+            now = now._moved_in_company(history, np.array([posterior]))
+        return now._renewed(history)
+
+    def _renewed(self, history: History) -> "Pools":
+        """With any moves made that a large model's decisions have left."""
+        if not self.design.recipe.regime.is_large:
+            return self
+        is_due = (self.stack.draws_left <= 0) & (self.stack.moved.row_limits >= 0)
+        return self._moved(history, is_due.nonzero()[0], patience=_PATIENCE)
 
     def _moved_in_company(
         self, history: History, due: np.ndarray, lost: np.ndarray | None = None
@@ -286,6 +329,9 @@ class Pools(NamedTuple):
         if (found := saved.stack_of(arrays, self.design.recipe, len(history.sizes))) is None:
             return None
         stack, unstarted = found
+        if self.design.redraws_effects and not len(unstarted) and not saved.tells_effects(arrays):
+            rng = np.random.default_rng([self.design.entropy, 2**33])
+            stack = stack.with_effects(0, self.design.with_effects(rng, history, 0, stack.pool(0)))
         return Pools(self.design, stack)._moved(history, unstarted)
 
     def with_arms_added(self, evaluator: Evaluator, history: History, arms: int) -> "Pools":
@@ -303,7 +349,13 @@ class Pools(NamedTuple):
         (z,) = design.model.completed(rng, [0], kept.T[None])
         if z.shape != old.pool(0).z.shape:
             pool = pool._replace(reference=None, stepping=None)
-        stack = Stack.of([pool._replace(z=z)], np.zeros(1, int))
+        pool = pool._replace(z=z)
+        if pool.effects is not None and z.shape == old.pool(0).z.shape:
+            new = evaluator.index_of(slice(self.design.evaluator.model.n_arms, None))
+            pool = items.with_new_arms(design.model, history, pool, new)
+        else:
+            pool = design.with_effects(rng, history, 0, pool)
+        stack = Stack.of([pool], np.zeros(1, int))
         stack = stack._replace(
             moved=stack.moved._replace(moves=old.moved.moves),
             draws_left=old.draws_left,

@@ -6,6 +6,7 @@ import numpy as np
 
 from ppl_bandits.data.history import Age
 from ppl_bandits.smc.control_variate import Reference
+from ppl_bandits.smc.effects import Effects
 from ppl_bandits.smc.move import MoveStats
 from ppl_bandits.smc.pool import Pool, Recipe, Stepping
 from ppl_bandits.smc.slots import Table
@@ -23,7 +24,8 @@ def _record(saved: Arrays, prefix: str, fields: tuple[str, ...], place: int) -> 
     return {name: x if x.ndim else x.item() for name, x in entries.items()}
 
 
-_OF_POOL = tuple(name for name in Pool._fields if name not in ("stats", "reference", "stepping"))
+_RECORDS = "stats", "reference", "stepping", "effects"
+_OF_POOL = tuple(name for name in Pool._fields if name not in _RECORDS)
 _OF_STATS = tuple(name for name in MoveStats._fields if name != "rows_read")
 _OF_REFERENCE = tuple(name for name in Reference._fields if name != "age")
 
@@ -46,10 +48,17 @@ def arrays_of(stack: Stack) -> Arrays:
         "pools.is_stepping": np.array([pool.stepping is not None for pool in pools]),
         **_columns("steps", Stepping._fields, [pool.stepping for pool in pools if pool.stepping]),
     }
+    # Only a joint model has them, and it has one pool.
+    if (effects := pools[0].effects) is not None:
+        saved |= _columns("effects", Effects._fields, [effects])
     if stack.discounts is not None:
         (offsets,), places = stack.discounts.offsets.distinct()
         saved |= {"kept": stack.discounts.kept, "offsets": offsets, "offsets.which": places}
     return saved
+
+
+def tells_effects(saved: Arrays) -> bool:
+    return "effects.laws" in saved
 
 
 def stack_of(saved: Arrays, recipe: Recipe, size: int) -> tuple[Stack, np.ndarray] | None:
@@ -71,6 +80,8 @@ def stack_of(saved: Arrays, recipe: Recipe, size: int) -> tuple[Stack, np.ndarra
             reference = Reference(**_record(saved, "references", _OF_REFERENCE, own), age=age)
         stats = MoveStats(**_record(saved, "stats", _OF_STATS, place))
         own_fields = _record(saved, "pools", _OF_POOL, place)
+        if tells_effects(saved):
+            own_fields["effects"] = Effects(**_record(saved, "effects", Effects._fields, 0))
         pools.append(Pool(**own_fields, stats=stats, reference=reference, stepping=stepping))
     stack = Stack.of([*pools, blank], np.where(which < 0, len(pools), which))
     moved = stack.moved._replace(moves=saved["moves"])

@@ -1,0 +1,162 @@
+"""Large joint models with an effect for each arm: whom they serve, and what they log."""
+
+import copy
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import ppl_bandits as pb
+from ppl_bandits.agent import slates
+from ppl_bandits.samplers.pools import item_chances
+from ppl_bandits.smc import tempering
+from tests.checks import SIGMAS, assert_share
+from tests.pools import pool_of
+
+ARMS = 300
+SHOWN = np.where(np.arange(ARMS) < 150, 40, 0)
+RATES = special.expit(np.random.default_rng(1).normal(-3, 0.8, ARMS))
+CLICKS = np.random.default_rng(2).binomial(SHOWN, RATES)
+
+
+def catalogue(**options):
+    return pb.Agent(pb.models.pooled_bernoulli, ARMS, seed=0, **options)
+
+
+def taught(agent):
+    agent.update_batch(
+        [*range(ARMS)] * 2, [1] * ARMS + [0] * ARMS, counts=[*CLICKS, *SHOWN - CLICKS]
+    )
+    return agent
+
+
+@pytest.fixture(scope="module")
+def learnt():
+    return taught(catalogue())
+
+
+@pytest.fixture
+def moves(monkeypatch):
+    made, temper = [], tempering.temper
+    monkeypatch.setattr(tempering, "temper", lambda *x, **y: made.append(1) or temper(*x, **y))
+    return made
+
+
+def test_arms_with_no_rows_are_all_served_and_logged_alike():
+    served, chances = catalogue().select_batch(size=250, return_probability=True)
+    # Uniform play reaches 170 arms, with an sd of 5.3.
+    assert abs(len(set(served)) - 170) < SIGMAS * 5.3
+    assert ARMS * chances.min() > 0.7 and ARMS * chances.max() < 1.4
+
+
+def test_arms_are_served_at_their_posterior_chances(learnt):
+    # The truth is by quadrature over the two shared parameters, and each arm's log odds.
+    odds = np.linspace(-9, 2, 400)
+    kinds, kind_of, alike = np.unique([CLICKS, SHOWN], False, True, True, axis=1)
+    fits = stats.binom.pmf(*kinds[..., None], special.expit(odds))
+    weights, chances = [], []
+    for typical in np.linspace(-3.6, -2.4, 25):
+        for spread in np.linspace(0.3, 1.4, 23):
+            masses = fits * stats.norm.pdf(odds, typical, spread)
+            totals = masses.sum(axis=1, keepdims=True)
+            weights.append(alike @ np.log(totals[:, 0]) - typical**2 / 18 - spread**2 / 2)
+            below = (masses.cumsum(axis=1) - masses / 2) / totals
+            chances.append(masses / totals / below @ np.exp(alike @ np.log(below)))
+    right = (special.softmax(weights) @ chances)[kind_of.ravel()]
+
+    z = learnt._now.bandit.served_draws(np.random.default_rng(0), 20_000)[:, 0]
+    shares = np.bincount(z[:, :ARMS].argmax(axis=1), minlength=ARMS) / len(z)
+    # The 32 chains alone would be 0.5 or more away. What is left is their error in the spread.
+    assert abs(shares - right).sum() / 2 < 0.1
+    assert (shares[right > 1e-3] > 0).all()
+
+
+@pytest.mark.parametrize("floor", [0, 0.001])
+def test_a_slates_propensities_match_its_frequencies(learnt, floor):
+    agent = taught(catalogue(floor=floor)) if floor else copy.copy(learnt)
+    z = agent._now.bandit.served_draws(np.random.default_rng(0), 20_000)[:, 0, :ARMS]
+    orders, now, ratios = (-z).argsort(axis=1)[:, :3], agent._now, []
+    shares = np.array([np.bincount(x, minlength=ARMS) for x in orders.T]) / len(z)
+    shares = floor + (1 - floor * ARMS) * shares
+    for _ in range(200):
+        slate = slates.choose(now, {}, now.setup.arms.present, 3)
+        ratios.append(shares[range(3), slate.arms] / slate.propensities)
+    assert (abs(np.mean(ratios, axis=0) - 1) < SIGMAS * stats.sem(ratios)).all()
+    assert np.std(ratios) < 0.2
+
+
+class Shaped:
+    """An evaluator whose arms' values are some function of their own entries of a draw."""
+
+    def __init__(self, shape, arms):
+        self.model = type("Model", (), {"n_arms": arms})
+        self.index_of = lambda arms: arms
+        self.values = lambda z, request, more, arms: shape(z[:, 0])[:, arms]
+        self.values_of_many = lambda z, request, arms: shape(z[:, 0])
+
+
+@pytest.mark.parametrize(
+    "shape", [np.exp, np.negative, np.square, lambda x: x.clip(max=0), np.zeros_like]
+)
+def test_values_that_fall_turn_or_tie_give_alike_arms_equal_chances(learnt, shape):
+    arms, rng, pool = 6, np.random.default_rng(0), pool_of(learnt)
+    laws = np.array([0, 1, 1e-4, 1e-4])[:, None, None] * np.ones((32, arms))
+    effects = pool.effects._replace(places=np.arange(arms), arms=np.arange(arms), laws=laws)
+    given = Shaped(shape, arms), pool._replace(z=np.zeros((arms, 32)), effects=effects)
+    found = [
+        item_chances.chances_of_slate(rng, *given, own, {}, np.arange(arms), range(arms))
+        for own in rng.normal(size=(20, arms))
+    ]
+    # A draw's own term lies between 0 and 1, so its sd is under 0.37.
+    np.testing.assert_allclose(np.mean(found, axis=0), 1 / arms, atol=SIGMAS * 0.37 / 100)
+
+
+def test_a_saved_agent_carries_on_alike_and_propensities_change_no_decision(learnt, tmp_path):
+    learnt.save(tmp_path / "agent")
+    twin, agent = pb.Agent.load(tmp_path / "agent", pb.models.pooled_bernoulli), copy.copy(learnt)
+    assert twin.select_batch(size=30, return_probability=True)[0] == agent.select_batch(size=30)
+
+
+def test_a_state_that_was_saved_with_no_laws_gets_them(learnt):
+    bandit = learnt._now.bandit
+    saved = {k: x for k, x in bandit.posteriors.save().items() if not k.startswith("effects.")}
+    laws = bandit.posteriors.load(saved, bandit.history).stack.pool(0).effects.laws
+    np.testing.assert_allclose(laws, pool_of(learnt).effects.laws, atol=1e-5)
+
+
+def test_decisions_leave_a_move_to_the_next_update(learnt, moves):
+    agent = copy.copy(learnt)
+    agent.select_batch(size=400)
+    agent.rank(k=2), agent.select(), agent.decide()
+    assert not moves
+    agent.update(0, 0)
+    assert len(moves) == 1
+
+
+def test_late_rewards_and_other_processes_make_no_decision_wait(tmp_path, moves):
+    options = {"timeout": 50, "default_reward": 0, "storage": tmp_path / "ledger.db"}
+    agent, other = catalogue(**options), catalogue(**options)
+    for time in range(30):
+        slate = other.decide(k=3, now=time)
+        other.report(slate.id, 1, arm=slate.arms[0], now=time)
+    taught(other)
+    del moves[:]
+    for time in range(30, 100):
+        agent.decide(k=3, now=time)
+    assert not moves and (agent._now.matured or agent._now.bandit).history.total >= SHOWN.sum()
+    agent.expire(now=100)
+    assert moves and pool_of(agent).rows == agent._now.size
+
+
+def test_a_slate_by_id_has_the_floor_and_a_ranking_does_not():
+    agent = pb.Agent(pb.families.Bernoulli(), 4, sampler="exact", floor=0.1, seed=0)
+    agent.update_batch(
+        [*range(4)] * 2, [1] * 4 + [0] * 4, counts=[800, 600, 400, 200, 200, 400, 600, 800]
+    )
+    made = [agent.decide(k=2) for _ in range(400)]
+    for position in range(2):
+        is_usual = np.array([x.arms[position] == position for x in made])
+        assert_share(is_usual, 0.7)
+        logged = [x.probabilities[position] for x in made]
+        np.testing.assert_allclose(logged, np.where(is_usual, 0.7, 0.1), atol=1e-6)
+    assert all(agent.rank(k=2) == [0, 1] for _ in range(20))
