@@ -26,7 +26,7 @@ def served(
     """The arm of each second, once that has passed. No propensities are worked out."""
     rng, coming = np.random.default_rng(seed), list[tuple[float, int]]()
     for now in range(10**9):
-        arm = access.decided(agent, {}, now, now).arm
+        arm = access.decided(agent, {}, None, now, now).arm
         if rng.random() < rates[arm]:
             heapq.heappush(coming, (now + delay(rng, arm), now))
         while coming and coming[0][0] <= now + 1:

@@ -66,6 +66,9 @@ def test_a_model_suits_its_scenario(example):
     # Each round's regret is one arm's true gap, and those arms are the ones that were counted.
     means = env.true_means(np.arange(50))
     gaps, regrets = means.max(axis=1, keepdims=True) - means, np.diff(result.regret, prepend=0)
+    if "violations" in result:
+        # The last arm earns most, and fails the requirement.
+        gaps = np.column_stack([gaps[:, :-1] - gaps[:, :-1].min(), gaps.max(axis=1)])
     chosen = abs(gaps - regrets[:, None]).argmin(axis=1)
     assert regrets == pytest.approx(gaps[np.arange(50), chosen], abs=1e-4)
     assert result.pulls.values.tolist() == np.bincount(chosen, minlength=len(agent.arms)).tolist()

@@ -40,9 +40,9 @@ def agent_of(now: Experiment) -> Agent:
     return agent
 
 
-def decided(agent: Agent, request: Tree, id: int, time: float) -> Decision:
+def decided(agent: Agent, request: Tree, among: Any, id: int, time: float) -> Decision:
     """As `decide`, but with no propensity, which can cost far more than the decision."""
-    return agent._decide(request.get("context"), request.get("arm_context"), None, id, time, False)
+    return agent._decide(request.get("context"), request.get("arm_context"), among, id, time, False)
 
 
 def frozen_policy(agent: Agent) -> Experiment:

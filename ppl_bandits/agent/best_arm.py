@@ -4,24 +4,27 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ppl_bandits._utils._compile import compiled
+from ppl_bandits.agent import guardrails
 from ppl_bandits.agent.experiment import Answers, Experiment
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data.arms import Arms, Label
 from ppl_bandits.errors import InputError
-from ppl_bandits.stopping import discounts
+from ppl_bandits.stopping import discounts, requirement, thresholds
 from ppl_bandits.stopping.beliefs import from_draws
 from ppl_bandits.stopping.closed_form import ClosedForm
 from ppl_bandits.stopping.discounts import Discounts, Influence
+from ppl_bandits.stopping.requirement import Required
 from ppl_bandits.stopping.rule import DRAWS, Judgement, Stopping
 
 _AT_ONCE = 2**21
+_UNLIKELY = 0.05
 _BASIS = {
     "proven": "a proven threshold",
     "approximate": "an approximate threshold",
@@ -38,6 +41,11 @@ MOSTLY_MISSING = (
 _UNFAIR = (
     "Some of the latest decisions were learnt out of turn, or not at all, so the rows are no fair "
     "sample. Ask again once the decisions before those have expired."
+)
+_ALL_FAIL = "No arm is likely to meet the requirement."
+UNGRADED = (
+    "The requirement does not show by how much it holds. Write it as comparisons of real numbers, "
+    "joined by & and |."
 )
 
 
@@ -62,6 +70,8 @@ class Verdict:
         The number of decisions by id that do not count yet, since they or earlier ones still wait.
     objection
         Why it gives no verdict, whatever the evidence. Otherwise it is None.
+    require
+        The agent's requirement, if it has one. The best arm is then the best that meets it.
     """
 
     arm: Label
@@ -74,6 +84,7 @@ class Verdict:
     conflict: bool = False
     young: int = 0
     objection: str | None = None
+    require: str | None = None
 
     def __str__(self) -> str:
         if self.objection is not None:
@@ -83,6 +94,7 @@ class Verdict:
 
     def _sentence(self) -> str:
         claim = f"within {self.epsilon:g} of the best" if self.epsilon else "the best"
+        claim += "" if self.require is None else f" that meets {self.require!r}"
         basis = f"{_BASIS[self.guarantee]} for delta = {self.delta:g}"
         if self.stop and self.statistic == np.inf:
             return f"Stop: arm {self.arm!r} is {claim}, since no other arm can beat it."
@@ -97,6 +109,31 @@ class Verdict:
         ) + _CONFLICT * self.conflict
 
 
+class Draws(NamedTuple):
+    """Makes the draws that a verdict reads, with a column for every arm.
+
+    `paired(n)` gives parameters with the `values(n)`. If a `site` is required, `margins(site, z)`
+    gives its margins under such parameters.
+    """
+
+    values: Callable[[int], np.ndarray]
+    paired: Callable[[int], tuple[np.ndarray, np.ndarray]]
+    site: str | None
+    margins: Callable[[str, np.ndarray], Any]
+
+
+class Weighed(NamedTuple):
+    """The judgement, and what it would be if the rows were at ease with the model.
+
+    `fails` marks the arms that have been shown not to meet a requirement.
+    """
+
+    found: Judgement
+    hoped: Judgement
+    fails: np.ndarray
+    objection: str | None
+
+
 def closed_form(bandit: Bandit) -> ClosedForm | None:
     model, params = bandit.model, bandit.evaluator.targets.params
     if model.joint:
@@ -105,19 +142,21 @@ def closed_form(bandit: Bandit) -> ClosedForm | None:
     return ClosedForm.of(model.density, params)
 
 
-def refuse_requirement(require: str | None) -> None:
-    if require is not None:
-        raise InputError(
-            "No stopping rule allows for a requirement. summary() gives each arm's chance of "
-            "meeting it, and of being the best that does."
-        )
-
-
 def stopping_rule(
-    bandit: Bandit, arms: Arms, *, threshold: str, norm_bound: float | None, **options: Any
+    bandit: Bandit,
+    arms: Arms,
+    is_guarded: bool,
+    *,
+    delta: float,
+    threshold: str,
+    norm_bound: float | None,
+    **options: Any,
 ) -> Stopping:
     """The rule that a user's options ask for, as far as the rows allow it."""
-    model = closed_form(bandit)
+    model, rivals = closed_form(bandit), len(arms.present) - 1
+    if is_guarded:
+        # Besides a rival that seems better, any arm may seem on the wrong side of the requirement.
+        delta = thresholds.check_delta(delta) * max(rivals, 1) / (2 * rivals + 1)
     if bandit.history.is_weighted:
         if threshold == "proven":
             raise InputError(
@@ -126,25 +165,17 @@ def stopping_rule(
             )
         model = norm_bound = None
     given = model, arms.present, arms.labels
-    return Stopping.of(*given, threshold=threshold, norm_bound=norm_bound, **options)
+    return Stopping.of(*given, delta=delta, threshold=threshold, norm_bound=norm_bound, **options)
 
 
 def guarantee(bandit: Bandit, stopping: Stopping) -> str:
     return "unproven" if bandit.history.is_weighted else stopping.threshold.guarantee
 
 
-def judge(
-    bandit: Bandit,
-    arms: Arms,
-    value_draws: Callable[[int], np.ndarray],
-    paired_draws: Callable[[int], tuple[np.ndarray, np.ndarray]],
-    *,
-    delta: float,
-    **options: Any,
-) -> Verdict:
-    """The draws are as for `weighed_evidence`, and the options are those of `Agent.best_arm`."""
-    stopping = stopping_rule(bandit, arms, delta=delta, **options)
-    found, hoped = weighed_evidence(bandit, arms, stopping, value_draws, paired_draws)
+def judge(bandit: Bandit, arms: Arms, draws: Draws, *, delta: float, **options: Any) -> Verdict:
+    """The options are those of `Agent.best_arm`."""
+    stopping = stopping_rule(bandit, arms, draws.site is not None, delta=delta, **options)
+    found, hoped, _, objection = weighed_evidence(bandit, arms, stopping, draws)
     return Verdict(
         arm=arms.labels[int(found.arm)],
         stop=bool(found.stop),
@@ -154,6 +185,8 @@ def judge(
         delta=float(delta),
         epsilon=stopping.epsilon,
         conflict=bool(not found.stop and 2 * found.statistic < hoped.statistic),
+        objection=objection,
+        require=draws.site,
     )
 
 
@@ -170,41 +203,49 @@ def with_decisions(verdict: Verdict, now: Experiment, overdue: int) -> Verdict:
     return verdict if objection is None else replace(verdict, stop=False, objection=objection)
 
 
-def weighed_evidence(
-    bandit: Bandit,
-    arms: Arms,
-    stopping: Stopping,
-    value_draws: Callable[[int], np.ndarray],
-    paired_draws: Callable[[int], tuple[np.ndarray, np.ndarray]],
-) -> tuple[Judgement, Judgement]:
-    """The judgement, and what it would be if the rows were at ease with the model.
-
-    `value_draws(n)` has a column for every arm. `paired_draws(n)` gives parameters with them.
-    """
-    present = arms.present
+def weighed_evidence(bandit: Bandit, arms: Arms, stopping: Stopping, draws: Draws) -> Weighed:
+    present, joint = arms.present, bandit.model.joint
     pulls, competing = bandit.history.observed.astype(float), arms.mask(present)
-    known = None
-    if stopping.model is None:
-        seen = np.where(competing, value_draws(DRAWS), 0)
-        known = Discounts.of_pulls(pulls, bandit.model.joint)
-    elif (seen := bandit.history.mean_rewards) is None:  # type: ignore[assignment]
-        raise InputError("A family's verdict needs each reward to be one number.")
+    known, required, margins = None, None, None
+    if stopping.model is not None:
+        if (seen := bandit.history.mean_rewards) is None:
+            raise InputError("A family's verdict needs each reward to be one number.")
+    else:
+        known = Discounts.of_pulls(pulls, joint)
+        if draws.site is None:
+            seen = np.where(competing, draws.values(DRAWS), 0)
+        else:
+            z, values = draws.paired(DRAWS)
+            seen = np.where(competing, values, 0)
+            margins = draws.margins(draws.site, z)
+            losses = guardrails.shortfalls(seen[:, present], margins[:, present]).mean(axis=0)
+            required = requirement.required(margins, present[losses.argmin()], known)
 
     def judged(found: Discounts | None) -> Judgement:
         # The arrays are small, and millions of pulls need more digits than float32 has.
         with jax.enable_x64(True):
-            given = seen.astype(float), pulls, competing, found
+            given = seen.astype(float), pulls, competing, found, required
             return jax.device_get(_judgement(stopping, *given))
 
     found = hoped = judged(known)
     # The rows can only lessen the evidence, so they are read only when it would otherwise do.
-    if known is not None and hoped.stop and len(present) > 1:
-        size = discounts.draws_for(bandit.model.density.dim)
-        z, values = paired_draws(size)
+    if known is not None and hoped.stop and (len(present) > 1 or required is not None):
+        z, values = draws.paired(discounts.draws_for(bandit.model.density.dim))
         values, influences = np.where(competing, values, 0.0), partial(_influences, bandit, z)
-        given = values.astype(float), int(hoped.arm), bandit.model.joint, influences
-        found = judged(discounts.measured(known, *given))
-    return found, hoped
+        leader = int(hoped.arm)
+        if draws.site is not None and margins is not None:
+            own = requirement.finite(draws.margins(draws.site, z))
+            measured = discounts.measured(known, own, None, joint, influences)
+            required = requirement.required(margins, leader, measured)
+        found = judged(discounts.measured(known, values.astype(float), leader, joint, influences))
+    if margins is None or known is None or required is None:
+        return Weighed(found, hoped, np.zeros(len(arms), bool), None)
+    fails = required.costs > found.threshold
+    fails[found.arm] = requirement.required(margins, -1, known).costs[found.arm] > found.threshold
+    if (abs(margins[:, found.arm]) < requirement.LEAST_MARGIN).all():
+        return Weighed(found, hoped, fails, UNGRADED)
+    do_all_fail = (margins[:, present] > 0).any(axis=1).mean() < _UNLIKELY
+    return Weighed(found, hoped, fails, _ALL_FAIL if do_all_fail else None)
 
 
 @np.errstate(all="ignore")
@@ -235,8 +276,11 @@ def _judgement(
     pulls: jax.Array,
     competing: jax.Array,
     found: Discounts | None,
+    required: Required | None,
 ) -> Judgement:
     """`seen` is the mean rewards of a closed form, and otherwise draws."""
     if stopping.model is None:
-        return stopping.judge(from_draws(seen, jnp.ones_like(seen)), competing, pulls.sum(), found)
+        return stopping.judge(
+            from_draws(seen, jnp.ones_like(seen)), competing, pulls.sum(), found, required
+        )
     return stopping.judge(stopping.belief(pulls, seen), competing, pulls.sum())

@@ -27,13 +27,15 @@ _NO_VALUES = np.zeros((1, 0, 0))
 class Requests(NamedTuple):
     """The contexts that `size` decisions share, and those with an entry for each decision.
 
-    In a simulation, each decision is that of another of the `runs`.
+    In a simulation, each decision is that of another of the `runs`. Each may be `allowed` only some
+    arms, which then stand in for those that meet the requirement.
     """
 
     shared: dict[str, Tree]
     varying: dict[str, Tree]
     size: int
     runs: np.ndarray | None = None
+    allowed: np.ndarray | None = None
 
     def part(self, start: int, stop: int) -> "Requests":
         stop = min(stop, self.size)
@@ -296,6 +298,8 @@ def _draw(
         now = now.with_bandit(Bandit(evaluator, history, after, chooser))
     if (require := now.setup.require) is None:
         return now, arms.spread(values), None, z
+    if requests.allowed is not None:
+        return now, values, np.broadcast_to(1.0 * requests.allowed[:, None], values.shape), z
     margins = evaluator.margins(require, z, request, (), present)
     return now, arms.spread(values), arms.spread(margins), z
 

@@ -21,11 +21,13 @@ def weights_as_served(qualified: np.ndarray) -> np.ndarray:
     )
 
 
-def worth(values: np.ndarray, margins: np.ndarray) -> np.ndarray:
+def worth(values: np.ndarray, margins: np.ndarray | None) -> np.ndarray:
     """The values, with that of an arm which is not eligible put below all of those that are.
 
     It falls short of the best of those by the whole range of the values, however much it earns.
     """
+    if margins is None:
+        return values
     allowed = eligible(margins)
     best = np.where(allowed, values, -np.inf).max(axis=-1, keepdims=True)
     return np.where(allowed, values, best - np.ptp(values, axis=-1, keepdims=True))
@@ -33,5 +35,5 @@ def worth(values: np.ndarray, margins: np.ndarray) -> np.ndarray:
 
 def shortfalls(values: np.ndarray, margins: np.ndarray | None) -> np.ndarray:
     """What each arm gives up against the best, which under a requirement is the best eligible."""
-    values = values if margins is None else worth(values, margins)
+    values = worth(values, margins)
     return values.max(axis=-1, keepdims=True) - values

@@ -14,7 +14,7 @@ from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.data import limits
 from ppl_bandits.model import overflow
 from ppl_bandits.model.tracing.margins import UNGRADED
-from ppl_bandits.stopping.discounts import draws_for
+from ppl_bandits.stopping.rule import DRAWS
 
 _SAMPLE = 2048
 _AT_ONCE = 2**19
@@ -102,7 +102,7 @@ def averaged_draws(
     blocks, margins, wins = [], [], np.zeros((len(groups), len(arms.present)))
     faults = np.zeros(len(arms.present), np.int32)
     for (z,), _, known in bandit.fresh_draws(rng, 1, size, arms.present):
-        kept += list(z[: draws_for(z.shape[-1]) - len(kept)].copy())
+        kept += list(z[: DRAWS - len(kept)].copy())
         sums = np.array([_sums(now, z, shared, x) for x, _ in _progress.each_of(samples)])
         blocks.append(sums[:, 0].copy())
         if now.setup.require is not None:

@@ -24,7 +24,7 @@ from ppl_bandits.data.arms import Arms, Label
 from ppl_bandits.data.categories import read as read_categories
 from ppl_bandits.envs.protocol import Round
 from ppl_bandits.errors import InputError, ModelError
-from ppl_bandits.model import discrete
+from ppl_bandits.model import contract, discrete
 from ppl_bandits.model.bound import BoundModel
 from ppl_bandits.model.sites import HANDLERS
 from ppl_bandits.model.target import Target
@@ -158,6 +158,15 @@ class FromModel:
         """New contexts, and the arms' values in them. See `pb.Environment`."""
         request = self._request(key)
         return Round(self._model.values(self._targets, world, request), **request)
+
+    def margins(self, site: str, world: jax.Array, now: Round) -> jax.Array | None:
+        """By how much the arms meet a requirement, if the model has it. See `pb.Environment`."""
+        density, request = self._model.density, {name: getattr(now, name) for name in self._sources}
+        params = jax.tree.map(itemgetter(0), self._targets.params)
+        if site not in density.trace(params, world[0], density.placeholder())[1]:
+            return None
+        margin = partial(contract.margin, density, site)
+        return self._model.over_arms(margin, self._targets, world, request)
 
     def reward(self, key: jax.Array, world: jax.Array, now: Round, arm: jax.Array) -> Tree:
         """A draw from the model's likelihood. See `pb.Environment`."""

@@ -13,6 +13,7 @@ from ppl_bandits._utils._compile import Static
 from ppl_bandits._utils._labels import Labelled, by_label
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.envs.delayed import without_delays
+from ppl_bandits.envs.margins import true_margins
 from ppl_bandits.envs.protocol import Environment, Round
 
 
@@ -32,6 +33,10 @@ class Reordered:
     def reward(self, key: jax.Array, world: Tree, now: Round, arm: jax.Array) -> Tree:
         own = _picked(now, np.argsort(self.order))
         return self.static.value.reward(key, world, own, jnp.array(self.order)[arm])
+
+    def margins(self, site: str, world: Tree, now: Round) -> jax.Array | None:
+        found = true_margins(self.static.value, site, world, _picked(now, np.argsort(self.order)))
+        return None if found is None else found[np.array(self.order)]
 
 
 def _picked(now: Round, order: np.ndarray) -> Round:

@@ -26,7 +26,11 @@ class Round(NamedTuple):
 
 @runtime_checkable
 class Environment(Protocol):
-    """Three pure JAX functions, written for one run."""
+    """Three pure JAX functions, written for one run.
+
+    For an agent with a requirement it needs a fourth, `margins(site, world, now)`. That gives each
+    arm a number that is above 0, or True, if the arm meets the requirement named `site`.
+    """
 
     def init(self, key: jax.Array) -> Any:
         """Make a run's world, which is whatever stays fixed during the run.

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from ppl_bandits._utils import _options
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.envs.delayed import Delayed
+from ppl_bandits.envs.margins import true_margins
 from ppl_bandits.envs.ordering import in_order
 from ppl_bandits.envs.protocol import Environment, Round
 from ppl_bandits.errors import InputError, InputTypeError
@@ -69,6 +70,13 @@ class Switching:
         turn, rounds = now.hidden
         parts = zip(self.environments, world, rounds, strict=True)
         return _chosen(turn, [env.reward(key, own, its, arm) for env, own, its in parts])
+
+    def margins(self, site: str, world: list[Any], now: Round) -> jax.Array | None:
+        """Those of the environment whose turn it is, if all have them. See `pb.Environment`."""
+        turn, rounds = now.hidden
+        parts = zip(self.environments, world, rounds, strict=True)
+        found = [true_margins(env, site, own, its) for env, own, its in parts]
+        return None if any(x is None for x in found) else _chosen(turn, found)
 
 
 def _chosen(turn: jax.Array, options: list[Tree]) -> Tree:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -66,11 +67,17 @@ class BoundModel:
         return jax.tree.map(lambda x, leaf: jnp.asarray(x, leaf.dtype), row, self.density.row)
 
     def values(self, targets: Target, z: jax.Array, request: Tree) -> jax.Array:
+        return self.over_arms(partial(contract.value, self.density), targets, z, request)
+
+    def over_arms(
+        self, function: Callable[..., jax.Array], targets: Target, z: jax.Array, request: Tree
+    ) -> jax.Array:
+        """`function(params, z, row)` for each arm."""
         params, request = jax.tree.map(jnp.asarray, (targets.params, request))
 
-        def value(arm: jax.Array) -> jax.Array:
+        def of_arm(arm: jax.Array) -> jax.Array:
             own = itemgetter(0 if self.joint else arm)
             row = self.row(request, arm, self.density.placeholder()["reward"])
-            return contract.value(self.density, jax.tree.map(own, params), own(z), row)
+            return function(jax.tree.map(own, params), own(z), row)
 
-        return jax.vmap(value)(jnp.arange(self.n_arms))
+        return jax.vmap(of_arm)(jnp.arange(self.n_arms))

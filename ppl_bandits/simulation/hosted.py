@@ -35,4 +35,6 @@ class Hosted(NamedTuple):
         tick(len(chunk) * (horizon % _ROUNDS_A_TICK) / horizon)
         seconds = compiling.seconds, time.perf_counter() - began - compiling.seconds
         endings = [runs.ending(place) for place, run in enumerate(chunk) if run < self.keep]
-        return Simulated(recorded.T, runs.pulls, runs.faults, runs.changes, endings, *seconds)
+        return Simulated(
+            recorded.T, runs.pulls, runs.faults, runs.changes, endings, *seconds, runs.violations
+        )

@@ -10,7 +10,8 @@ import numpy as np
 
 from ppl_bandits._utils._compile import Static, compiled, compiling_time
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.agent import best_arm, decisions, posterior
+from ppl_bandits.agent import best_arm, decisions, guardrails, posterior
+from ppl_bandits.agent.setup import Setup
 from ppl_bandits.simulation.late import runs_of
 from ppl_bandits.simulation.plan import Plan, Progress, judged, judged_by_rewards
 from ppl_bandits.simulation.results import Outcome, Results, Searched
@@ -34,7 +35,7 @@ class HostedSearch(NamedTuple):
         began = time.perf_counter()
         with compiling_time() as compiling:
             runs = runs_of(self.start, chunk)
-            search = _Search(runs, self.plan)
+            search = _Search(runs, self.plan, self.start.setup)
             while playing := len(runs.playing):
                 if self.plan.stopping.model is not None:
                     search.check_by_rewards()
@@ -45,14 +46,15 @@ class HostedSearch(NamedTuple):
                 runs.playing = (~search.outcome.ended).nonzero()[0]
                 tick(playing - len(runs.playing))
         playing_time = time.perf_counter() - began - compiling.seconds
-        results = Results(search.outcome, runs.first_means, runs.faults)
+        results = Results(search.outcome, runs.first_worth, runs.faults)
         return Searched(results, compiling.seconds, playing_time)
 
 
 class _Search:
     """Each of its public methods plays to a check, and ends the runs that then may."""
 
-    def __init__(self, runs: Runs, plan: Plan) -> None:
+    def __init__(self, runs: Runs, plan: Plan, setup: Setup) -> None:
+        self._setup = setup
         self._runs, self._plan, size = runs, plan, len(runs.playing)
         ended, stopped = np.zeros((2, size), bool)
         rounds, standings = np.zeros(size, int), np.zeros(runs.pulls.shape)
@@ -106,17 +108,28 @@ class _Search:
         self._end(runs.playing, True, runs.played, runs.pulls, standings)
 
     def _values(self, z: np.ndarray) -> np.ndarray:
-        """Those (run, draw, arm) in their first rounds, under draws of the playing runs."""
+        """Those (run, draw, arm) in their first rounds, under draws of the playing runs.
+
+        An arm that fails the requirement is worth less than any that meets it.
+        """
         runs, evaluator = self._runs, self._runs.now.running.evaluator
         z = z.reshape(len(z), len(runs.playing), -1, z.shape[-1]).swapaxes(0, 1)
-        return evaluator.values(z, runs.first_requests.only(runs.playing).over_draws())
+        request, require = (
+            runs.first_requests.only(runs.playing).over_draws(),
+            self._setup.require,
+        )
+        margins = None if require is None else evaluator.margins(require, z, request)
+        return guardrails.worth(evaluator.values(z, request), margins)
 
     def check_by_draws(self) -> None:
         runs, progress = self._runs, self._play_to_check()
         is_last = runs.played >= self._plan.last_round
-        for place in (runs.playing if is_last else self._hopeful(progress)).tolist():
-            verdict = self._verdict(place)
-            if verdict.stop or is_last:
+        are_all_judged = is_last or runs.allowed is not None
+        for place in (runs.playing if are_all_judged else self._hopeful(progress)).tolist():
+            verdict, _, fails, objection = self._verdict(place)
+            if runs.allowed is not None:
+                runs.allowed[place] = ~fails
+            if verdict.stop or is_last or fails.all() or objection == best_arm.UNGRADED:
                 standings = np.arange(runs.pulls.shape[1]) == verdict.arm
                 self._end(place, verdict.stop, runs.played, runs.pulls[place], standings)
 
@@ -132,18 +145,20 @@ class _Search:
         found = _are_hopeful(evaluator.model.joint, self._plan.stopping, values, progress.pulls)
         return runs.playing[np.asarray(found)[runs.playing]]
 
-    def _verdict(self, place: int) -> Any:
+    def _verdict(self, place: int) -> best_arm.Weighed:
         """The live agent's own, on this run's rows."""
         runs = self._runs
         bandit, rng = runs.bandit_of(place), runs.now.streams.read_only.generator()
+        request = runs.first_requests.at(place)
 
         def paired_draws(size: int) -> tuple[np.ndarray, np.ndarray]:
-            drawn = posterior.chains_of_draws(bandit, rng, runs.first_requests.at(place), 1, size)
+            drawn = posterior.chains_of_draws(bandit, rng, request, 1, size)
             runs.record(place, drawn.faults)
             return drawn.z[0], drawn.values[0]
 
-        given = bandit, runs.now.setup.arms, self._plan.stopping
-        return best_arm.weighed_evidence(*given, lambda n: paired_draws(n)[1], paired_draws)[0]
+        setup, margins = self._setup, partial(bandit.evaluator.margins, request=request)
+        draws = best_arm.Draws(lambda n: paired_draws(n)[1], paired_draws, setup.require, margins)
+        return best_arm.weighed_evidence(bandit, setup.arms, self._plan.stopping, draws)
 
 
 _OVER_RUNS = Progress(0, 0, None, 0, 0)  # type: ignore[arg-type]

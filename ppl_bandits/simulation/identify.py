@@ -60,8 +60,10 @@ def identify(
     Parameters
     ----------
     agent, env, runs
-        As for `simulate`. As with `Agent.best_arm`, the agent may not have a requirement, and
-        if it forgets or has weights the verdict is unproven.
+        As for `simulate`. As with `Agent.best_arm`, if the agent forgets or has weights the verdict
+        is unproven. Under a requirement, the answer is the best arm that meets it. Unless there is
+        a budget, an arm is then played until it has been shown to fail, and a run gives up once
+        all have.
     delta, epsilon, threshold, rule, norm_bound
         Stop when `Agent.best_arm` with these options would. `delta` is 0.05 by default, and
         `epsilon` the policy's or 0. Options of the policy that are None take these values.
@@ -93,7 +95,8 @@ def identify(
     result = run(
         agent, env, goal, runs=runs, seed=seed, progress=progress, executor=executor
     ).result
-    if max_rounds is None and (unfinished := int((~result.stopped).sum())):
+    is_cut_short = ~result.stopped & (result.stopping_time >= DEFAULT_MAX_ROUNDS)
+    if max_rounds is None and (unfinished := int(is_cut_short.sum())):
         warnings.warn(
             f"{unfinished:,} of {runs:,} runs had not stopped after {DEFAULT_MAX_ROUNDS:,} rounds. "
             "Raise max_rounds, or give an epsilon if the best arms may be tied.",
@@ -137,11 +140,10 @@ def run(
 ) -> Identified:
     runs, key = _options.whole_number("runs", runs), Stream.spawn(seed, 1)[0].key
     setup, bandit = fit_together(agent, env, maturing.for_verdicts)
-    best_arm.refuse_requirement(setup.require)
     policy = bandit.chooser.policy
     if isinstance(policy, Suited):
         goal = _agreed(goal, policy.rule)
-    plan = _plan(goal, bandit, setup.arms)
+    plan = _plan(goal, bandit, setup.arms, setup.require is not None)
     if isinstance(policy, Suited):
         policy = policy.given(bandit.model.n_arms, **goal._asdict())
         bandit = bandit._replace(chooser=bandit.chooser._replace(static=Static(policy)))
@@ -152,7 +154,11 @@ def run(
     if delays is not None or side_by_side.is_needed(setup, bandit, draws):
         given = runs, plan.last_round, 32 * (2 + len(setup.arms)), "max_rounds or budget"
         chunks = side_by_side.chunks(setup, bandit, *given, is_delayed=delays is not None)
-        job = HostedSearch(Start(setup, bandit, world, key, len(chunks[0]), delays), plan)
+        # A guardrail gives up an arm long before a verdict could rule it out.
+        test_arms = setup.require is not None and not plan.fixed_budget
+        job = HostedSearch(
+            Start(setup, bandit, world, key, len(chunks[0]), delays, test_arms), plan
+        )
     else:
         start = Runnable.of(setup, bandit, plan.last_round, draws)
         job = Queues(start, setup.arms, world, plan, key, runs)
@@ -179,10 +185,11 @@ def _agreed(goal: Goal, rule: Any) -> Goal:
     return goal._replace(**own)  # type: ignore[arg-type]
 
 
-def _plan(goal: Goal, bandit: Bandit, arms: Arms) -> Plan:
+def _plan(goal: Goal, bandit: Bandit, arms: Arms, is_guarded: bool) -> Plan:
     stopping = best_arm.stopping_rule(
         bandit,
         arms,
+        is_guarded,
         delta=DEFAULT_DELTA if goal.delta is None else goal.delta,
         epsilon=0.0 if goal.epsilon is None else goal.epsilon,
         threshold=goal.threshold,

@@ -1,6 +1,7 @@
 """A run in a world whose rewards come late. A real agent plays it, by its public methods."""
 
 from collections import defaultdict
+from dataclasses import replace
 from operator import itemgetter
 from typing import Any
 
@@ -24,6 +25,8 @@ class LateRun(Runs):
         bandit = now.running._replace(chooser=start.bandit.chooser)
         example = {"reward": each(lambda x: np.ones((1, *x.shape), x.dtype), now.stored["reward"])}
         now = now._replace(bandit=bandit, example=example, warned=now.warned[0], is_quiet=True)
+        if start.test_arms:
+            now = now._replace(setup=replace(now.setup, require=None))
         self._agent, self._pulls = access.agent_of(now.with_no_young()), bandit.history.pulls.copy()
         self._rng = now.streams.read_only.generator()
         self._coming: defaultdict[int, list[tuple[int, Any]]] = defaultdict(list)
@@ -75,7 +78,12 @@ class LateRun(Runs):
 
     def _played(self, request: Tree, rewards: Tree) -> np.ndarray:
         agent, start, t = self._agent, self._start, self.played
-        arm = start.setup.arms.index(access.decided(agent, request, t, t).arm)
+        among = None
+        if self.allowed is not None:
+            among = start.setup.arms.at(places := self.allowed[0].nonzero()[0])
+            if "arm_context" in request:
+                request["arm_context"] = each(itemgetter(places), request["arm_context"])
+        arm = start.setup.arms.index(access.decided(agent, request, among, t, t).arm)
         self._pulls[arm] += 1
         reward = jax.tree.map(lambda x: x[0, arm].tolist(), rewards)
         assert start.delays is not None

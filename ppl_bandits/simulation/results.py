@@ -24,7 +24,7 @@ class Ending(NamedTuple):
 class Simulated(NamedTuple):
     """Each run's recorded regret, pulls, faults and changes found, and any endings that are wanted.
 
-    Its two times are in seconds.
+    Its two times are in seconds. `violations` are each run's pulls that failed a requirement.
     """
 
     regret: np.ndarray
@@ -34,6 +34,7 @@ class Simulated(NamedTuple):
     endings: Sequence[Any]
     compiling: float
     playing: float
+    violations: Any = None
 
 
 class Outcome(NamedTuple):
@@ -48,7 +49,7 @@ class Outcome(NamedTuple):
 
 
 class Results(NamedTuple):
-    """Arrays with an entry for each run of `identify`. `truth` is the arms' true means."""
+    """Arrays with an entry for each run of `identify`. `truth` is the arms' true worth."""
 
     outcome: Outcome
     truth: Any

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl_bandits._utils._numerics import Tree, bytes_of, each, is_key, on_host
-from ppl_bandits.agent import decisions, health, row_checks, updates
+from ppl_bandits.agent import decisions, guardrails, health, row_checks, updates
 from ppl_bandits.agent.decisions import Requests
 from ppl_bandits.agent.experiment import Experiment, Streams
 from ppl_bandits.agent.setup import Setup
@@ -72,7 +72,8 @@ def chunks(
 class Start(NamedTuple):
     """What every run begins from. The world is made for `width` runs at once, wanted or not.
 
-    `delays` are the arms' mean delays, if rewards come late.
+    `delays` are the arms' mean delays, if rewards come late. Runs that `test_arms` play those that
+    they are told to, whatever the requirement.
     """
 
     setup: Setup
@@ -81,10 +82,15 @@ class Start(NamedTuple):
     key: np.ndarray
     width: int
     delays: np.ndarray | None
+    test_arms: bool = False
 
 
 class Runs:
-    """A chunk of runs, which have all played `played` rounds. Only those `playing` go on."""
+    """A chunk of runs, which have all played `played` rounds. Only those `playing` go on.
+
+    `violations` counts each one's pulls of arms that fail the requirement. If they test arms,
+    `allowed` marks those that each may choose.
+    """
 
     def __init__(self, start: Start, chunk: range) -> None:
         self._start, self._chunk, self.played = start, chunk, 0
@@ -97,12 +103,16 @@ class Runs:
         self._length = min(max(_BYTES_IN_A_BLOCK // round_bytes, 1), _LONGEST_BLOCK)
         self._block = self._rounds()
         first = jax.tree.map(itemgetter(0), self._block)
-        self.first_means = first.means
+        self.first_worth = guardrails.worth(first.means, first.margins)
+        self.violations = np.zeros(len(chunk), int)
+        self.allowed = np.ones(first.means.shape, bool) if start.test_arms else None
         self.first_requests = Requests({}, self._checked(first.request), len(chunk), self.playing)
 
     def _rounds(self) -> worlds.Rounds:
         given = self._start.env, self.keys, self.worlds, self.played
-        block = worlds.rounds_from(self._start.bandit.model, self._length, *given)
+        block = worlds.rounds_from(
+            self._start.bandit.model, self._length, self._start.setup.require, *given
+        )
         return jax.tree.map(lambda x: np.asarray(x)[:, : len(self._chunk)], block)
 
     @property
@@ -142,12 +152,17 @@ class Runs:
             raise self._bad_data(arrays.RowError("A mean is not finite.", place))
 
         arms = self._served(request, each(own, block.rewards))
-        return means.max(axis=1) - means[np.arange(len(playing)), arms]
+        served, margins = (np.arange(len(playing)), arms), None
+        if block.margins is not None:
+            margins = own(block.margins)
+            self.violations[playing] += ~(margins[served] > 0)
+        return guardrails.shortfalls(means, margins)[served]
 
     def _served(self, request: Tree, rewards: Tree) -> np.ndarray:
         """Each playing run's arm, once it has been learnt from. `rewards` has every arm's."""
         playing = self.playing
-        requests = Requests({}, request, len(playing), playing)
+        allowed = None if self.allowed is None else self.allowed[playing]
+        requests = Requests({}, request, len(playing), playing, allowed)
         decided = decisions.decide(self.now, requests, self.now.setup.arms.present)
         if decided.after.warned is not self.now.warned:
             self.stop_on_fault(decided.after.warned)

@@ -21,6 +21,7 @@ from ppl_bandits.agent.setup import Setup
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data import arrays
 from ppl_bandits.envs.delayed import delays_of, without_delays
+from ppl_bandits.envs.margins import warn_if_unknown
 from ppl_bandits.envs.ordering import in_order
 from ppl_bandits.envs.protocol import Environment
 from ppl_bandits.errors import InputError, InputTypeError
@@ -76,6 +77,8 @@ def simulate(
         `regret(run, round)`: the cumulative gap between the best and the chosen arm's true mean,
         at up to 1,000 evenly spaced rounds and the last. `pulls(run, arm)`: choices in the run.
         With `forget="auto"`, `changes(run)` counts the changes that the agent found.
+        Under a requirement, the best arm is the best that meets it, and one that fails loses the
+        whole range of the arms' means. `violations(run)` counts such pulls.
 
     Examples
     --------
@@ -169,6 +172,8 @@ def play(
     )
     if isinstance(setup.forget, Adaptive):
         result["changes"] = "run", changes
+    if setup.require is not None:
+        result["violations"] = "run", np.concatenate([part.violations for part in parts])
     endings = [_ending(bandit, x) for part in parts for x in part.endings]
     seconds = max(part.compiling for part in parts), sum(part.playing for part in parts)
     return Played(setup, bandit, endings, faults, result, *seconds)
@@ -207,4 +212,6 @@ def fit_together(
     setup, bandit = snapshot(agent, seen, view)
     arrays.check_contexts(seen, bandit.evaluator)
     arrays.conform("reward", seen["reward"], bandit.evaluator.row["reward"], missing_ok=True)
+    if setup.require is not None:
+        warn_if_unknown(without_delays(env), setup.require)
     return setup, bandit

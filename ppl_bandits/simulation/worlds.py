@@ -10,6 +10,7 @@ from ppl_bandits._utils._compile import Static, compiled
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits._utils._streams import as_key
 from ppl_bandits.envs.base import TRACEABLE
+from ppl_bandits.envs.margins import true_margins
 from ppl_bandits.envs.protocol import Environment, Round
 from ppl_bandits.model.bound import BoundModel
 
@@ -49,16 +50,26 @@ def keys_of_round(key: jax.Array, t: jax.Array) -> jax.Array:
 
 
 class Rounds(NamedTuple):
-    """With the leading axes (round, run). `rewards` has what each arm would give."""
+    """With the leading axes (round, run). `rewards` has what each arm would give.
+
+    `margins` are those of the agent's requirement, or None if the environment does not know them.
+    """
 
     means: Tree
+    margins: Tree
     request: Tree
     rewards: Tree
 
 
-@compiled(static_argnums=(0, 1))
+@compiled(static_argnums=(0, 1, 2))
 def rounds_from(
-    model: BoundModel, length: int, env: Tree, keys: jax.Array, worlds: Tree, first: int
+    model: BoundModel,
+    length: int,
+    require: str | None,
+    env: Tree,
+    keys: jax.Array,
+    worlds: Tree,
+    first: int,
 ) -> Rounds:
     """So many rounds of some runs at once, which is possible since no choice changes a world."""
 
@@ -66,7 +77,8 @@ def rounds_from(
         own_keys, own = keys_of_round(key, t), environment(env)
         now = own.round(own_keys[0], world, t)
         rewards = jax.vmap(partial(own.reward, own_keys[2], world, now))(jnp.arange(model.n_arms))
-        return Rounds(jnp.asarray(now.means, float), model.request(now), rewards)
+        margins = None if require is None else true_margins(own, require, world, now)
+        return Rounds(jnp.asarray(now.means, float), margins, model.request(now), rewards)
 
     times = jnp.int32(first) + jnp.arange(length, dtype=jnp.int32)
     return jax.vmap(jax.vmap(one, (None, 0, 0)), (0, None, None))(times, keys, worlds)

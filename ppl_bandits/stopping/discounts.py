@@ -87,10 +87,11 @@ def measured(
     """With what the rows show. `values` has the axes (draw, arm).
 
     `influences(gaps)` takes an array (posterior, draw, arm), and stacks each one's `Influence`.
+    With no `leader`, the scatter is that of each arm's own value.
     """
     xp, size, values = namespace(values), len(values), values - values.mean(axis=0)
     own = values[None] if joint else values.T[..., None]
-    gaps = own - values[:, leader, None] if joint else own
+    gaps = own - values[:, leader, None] if joint and leader is not None else own
     weight, totals, squares, variance = influences(gaps)
 
     def with_totals(x: Array) -> Array:
@@ -101,4 +102,5 @@ def measured(
     scatter = xp.maximum(scatter - gaps.var(axis=1) * variance[:, None] / size, 0).ravel()
     strain = with_totals(own) ** 2 / xp.maximum(own.var(axis=1), xp.finfo(own.dtype).tiny)
     strain = xp.maximum(strain - totals.var(axis=1, keepdims=True) / size, 0).ravel()
-    return known._replace(scatter=scatter if joint else scatter + scatter[leader], strain=strain)
+    scatter = scatter if joint or leader is None else scatter + scatter[leader]
+    return known._replace(scatter=scatter, strain=strain)

@@ -14,6 +14,7 @@ from ppl_bandits.stopping import thresholds
 from ppl_bandits.stopping.beliefs import Belief
 from ppl_bandits.stopping.closed_form import ClosedForm
 from ppl_bandits.stopping.discounts import Discounts
+from ppl_bandits.stopping.requirement import Required
 
 type Array = jax.Array
 
@@ -69,10 +70,18 @@ class Stopping:
         return cls(model, needed, epsilon, rule == "bayesian")
 
     def judge(
-        self, belief: Belief, competing: Array, n: Array, discounts: Discounts | None = None
+        self,
+        belief: Belief,
+        competing: Array,
+        n: Array,
+        discounts: Discounts | None = None,
+        required: Required | None = None,
     ) -> Judgement:
-        """The leader among a mask of arms, the evidence for it, and what n pulls require."""
-        arm = jnp.argmax(standings(belief, competing))
+        """The leader among a mask of arms, the evidence for it, and what n pulls require.
+
+        Under a requirement, the leader must meet it, and each rival must be worse or fail it.
+        """
+        arm = jnp.argmax(standings(belief, competing)) if required is None else required.leader
         rivals = competing & (jnp.arange(len(competing)) != arm)
         costs = belief.costs(arm, self.epsilon)
         if discounts is not None:
@@ -81,6 +90,8 @@ class Stopping:
         if self.model is None:
             # Draws that do not vary show a stuck sampler sooner than a known gap.
             costs = jnp.where(rivals & ~(belief.gap_variances(arm) > 0), 0, costs)
+        if required is not None:
+            costs = jnp.maximum(costs, required.costs).at[arm].set(required.costs[arm])
         needed = self.threshold.at(n)
         if not self.bayesian:
             return Judgement(arm, costs.min(), needed)

@@ -1,3 +1,4 @@
+import json
 from itertools import permutations
 
 import numpy as np
@@ -79,8 +80,8 @@ def test_the_summary_and_a_slate_heed_the_requirement(tmp_path):
     np.testing.assert_allclose(table["p_qualifies"], stats.norm.cdf([-3, 1]), atol=0.03)
     np.testing.assert_allclose(table["p_best"], [0, 0.84], atol=0.03)
     assert sum(agent.rank() == [1] for _ in range(50)) > 47
-    with pytest.raises(ValueError, match="No stopping rule allows"):
-        agent.best_arm()
+    verdict = agent.best_arm()
+    assert (verdict.arm, verdict.stop) == (1, False)
 
 
 @pytest.mark.parametrize(
@@ -110,6 +111,53 @@ def test_the_gallerys_guardrail_gives_up_the_arm_that_earns_most():
     agent = pb.Agent(refunds.model, refunds.arms, **settings)
     pulls = pb.simulate(agent, refunds.scenario(), horizon=2000, runs=2).pulls.sum("run")
     assert pulls.idxmax() == "bundle" and pulls.sel(arm="hard sell") < 800
+
+
+def refund_rows(refunded, buyers):
+    """For 1,000 visitors an arm, and the share of each one's buyers who want a refund."""
+    back = np.multiply(refunded, buyers).round().astype(int)
+    counts = np.column_stack([1000 - np.array(buyers), buyers - back, back]).ravel()
+    rows = {"arm": np.repeat(refunds.arms, 3), "bought": [0, 1, 1] * 3, "refunded": [0, 0, 1] * 3}
+    return pandas.DataFrame(rows).loc[np.arange(9).repeat(counts)]
+
+
+@pytest.mark.parametrize(
+    ("refunded", "arm", "stop", "words"),
+    [
+        ((0.02, 0.02, 0.3), "bundle", True, "is the best that meets 'safe', with"),
+        ((0.02, 0.08, 0.3), "bundle", False, "Keep going"),
+        ((0.02, 0.02, 0.13), "bundle", False, "Keep going"),
+        ((0.3, 0.6, 0.5), "plain", False, "No arm is likely to meet"),
+    ],
+)
+def test_every_report_goes_by_the_arms_that_qualify(refunded, arm, stop, words, run, tmp_path):
+    rows = refund_rows(refunded, (100, 250, 300))
+    settings = {"arm_params": refunds.arm_params, "example": refunds.example, "require": "safe"}
+    agent = pb.Agent(refunds.model, refunds.arms, seed=0, **settings)
+    agent.update_batch(rows["arm"], rows[["bought", "refunded"]])
+    verdict, table = agent.best_arm(), agent.summary()
+    assert (verdict.arm, verdict.stop) == (arm, stop) and words in str(verdict)
+    assert table["expected_loss"].idxmin() == arm and table["expected_loss"].min() >= 0
+
+    if words == "Keep going":
+        return
+    rows.sample(frac=1, random_state=0).to_csv(tmp_path / "log.csv", index=False)
+    columns = "--arm", "arm", "--reward", "bought", "--reward", "refunded"
+    _, out, _ = run(
+        "analyze", tmp_path / "log.csv", *columns, "--model", refunds.__file__, "--json"
+    )
+    found = json.loads(out)
+    assert (found["best_arm"]["arm"], found["best_arm"]["stop"]) == (arm, stop)
+    assert found["arms"][0]["arm"] == arm and found["arms"][0]["traffic"] > 0.7
+    assert min(x["expected_loss"] for x in found["arms"]) >= 0 and words in found["verdict"]
+
+
+@pytest.mark.parametrize("policy", ["thompson", "ids"])
+def test_evaluate_follows_a_guardrail_that_no_arm_meets(policy):
+    arms = np.arange(400) % 2
+    log = {"arm": arms, "reward": np.random.default_rng(0).normal(5.0 * arms), "probability": 0.5}
+    found = pb.evaluate(guarded((20.0, 9.0), policy=policy), pandas.DataFrame(log))
+    assert found.estimate == pytest.approx(5, abs=SIGMAS / 200**0.5)
 
 
 def test_segments_average_each_arm_over_their_contexts():

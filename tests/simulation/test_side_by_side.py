@@ -109,16 +109,54 @@ def guarded(reward, limit):
     numpyro.sample("reward", dist.Normal(mean, 1), obs=reward)
 
 
+def guarded_world(limit):
+    given = {"params": {"mean": [3.0, 0.0, -2.0]}, "arm_params": {"limit": [limit] * 3}}
+    return pb.envs.FromModel(guarded, 3, **given)
+
+
 def test_a_requirement_holds_in_each_run_and_says_in_how_many_none_met_it():
     def make(limit):
         return pb.Agent(guarded, 3, arm_params={"limit": [limit] * 3}, require="safe")
 
-    env = pb.envs.Gaussian([3.0, 0.0, -2.0])
-    pulls = pb.simulate(make(1.0), env, horizon=150, runs=20).pulls
-    assert (pulls.idxmax("arm") == 1).all()
+    result = pb.simulate(make(1.0), guarded_world(1.0), horizon=150, runs=20)
+    assert (result.pulls.idxmax("arm") == 1).all()
+    np.testing.assert_allclose(result.regret[:, -1], result.pulls.values @ [5, 0, 2], rtol=1e-5)
+    assert (result.violations == result.pulls[:, 0]).all()
     with pytest.warns(pb.SamplerWarning, match="in 20 of 20 runs: no candidate met"):
-        pulls = pb.simulate(make(-50.0), env, horizon=15, runs=20).pulls
-    assert pulls.sum("run").idxmax() == 2
+        result = pb.simulate(make(-50.0), guarded_world(-50.0), horizon=15, runs=20)
+    assert result.pulls.sum("run").idxmax() == 2 and (result.violations == 15).all()
+    np.testing.assert_allclose(result.regret[:, -1], result.pulls.values @ [5, 5, 0], rtol=1e-5)
+    with pytest.warns(RuntimeWarning, match="does not say which arms meet the requirement"):
+        pb.simulate(make(1.0), WORLD, horizon=2)
+
+
+def test_a_world_of_ones_own_can_say_which_arms_qualify():
+    class Own(pb.envs.Gaussian):
+        def margins(self, site, world, now):
+            return now.means < 1
+
+    agent = pb.Agent(guarded, ["a", "b", "c"], arm_params={"limit": [1.0] * 3}, require="safe")
+    world = pb.envs.Switching([Own({"c": 3.0, "a": 0.0, "b": -2.0})] * 2, every=5)
+    result = pb.simulate(agent, world, horizon=10, runs=4)
+    np.testing.assert_allclose(result.regret[:, -1], result.pulls.values @ [0, 2, 5], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("policy", "budget", "delay"),
+    [("t3c", None, 0), ("uniform", None, 3), ("ids", 60, 0)],
+)
+def test_identify_names_the_best_arm_that_qualifies(policy, budget, delay):
+    agent = pb.Agent(guarded, 3, arm_params={"limit": [1.0] * 3}, require="safe", policy=policy)
+    world = pb.envs.Delayed(guarded_world(1.0), delay) if delay else guarded_world(1.0)
+    result = pb.identify(agent, world, budget=budget, runs=2 if delay else 6)
+    assert (result.answer == 1).all() and result.correct.all() and result.stopped.all()
+    assert result.stopping_time.max() < 400
+
+
+def test_identify_gives_up_once_every_arm_has_failed():
+    agent = pb.Agent(guarded, 3, arm_params={"limit": [-5.0] * 3}, require="safe", policy="uniform")
+    result = pb.identify(agent, guarded_world(-5.0), runs=2)
+    assert not result.stopped.any() and result.stopping_time.max() < 400
 
 
 def siblings(arm, n_arms, reward):
@@ -275,8 +313,6 @@ def test_identify_on_a_model_with_no_closed_form(budget):
     result = stopping_times(agent, runs=12, budget=budget)
     assert result.correct.all()
     assert (result.stopping_time == budget).all() if budget else result.stopping_time.max() < 300
-    with pytest.raises(ValueError, match="No stopping rule allows for a requirement"):
-        pb.identify(pb.Agent(guarded, 3, arm_params={"limit": [1.0] * 3}, require="safe"), WORLD)
 
 
 def joint(arm, n_arms, reward):

@@ -253,7 +253,8 @@ class LookingMethods(AgentState):
 
         It may be asked after every observation, whatever policy gathered them. The rules are those
         of Garivier and Kaufmann (2016) and Shang et al. (2020). With a default reward, it reads
-        only the decisions that have matured.
+        only the decisions that have matured. Under a requirement, it names the best arm that
+        meets it.
 
         Parameters
         ----------
@@ -291,12 +292,16 @@ class LookingMethods(AgentState):
         asked = context, arm_context, seed, None, maturing.for_verdicts
         now, request, present, rng = self._asked(*asked)
         arms, bandit = now.setup.arms, now.running
-        best_arm.refuse_requirement(now.setup.require)
+        draws = best_arm.Draws(
+            partial(posterior.value_draws, arms, bandit, rng, request, watched=present),
+            partial(posterior.paired_draws, bandit, rng, request),
+            now.setup.require,
+            partial(bandit.evaluator.margins, request=request),
+        )
         verdict = best_arm.judge(
             bandit,
             arms,
-            partial(posterior.value_draws, arms, bandit, rng, request, watched=present),
-            partial(posterior.paired_draws, bandit, rng, request),
+            draws,
             delta=delta,
             epsilon=epsilon,
             threshold=threshold,

@@ -114,7 +114,8 @@ class _Analyst:
         study, judge = self._study(self.rows)
         findings, verdict = findings_of(study), self._verdict(study, judge)
         sentence = str(verdict)
-        if objection := next(filter(None, (x.objection for x in findings)), None):
+        objection = next(filter(None, (x.objection for x in findings)), None)
+        if objection and not verdict.objection:
             verdict = replace(verdict, stop=False, guarantee="unproven", objection=objection)
             sentence = f"Keep going: arm {verdict.arm!r} leads, but {objection}."
         notes, by_segment = [finding.text for finding in findings], None
@@ -126,7 +127,9 @@ class _Analyst:
         return Analysis(
             title=self.log.table.title,
             rows=len(self.log.arms),
-            table=study.table.sort_values(["p_best", "mean"], ascending=False, kind="stable"),
+            table=study.table.sort_values(
+                ["p_best", "expected_loss"], ascending=[False, True], kind="stable"
+            ),
             verdict=verdict,
             sentence=sentence,
             assumes=_assumptions(study),

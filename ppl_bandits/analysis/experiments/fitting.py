@@ -119,12 +119,17 @@ def summarised(fit: Fit) -> tuple[pandas.DataFrame, Judge]:
     """The table of arms, and what gives the agent's own verdict from the same draws."""
     now, found = _draws(fit.agent, fit.rows, [slice(None)])
     table, (values,) = _table(now, fit.rows, found, 0), found.values
+    draws = best_arm.Draws(
+        lambda size: values[:: len(values) // size][:size],
+        lambda size: (found.z[:size], values[:size]),
+        now.setup.require,
+        lambda _, z: None if found.margins is None else found.margins[0, : len(z)],
+    )
     judge = partial(
         best_arm.judge,
         now.running,
         now.setup.arms,
-        lambda size: values[:: len(values) // size][:size],
-        lambda size: (found.z[:size], values[:size]),
+        draws,
         threshold="auto",
         rule="chernoff",
         norm_bound=None,

@@ -7,6 +7,7 @@ import numpy as np
 import pandas
 
 from ppl_bandits import families
+from ppl_bandits.agent import summary
 from ppl_bandits.agent.best_arm import Verdict
 from ppl_bandits.analysis.experiments import periods
 from ppl_bandits.analysis.experiments.design import Design
@@ -34,7 +35,7 @@ def of_means(
     epsilon: float,
 ) -> Verdict:
     """From the leader's mean reward against each rival's, within the periods of the `cells`."""
-    leader, epsilon = int(table["mean"].argmax()), thresholds.check_epsilon(epsilon)
+    leader, epsilon = summary.leader(table), thresholds.check_epsilon(epsilon)
     evidence = periods.evidence(periods.contrasts(cells, leader, len(table)), cells.reach, epsilon)
     if scatter is not None:
         shares = 1 / np.bincount(cells.arms, cells.sizes, len(table)).clip(1e-300)

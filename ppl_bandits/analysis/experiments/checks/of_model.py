@@ -19,11 +19,18 @@ _MOST_ROWS_REGRESSED = 5000
 
 
 def requirement(study: Study) -> Iterator[Finding]:
-    if "p_qualifies" in study.table:
-        yield Finding(
-            "An arm counts as best only where it meets the model's requirement.",
-            "no stopping rule allows for the model's requirement",
-        )
+    if "p_qualifies" not in study.table:
+        return
+    text = "An arm counts as best only where it meets the model's requirement."
+    highest = int(study.table["mean"].argmax())
+    if highest != study.leader:
+        chance = study.table["p_qualifies"].iloc[highest]
+        text += f" {study.name(highest)} has the highest value, and a {chance:.1%} chance of that."
+    if study.fit.rows.contexts:
+        text += " It does so if it meets it for most of the log's contexts."
+        yield Finding(text, "no stopping rule allows for a requirement over many contexts")
+    else:
+        yield Finding(text)
 
 
 def noise(study: Study) -> Iterator[Finding]:

@@ -37,7 +37,7 @@ def within_periods(study: Study) -> Iterator[Finding]:
     design, table, leader = study.design, study.table, study.leader
     if not design.is_within or len(table) == 1:
         return
-    second = next(int(x) for x in np.argsort(-table["mean"].to_numpy()) if x != leader)
+    second = next(int(x) for x in table["expected_loss"].to_numpy().argsort() if x != leader)
     found = periods.contrasts(design.cells, leader, len(table))
     if not design.periods.any():
         yield Finding("All rows lie in one period, so --period corrects nothing.")

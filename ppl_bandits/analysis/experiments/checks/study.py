@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pandas
 
+from ppl_bandits.agent import summary
 from ppl_bandits.analysis.experiments.design import Design, Given
 from ppl_bandits.analysis.experiments.fitting import Fit
 from ppl_bandits.analysis.experiments.splits import SplitTest
@@ -22,7 +23,7 @@ class Study(NamedTuple):
 
     @property
     def leader(self) -> int:
-        return int(self.table["mean"].argmax())
+        return summary.leader(self.table)
 
     def name(self, arm: int) -> str:
         return repr(self.table.index.tolist()[arm])
