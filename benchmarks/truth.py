@@ -11,7 +11,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpyro.infer import MCMC, NUTS
-from scipy import stats
+from scipy import special, stats
 
 Array = jax.Array
 
@@ -170,3 +170,22 @@ def nuts(
         return mcmc.get_samples()
 
     return lambda seed, **data: jax.device_get(run(seed, data))
+
+
+def pooled_chances(clicks: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """Each arm's chance of being best under `pooled_bernoulli`, for rates of a few percent.
+
+    It is by quadrature over the two shared parameters, and each arm's log odds.
+    """
+    odds, weights, chances = np.linspace(-10, 3, 650), [], []
+    kinds, kind_of, alike = np.unique([clicks, shown], False, True, True, axis=1)
+    fits = stats.binom.pmf(*kinds[..., None], special.expit(odds))
+    for typical in np.arange(-4.5, -2, 0.05):
+        for spread in np.arange(0.025, 1.8, 0.05):
+            masses = fits * special.softmax(-(((odds - typical) / spread) ** 2) / 2) + 1e-300
+            totals = masses.sum(axis=1, keepdims=True)
+            weights.append(alike @ np.log(totals[:, 0]) - typical**2 / 18 - spread**2 / 2)
+            below = (masses.cumsum(axis=1) - masses / 2) / totals
+            best = masses / totals / below @ np.exp(alike @ np.log(below))
+            chances.append(best / (alike @ best))
+    return (special.softmax(weights) @ chances)[kind_of.ravel()]

@@ -56,7 +56,7 @@ class Requests(NamedTuple):
 
 
 class Drawn(NamedTuple):
-    """`values` has the axes (decision, draw, arm), and comes from the draws `z`.
+    """`values` has the axes (decision, draw, arm), and `z` has the first attempt's draws.
 
     Under a requirement, `qualified` says which candidates meet it in each decision's first draw.
     Where none does, it has those that come nearest.
@@ -236,7 +236,7 @@ def draw(
         now, values, _, z = _draw(now, rng, requests, draws, candidates)
         return now, Drawn(values, None, z)
     offered = now.setup.arms.mask(candidates)
-    now, values, first, _ = _draw(now, rng, requests, max(draws, 1), candidates)
+    now, values, first, z = _draw(now, rng, requests, max(draws, 1), candidates)
     values, margins = values.copy(), first[:, 0].copy()
     for attempt in range(1, guardrails.ATTEMPTS + 1):
         if not len(failed := (~(offered & (margins > 0)).any(axis=1)).nonzero()[0]):
@@ -247,7 +247,7 @@ def draw(
         else:
             now, values[failed], again, _ = _draw(now, rng, own, max(draws, 1), candidates)
             margins[failed] = again[:, 0]
-    return now, Drawn(values[:, :draws], guardrails.eligible(margins, offered))
+    return now, Drawn(values[:, :draws], guardrails.eligible(margins, offered), z)
 
 
 def _unqualified(now: Experiment, failed: Requests, candidates: np.ndarray) -> Experiment:

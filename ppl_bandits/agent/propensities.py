@@ -1,6 +1,6 @@
 """The chance that an arm has, or had, of being served."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -12,8 +12,10 @@ from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.model import overflow
 from ppl_bandits.policies import choosing
+from ppl_bandits.samplers.posteriors import Guard, Served
 
 TRIALS, SLATE_TRIALS = 1024, 4096
+_MOST_TRIALS_A_CANDIDATE = 8
 
 
 def of_served(decided: Decided, candidates: np.ndarray) -> list[float]:
@@ -21,7 +23,8 @@ def of_served(decided: Decided, candidates: np.ndarray) -> list[float]:
 
     Among the decisions that are counted, the policy's own choice is one, and the floor's share is
     added exactly. So no propensity is 0, and its inverse, which weights the row in an estimate, is
-    unbiased. With no floor, that is but for a factor of 1 - (1 - p)^trials.
+    unbiased. With no floor, that is but for a factor of 1 - (1 - p)^trials, so among many
+    candidates the count goes on until the arm has won again.
     """
     now, requests, served, bandit, basis = decided
     if isinstance(basis, np.ndarray):
@@ -40,25 +43,29 @@ def of_served(decided: Decided, candidates: np.ndarray) -> list[float]:
         return made[0]
 
     def share(decision: int, arm: int) -> float:
-        request, stream, own = (
-            requests.at(decision),
-            now.streams.read_only,
-            slice(decision, decision + 1),
-        )
-        if is_guarded:
-            given = now.with_bandit(bandit), stream.generator(), request, candidates
-            total = _guarded_tally(*given, TRIALS, False)
-            total += _tally(chosen[own], drawn.eligible(candidates)[own], floor)
-            return total.item(arm) / (TRIALS + 1)
-        if bandit.chooser.is_thompson and drawn.z is not None:
-            known = bandit.posteriors.chances(
-                stream, drawn.z[decision, 0], request, candidates, [arm]
+        request, chooser = requests.at(decision), bandit.chooser
+        if chooser.is_thompson or chooser.is_uniform:
+            given = (
+                drawn,
+                decision,
+                request,
+                candidates,
+                [arm],
+                1.0 if chooser.is_uniform else floor,
             )
-            if known is not None:
-                return _with_floor(known[0], floor, len(candidates))
-        wins = np.count_nonzero(choices(now, bandit, *trials(), request, candidates) == arm)
-        wins += chosen.item(decision) == arm
-        return choosing.with_floor(wins / (TRIALS + 1), floor, len(candidates))
+            if known := _known(now, bandit, *given):
+                return known[0]
+        imagining = now.with_bandit(bandit), now.streams.read_only.generator(), request, candidates
+        if is_guarded:
+            own = _tally(chosen[[decision]], drawn.eligible(candidates)[[decision]], floor)
+            wins = (_guarded_tally(*imagining, TRIALS, False) + own).item(arm)
+        else:
+            wins = np.count_nonzero(choices(now, bandit, *trials(), request, candidates) == arm)
+            wins += chosen.item(decision) == arm
+            wins = floor * (TRIALS + 1) + max(1 - floor * len(candidates), 0) * wins
+        if wins == 1 and not floor:
+            return 1 / (TRIALS + _trials_to_a_win(*imagining, arm))
+        return wins / (TRIALS + 1)
 
     if requests.size == 1:
         return [share(0, served.item())]
@@ -70,9 +77,40 @@ def of_served(decided: Decided, candidates: np.ndarray) -> list[float]:
     return [found[key] for key in keys]
 
 
-def _with_floor(known: float, floor: float, candidates: int) -> float:
+def _known(
+    now: Experiment,
+    bandit: Bandit,
+    drawn: Drawn,
+    decision: int,
+    request: Tree,
+    candidates: np.ndarray,
+    slate: list[int],
+    floor: float,
+) -> Sequence[float] | None:
+    """The chances of a slate under Thompson sampling with this floor, if they need no counting."""
+    assert drawn.z is not None
+    guard = None if now.setup.require is None else Guard(now.setup.require, floor)
+    served = Served(drawn.z[decision, 0], request, candidates, slate, guard)
+    known = bandit.posteriors.chances(now.streams.read_only, served)
+    if known is None or guard:
+        return known
     # Values that tie but for rounding can fall the other way in a call of another shape.
-    return choosing.with_floor(known if known or floor else 1 / TRIALS, floor, candidates)
+    return [
+        choosing.with_floor(x if x or floor else 1 / TRIALS, floor, len(candidates)) for x in known
+    ]
+
+
+def _trials_to_a_win(
+    now: Experiment, rng: np.random.Generator, request: Tree, candidates: np.ndarray, arm: int
+) -> int:
+    """The further ones that it takes, within a limit. Their mean is the inverse of its chance."""
+    bandit, most, made = now.running, _MOST_TRIALS_A_CANDIDATE * len(candidates) - TRIALS, 0
+    for drawn in _imagined(now, rng, request, candidates, most, bandit.chooser.n_draws, False):
+        has_won = decisions.choose(now, bandit, rng, drawn, candidates)[1] == arm
+        if has_won.any():
+            return made + has_won.argmax().item() + 1
+        made += len(has_won)
+    return made + 1
 
 
 def _tally(chosen: np.ndarray, eligible: np.ndarray, floor: float) -> np.ndarray:
@@ -160,13 +198,10 @@ def of_slate(
 
     `order` is that of the values that were `drawn`, which the `floor` may have set aside.
     """
-    stream = now.streams.read_only
-    if drawn.qualified is None and drawn.z is not None:
-        if floor * len(candidates) >= 1:
-            return np.full(len(slate), 1 / len(candidates))
-        given = stream, drawn.z[0, 0], request, candidates, slate.tolist()
-        if (known := now.running.posteriors.chances(*given)) is not None:
-            return np.array([_with_floor(x, floor, len(candidates)) for x in known])
+    if drawn.qualified is None and floor * len(candidates) >= 1:
+        return np.full(len(slate), 1 / len(candidates))
+    if known := _known(now, now.running, drawn, 0, request, candidates, slate.tolist(), floor):
+        return np.array(known)
 
     def tally(drawn: Drawn, orders: np.ndarray) -> np.ndarray:
         eligible = np.broadcast_to(drawn.eligible(candidates), drawn.values[:, 0].shape)
@@ -178,7 +213,7 @@ def of_slate(
         )
         return (chances * (np.arange(len(slate)) < lengths)).sum(axis=0)
 
-    rng, total = stream.generator(), tally(drawn, order[None])
+    rng, total = now.streams.read_only.generator(), tally(drawn, order[None])
     for other in _imagined(now, rng, request, candidates, SLATE_TRIALS, 1, False):
         total += tally(other, decisions.orders(rng, other, candidates)[0])
     return total / (SLATE_TRIALS + 1)

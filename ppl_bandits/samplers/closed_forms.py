@@ -18,7 +18,7 @@ from ppl_bandits.langevin import problems
 from ppl_bandits.model.evaluator import Evaluator
 from ppl_bandits.model.target import Density
 from ppl_bandits.samplers.chances import LONGEST_SLATE, chances_by_quadrature
-from ppl_bandits.samplers.posteriors import Change, Draws, Dropped, Replaced, blocks
+from ppl_bandits.samplers.posteriors import Change, Draws, Dropped, Replaced, Served, blocks
 
 _CHUNK = 2**14
 # Taking away a reward that is so many times the sum of the rest would cost too many digits.
@@ -108,15 +108,9 @@ class ClosedForms(NamedTuple):
             yield Draws(z, {"unresolved": np.broadcast_to(unresolved, z.shape[:3])}, faults)
 
     @np.errstate(all="ignore")
-    def chances(
-        self,
-        stream: Stream,
-        z: np.ndarray,
-        request: Tree,
-        candidates: np.ndarray,
-        slate: Sequence[int],
-    ) -> Sequence[float] | None:
-        if self.evaluator.model.joint or len(slate) > LONGEST_SLATE:
+    def chances(self, stream: Stream, served: Served) -> Sequence[float] | None:
+        _, request, candidates, slate, guard = served
+        if guard or self.evaluator.model.joint or len(slate) > LONGEST_SLATE:
             return None
         hyper = self.hyper
         if len(candidates) < len(self.sums):

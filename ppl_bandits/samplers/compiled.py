@@ -19,7 +19,7 @@ from ppl_bandits.model.hierarchy import hierarchy_of
 from ppl_bandits.model.target import Target
 from ppl_bandits.samplers.capabilities import capabilities
 from ppl_bandits.samplers.mapped import Mapped
-from ppl_bandits.samplers.posteriors import Change, Draws, Dropped, Replaced
+from ppl_bandits.samplers.posteriors import Change, Draws, Dropped, Replaced, Served
 from ppl_bandits.samplers.protocol import Sampler
 
 _BLOCK = 256
@@ -147,7 +147,7 @@ class Compiled(NamedTuple):
             z, info, faults = jax.tree.map(lambda *parts: np.stack(parts), *found)
             yield Draws(z, info, np.bitwise_or.reduce(faults))
 
-    def chances(self, *given: Any) -> None:
+    def chances(self, stream: Stream, served: Served) -> None:
         return None
 
     def observe(self, history: History, before: History) -> "Compiled":

@@ -22,6 +22,26 @@ class Draws(NamedTuple):
     faults: np.ndarray
 
 
+class Guard(NamedTuple):
+    """The `site` of a requirement, and the `floor` that applies among the arms that meet it."""
+
+    site: str
+    floor: float
+
+
+class Served(NamedTuple):
+    """A decision by Thompson sampling: its draw `z` (posterior, parameter), and its arms in order.
+
+    Its chances include a floor only under a `guard`, where that depends on the draws.
+    """
+
+    z: np.ndarray
+    request: Tree
+    candidates: np.ndarray
+    slate: Sequence[int]
+    guard: Guard | None = None
+
+
 class Posteriors(Protocol):
     """A snapshot: no method changes it, so any number of threads may read one.
 
@@ -47,18 +67,8 @@ class Posteriors(Protocol):
     ) -> Iterator[Draws]:
         """Draws that do not repeat, in blocks. Each chain begins with one as `draw` gives it."""
 
-    def chances(
-        self,
-        stream: Stream,
-        z: np.ndarray,
-        request: Tree,
-        candidates: np.ndarray,
-        slate: Sequence[int],
-    ) -> Sequence[float] | None:
-        """That `draw` puts each arm of a `slate` at its position, if they need no counting.
-
-        `z` is the decision's own draw, and `stream` has any random numbers that are needed.
-        """
+    def chances(self, stream: Stream, served: Served) -> Sequence[float] | None:
+        """That `draw` puts each arm of a slate at its position, if they need no counting."""
 
     def observe(self, history: History, before: History) -> Self:
         """With the rows by which `history` exceeds `before`."""

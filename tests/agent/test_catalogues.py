@@ -7,8 +7,10 @@ import pytest
 from scipy import special, stats
 
 import ppl_bandits as pb
+from benchmarks import truth
 from ppl_bandits.agent import slates
 from ppl_bandits.samplers.pools import item_chances
+from ppl_bandits.samplers.posteriors import Guard, Served
 from ppl_bandits.smc import tempering
 from tests.checks import SIGMAS, assert_share
 from tests.pools import pool_of
@@ -50,20 +52,7 @@ def test_arms_with_no_rows_are_all_served_and_logged_alike():
 
 
 def test_arms_are_served_at_their_posterior_chances(learnt):
-    # The truth is by quadrature over the two shared parameters, and each arm's log odds.
-    odds = np.linspace(-9, 2, 400)
-    kinds, kind_of, alike = np.unique([CLICKS, SHOWN], False, True, True, axis=1)
-    fits = stats.binom.pmf(*kinds[..., None], special.expit(odds))
-    weights, chances = [], []
-    for typical in np.linspace(-3.6, -2.4, 25):
-        for spread in np.linspace(0.3, 1.4, 23):
-            masses = fits * stats.norm.pdf(odds, typical, spread)
-            totals = masses.sum(axis=1, keepdims=True)
-            weights.append(alike @ np.log(totals[:, 0]) - typical**2 / 18 - spread**2 / 2)
-            below = (masses.cumsum(axis=1) - masses / 2) / totals
-            chances.append(masses / totals / below @ np.exp(alike @ np.log(below)))
-    right = (special.softmax(weights) @ chances)[kind_of.ravel()]
-
+    right = truth.pooled_chances(CLICKS, SHOWN)
     z = learnt._now.bandit.served_draws(np.random.default_rng(0), 20_000)[:, 0]
     shares = np.bincount(z[:, :ARMS].argmax(axis=1), minlength=ARMS) / len(z)
     # The 32 chains alone would be 0.5 or more away. What is left is their error in the spread.
@@ -92,20 +81,51 @@ class Shaped:
         self.model = type("Model", (), {"n_arms": arms})
         self.index_of = lambda arms: arms
         self.values = lambda z, request, more, arms: shape(z[:, 0])[:, arms]
+        self.draws_at_once = lambda arms: 100
+        self.margins = lambda site, z, request, more=(), arms=None: (1 - z[:, 0])[
+            :, np.s_[:] if arms is None else arms
+        ]
         self.values_of_many = lambda z, request, arms: shape(z[:, 0])
+
+
+def standard_pool(agent, means):
+    """One whose arms have normal effects with an sd of 1, and that has no other parameters."""
+    pool, arms = pool_of(agent), np.arange(len(means))
+    laws = np.array([0, 1, 1e-4, 1e-4])[:, None, None] * np.ones((32, len(means)))
+    laws[0] = means
+    return pool._replace(
+        z=laws[0].T, effects=pool.effects._replace(places=arms, arms=arms, laws=laws)
+    )
+
+
+@pytest.mark.parametrize("floor", [0, 0.02])
+def test_chances_under_a_requirement_agree_with_decisions(learnt, floor):
+    # An arm qualifies while its value is under 1, so the best lie just at the limit.
+    means, rng, slate = np.linspace(-1.5, 1.5, 20), np.random.default_rng(0), [12, 19, 2]
+    z = rng.normal(means, 1, (200_000, 20))
+    orders, holds = np.where(z < 1, -z, np.inf).argsort(axis=1), z < 1
+    left = 1 - floor * holds.sum(axis=1, keepdims=True)
+    right = (floor * holds[:, slate] + left * (orders[:, :3] == slate)).mean(axis=0)
+    given = rng, Shaped(np.positive, 20), standard_pool(learnt, means)
+    found = [
+        item_chances.chances_of_slate(
+            *given, Served(own, {}, np.arange(20), slate, Guard("", floor))
+        )
+        for own in z[:30, None]
+    ]
+    error = np.hypot(stats.sem(found), np.sqrt(right / len(z)))
+    assert (abs(np.mean(found, axis=0) - right) < SIGMAS * error).all()
 
 
 @pytest.mark.parametrize(
     "shape", [np.exp, np.negative, np.square, lambda x: x.clip(max=0), np.zeros_like]
 )
 def test_values_that_fall_turn_or_tie_give_alike_arms_equal_chances(learnt, shape):
-    arms, rng, pool = 6, np.random.default_rng(0), pool_of(learnt)
-    laws = np.array([0, 1, 1e-4, 1e-4])[:, None, None] * np.ones((32, arms))
-    effects = pool.effects._replace(places=np.arange(arms), arms=np.arange(arms), laws=laws)
-    given = Shaped(shape, arms), pool._replace(z=np.zeros((arms, 32)), effects=effects)
+    arms, rng = 6, np.random.default_rng(0)
+    given = Shaped(shape, arms), standard_pool(learnt, np.zeros(arms))
     found = [
-        item_chances.chances_of_slate(rng, *given, own, {}, np.arange(arms), range(arms))
-        for own in rng.normal(size=(20, arms))
+        item_chances.chances_of_slate(rng, *given, Served(own, {}, np.arange(arms), range(arms)))
+        for own in rng.normal(size=(20, 1, arms))
     ]
     # A draw's own term lies between 0 and 1, so its sd is under 0.37.
     np.testing.assert_allclose(np.mean(found, axis=0), 1 / arms, atol=SIGMAS * 0.37 / 100)

@@ -12,6 +12,7 @@ from scipy import integrate, stats
 import ppl_bandits as pb
 from benchmarks import truth
 from models import hierarchical_clicks
+from ppl_bandits.agent import propensities
 from ppl_bandits.families.value_laws import ValueLaws
 from ppl_bandits.samplers.chances import (
     chance_if_independent,
@@ -120,3 +121,10 @@ def test_the_chances_of_arms_of_any_widths_add_up(arms, rate):
     laws = ValueLaws.beta(0.5 + np.column_stack([clicks, counts - clicks]))
     chances = [chances_by_quadrature(laws, [arm])[0] for arm in range(len(arms))]
     assert sum(chances) == pytest.approx(1, abs=1e-3)
+
+
+def test_a_count_goes_on_until_a_rare_arm_has_won_again(monkeypatch):
+    monkeypatch.setattr(propensities, "TRIALS", 8)
+    agent = pb.Agent(F.Bernoulli(0.4, 0.4), 40, sampler="exact", seed=0)
+    inverses = [1 / agent.select(return_probability=True)[1] for _ in range(400)]
+    assert abs(np.mean(inverses) - 40) < SIGMAS * stats.sem(inverses) < 10

@@ -7,56 +7,69 @@ the table is the arm's chance given everything but its own effect. So its invers
 weight however rare the arm is, and with more draws it tends to the arm's share of all decisions.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
-from scipy import special
 
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.model.evaluator import Evaluator
+from ppl_bandits.samplers.pools.regions import Curves, Region
+from ppl_bandits.samplers.posteriors import Served
 from ppl_bandits.smc.effects import Effects, quantiles
 from ppl_bandits.smc.pool import Pool
 
 # The table has about so many numbers, if that is more than one draw for each chain.
 _TABLE_NUMBERS, _MOST_DRAWS = 2**16, 512
-# An arm's value is followed over these normal scores of its effect, and then by halving a step.
-_SCORES, _HALVINGS = np.arange(-6.0, 7.0), 3
 _TINY = 1e-12
 
 
 @np.errstate(all="ignore")
 def chances_of_slate(
-    rng: np.random.Generator,
-    evaluator: Evaluator,
-    pool: Pool,
-    own: np.ndarray,
-    request: Tree,
-    candidates: np.ndarray,
-    slate: Sequence[int],
-) -> np.ndarray:
-    """Each arm's chance of standing where it does in the `slate`. `own` is the decision's draw."""
+    rng: np.random.Generator, evaluator: Evaluator, pool: Pool, served: Served
+) -> list[float] | None:
+    """None under a requirement that so few candidates meet that decisions may be drawn again."""
     assert pool.effects is not None
-    z, chains = _table(rng, pool, own)
+    own, request, candidates, slate, guard = served
+    z, chains = _table(rng, pool, own[0])
     among = None if np.array_equal(candidates, np.arange(evaluator.model.n_arms)) else candidates
+    arms, order = np.array(slate), candidates.argsort()
+    columns = order[candidates.searchsorted(arms, sorter=order)]
     values = evaluator.values_of_many(z[:, None], request, among)
-    arms = np.array(slate)
-    order = candidates.argsort()
-    bounds, ties = _rivals(values, order[candidates.searchsorted(arms, sorter=order)])
-    values_at = _along_own_effects(evaluator, pool.effects, z, chains, request, arms)
-    on_grid = np.array([values_at(np.full(bounds.shape[1:], score)) for score in _SCORES])
-
-    def above_and_at(bound: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        above, may_tie = _chance_above(values_at, on_grid, bound, np.greater)
-        at_least = (
-            _chance_above(values_at, on_grid, bound, np.greater_equal)[0] if may_tie else above
+    if guard is not None:
+        blocks = np.array_split(z[:, None], -(-len(z) // evaluator.draws_at_once(len(candidates))))
+        holds = (
+            np.vstack([evaluator.margins(guard.site, x, request, (), among) for x in blocks]) > 0
         )
-        return above, at_least - above
+        if holds.sum(axis=1).min() < 2:
+            return None
+        values = np.where(holds, values, -np.inf)
+    bounds, ties = _rivals(values, columns)
+    at_scores = _with_own_effects(evaluator, pool.effects, z, chains, request, arms)
+    curves = Curves(lambda x: evaluator.values(at_scores(x), request, (), arms), bounds.shape[1:])
+    if guard is None:
+        chances = _between(curves, bounds, ties)
+    else:
+        margins = partial(evaluator.margins, guard.site, request=request, arms=arms)
+        qualifying = Curves(lambda x: margins(at_scores(x)), bounds.shape[1:]).above(0)
+        eligible = 1 + holds.sum(axis=1, keepdims=True) - holds[:, columns]
+        floor = np.minimum(guard.floor, 1 / eligible)
+        chances = floor * qualifying.chance() * (np.arange(len(arms)) < eligible)
+        chances += (1 - floor * eligible) * _between(curves, bounds, ties, qualifying)
+    return np.average(chances, 0, pool.weights[chains]).clip(_TINY, 1).tolist()
 
-    (above_upper, at_upper), (above_lower, at_lower) = map(above_and_at, bounds)
+
+def _between(
+    curves: Curves, bounds: np.ndarray, ties: np.ndarray, within: Region | None = None
+) -> np.ndarray:
+    """The chance that values lie between their `bounds`, with scores that lie `within` a region."""
+    above_upper, above_lower = above = np.array([curves.above(x).chance(within) for x in bounds])
+    at_upper = at_lower = 0
+    if curves.has_met_a_bound:
+        at_upper, at_lower = [curves.above(x, or_equal=True).chance(within) for x in bounds] - above
     # An arm that ties with some rivals takes each of their positions, or the next, equally often.
     between = above_lower - above_upper - at_upper + at_upper / (1 + ties[0])
-    chances = np.where(bounds[0] > bounds[1], between, 0) + at_lower / (1 + ties[1])
-    return np.average(chances, 0, pool.weights[chains]).clip(_TINY, 1)
+    return np.where(bounds[0] > bounds[1], between, 0) + at_lower / (1 + ties[1])
 
 
 def _table(rng: np.random.Generator, pool: Pool, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -98,7 +111,7 @@ def _rivals(values: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.nda
     return bounds, ties
 
 
-def _along_own_effects(
+def _with_own_effects(
     evaluator: Evaluator,
     effects: Effects,
     z: np.ndarray,
@@ -106,7 +119,7 @@ def _along_own_effects(
     request: Tree,
     arms: np.ndarray,
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """The arms' values (draw, arm) as a function of their effects' scores. It writes into `z`."""
+    """The draws `z` as a function of the scores (draw, arm) of these arms' effects, in place."""
     owned = [(effects.arms == arm).nonzero()[0] for arm in evaluator.index_of(arms)]
     holders = np.array([len(x) > 0 for x in owned])
     chosen = np.array(
@@ -119,11 +132,11 @@ def _along_own_effects(
     )
     places, laws = effects.places[chosen], effects.laws[..., chosen][:, chains]
 
-    def values_at(scores: np.ndarray) -> np.ndarray:
+    def at_scores(scores: np.ndarray) -> np.ndarray:
         z[:, places] = quantiles(laws, scores[:, holders])
-        return evaluator.values(z[:, None], request, (), arms)
+        return z[:, None]
 
-    return values_at
+    return at_scores
 
 
 def _most_telling(
@@ -137,30 +150,3 @@ def _most_telling(
     points[:, places] = medians + np.eye(1 + len(own), len(own), -1) * scales
     values = evaluator.values(points[:, None], request, (), np.array([arm]))[:, 0]
     return own.item(abs(values[1:] - values[0]).argmax())
-
-
-def _chance_above(
-    values_at: Callable[[np.ndarray], np.ndarray],
-    on_grid: np.ndarray,
-    bound: np.ndarray,
-    exceeds: np.ufunc,
-) -> tuple[np.ndarray, bool]:
-    """The normal mass of the scores at which a value `exceeds` a bound, and whether any met it."""
-    is_above, has_met = exceeds(on_grid, bound), (on_grid == bound).any()
-    chance, is_crossed = is_above[0].astype(float), is_above[1:] != is_above[:-1]
-    # A value that is monotone in the effect crosses at most once.
-    while (crosses := is_crossed.any(axis=0)).any():
-        step = is_crossed.argmax(axis=0)[None]
-        np.put_along_axis(is_crossed, step, False, 0)
-        left, right = (np.take_along_axis(on_grid, step + side, 0)[0] for side in (0, 1))
-        start, width, falls = _SCORES[step[0]], _SCORES[1] - _SCORES[0], exceeds(left, bound)
-        for _ in range(_HALVINGS):
-            width /= 2
-            middle = values_at(start + width)
-            has_met |= (middle == bound).any()
-            is_before = exceeds(middle, bound) == falls
-            start = start + width * is_before
-            left, right = np.where(is_before, middle, left), np.where(is_before, right, middle)
-        beyond = special.ndtr(-start - width * (bound - left) / (right - left))
-        chance += np.where(crosses, np.where(falls, -beyond, beyond), 0)
-    return chance, bool(has_met)

@@ -19,7 +19,7 @@ from ppl_bandits.samplers.chances import LONGEST_SLATE, chance_if_independent, c
 from ppl_bandits.samplers.pools import discounting, items, replacing, saved, weighing
 from ppl_bandits.samplers.pools.fresh_draws import fresh_chains, output_noise
 from ppl_bandits.samplers.pools.item_chances import chances_of_slate
-from ppl_bandits.samplers.posteriors import Change, Draws, Dropped, Replaced, blocks
+from ppl_bandits.samplers.posteriors import Change, Draws, Dropped, Replaced, Served, blocks
 from ppl_bandits.samplers.protocol import chain_target
 from ppl_bandits.smc import deferral, tempering
 from ppl_bandits.smc.pool import Pool, Recipe
@@ -183,20 +183,14 @@ class Pools(NamedTuple):
                 )
             yield drawn
 
-    def chances(
-        self,
-        stream: Stream,
-        z: np.ndarray,
-        request: Tree,
-        candidates: np.ndarray,
-        slate: Sequence[int],
-    ) -> Sequence[float] | None:
+    def chances(self, stream: Stream, served: Served) -> Sequence[float] | None:
         (sampler, evaluator, model, *_), stack = self.design, self.stack
-        if sampler.output_noise or (len(slate) > LONGEST_SLATE and not evaluator.model.joint):
-            return None
         if self.design.redraws_effects and (pool := stack.pool(0)).effects is not None:
-            given = evaluator, pool, z[0], request, candidates, slate
-            return chances_of_slate(stream.generator(), *given).tolist()
+            return chances_of_slate(stream.generator(), evaluator, pool, served)
+        _, request, candidates, slate, guard = served
+        is_too_long = len(slate) > LONGEST_SLATE and not evaluator.model.joint
+        if guard or sampler.output_noise or is_too_long:
+            return None
         pools, listed = evaluator.model.posteriors_of(candidates), candidates.tolist()
         chains, block, parts = stack.moved.chains, evaluator.draws_at_once(len(candidates)), []
         among = None if listed == list(range(evaluator.model.n_arms)) else candidates
