@@ -36,7 +36,7 @@ def read_only_stream(agent: Agent, seed: int | None) -> Stream:
 def agent_of(now: Experiment) -> Agent:
     """One in memory that has made no decisions by id."""
     agent = Agent.__new__(Agent)
-    agent.__setstate__((now, Contents()))
+    agent.__setstate__((now._replace(since=None), Contents()))
     return agent
 
 

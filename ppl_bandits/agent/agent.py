@@ -121,6 +121,7 @@ class Agent(
 
     def __repr__(self) -> str:
         now = self._now
-        total = (now.matured or now.bandit).history.total if now.bandit else 0  # type: ignore[union-attr]
+        bandit = now.matured or now.bandit
+        total = int(bandit.history.pulls[now.setup.arms.occupied].sum()) if bandit else 0
         total += now.young.count_settled() if now.young else 0
         return f"<Agent with {len(self.arms)} arms and {total} observations>"

@@ -16,6 +16,7 @@ from ppl_bandits.agent import rounding
 from ppl_bandits.agent.setup import Setup
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data import arrays, frames
+from ppl_bandits.data.arms import Label
 from ppl_bandits.data.categories import Categories, with_codes
 from ppl_bandits.delays.backlog import NO_BACKLOG, Backlog
 from ppl_bandits.delays.estimate import Delays
@@ -27,6 +28,7 @@ from ppl_bandits.forgetting.watching import Change
 from ppl_bandits.model.bound import CONTEXTS
 from ppl_bandits.model.contract import ShapeError
 from ppl_bandits.model.evaluator import Evaluator
+from ppl_bandits.storage.events import Entry
 
 _PROBED_ROWS = 256
 _FEW_MISSING = 10
@@ -95,6 +97,9 @@ class Experiment(NamedTuple):
     young, matured, backlog
         With a default reward, the parts that `maturing.py` describes. `matured` is None while
         `bandit` has no rows of young decisions.
+    since
+        None until an arm is forgotten. From then on a label may be given again, so each arm that
+        is added has here the number of the first decision by id that can be its own.
     watches, changes, n_changes
         What `forget="auto"` keeps for each posterior, the latest changes, and a count that rises
         with each.
@@ -121,6 +126,7 @@ class Experiment(NamedTuple):
     young: Young | None = None
     matured: Bandit | None = None
     backlog: Backlog = NO_BACKLOG
+    since: dict[Label, int] | None = None
 
     @classmethod
     def start(
@@ -179,6 +185,11 @@ class Experiment(NamedTuple):
     def n_matured(self) -> float:
         """The number of decisions by id before the young ones."""
         return math.inf if self.young is None else self.young.first
+
+    def has_arm_of(self, entry: Entry) -> bool:
+        """Whether it has the arm of a decision, and not just a later one of the same label."""
+        is_later = self.since and entry.number < self.since.get(entry.arm, 0)
+        return entry.arm in self.setup.arms and not is_later
 
     def with_no_young(self) -> "Experiment":
         """Ready for a first decision by id."""

@@ -10,7 +10,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl_bandits.agent import arm_changes, by_id, maturing, outcomes, precision, updates
+from ppl_bandits.agent import (
+    arm_changes,
+    arm_constants,
+    by_id,
+    maturing,
+    outcomes,
+    precision,
+    updates,
+    vacating,
+)
 from ppl_bandits.agent.experiment import Answers, Experiment
 from ppl_bandits.agent.stored import shapes
 from ppl_bandits.delays.young import Young
@@ -29,10 +38,14 @@ from ppl_bandits.storage.events import (
 from ppl_bandits.storage.ledger import Ledger
 
 _AT_ONCE = 20_000
+# Events that add arms are learnt together, as those of decisions are.
+_ADDITION = "addition"
 
 type Step = Callable[[Experiment, Sequence[Lesson]], Experiment]
 # What to do with an event that does not suit the model.
 type Unsuited = Callable[[Lesson, Exception], None]
+# From a change of arms to the one that is to be made in its place, if any.
+type Revise = Callable[[Lesson], Lesson | None]
 
 
 def _named(lesson: Lesson) -> str:
@@ -63,37 +76,45 @@ def _noted_and_passed_over(ledger: Ledger, lesson: Lesson, error: Exception) -> 
 
 
 def next_learnt(
-    now: Experiment, ledger: Ledger, unsuited: Unsuited | None = None, arms_until: int = 0
+    now: Experiment, ledger: Ledger, unsuited: Unsuited | None = None, revise: Revise | None = None
 ) -> Experiment:
     """With some more of the events that the ledger has taken in, if it has any.
 
-    The changes of arms up to the event `arms_until` have been made already. The bandit that serves
-    is left for `maturing.refreshed`. By default, an event that does not suit is passed over.
+    The bandit that serves is left for `maturing.refreshed`. By default, an event that does not
+    suit is passed over.
     """
     if not (lessons := ledger.lessons(now.learnt, _AT_ONCE)):
         return now
     unsuited = unsuited or partial(_noted_and_passed_over, ledger)
-    return precision.attempt(_with_lessons, now, lessons, unsuited, arms_until)
+    return precision.attempt(_with_lessons, now, lessons, unsuited, revise)
 
 
 def _with_lessons(
-    now: Experiment, lessons: list[Lesson], unsuited: Unsuited, arms_until: int
+    now: Experiment, lessons: list[Lesson], unsuited: Unsuited, revise: Revise | None
 ) -> Experiment:
     now = now._replace(learnt=lessons[-1].number)
-    if lessons[0].number <= arms_until:
-        lessons = [x for x in lessons if x.kind != ARM or x.number > arms_until]
+    if revise is not None:
+        lessons = list(filter(None, (revise(x) if x.kind == ARM else x for x in lessons)))
     if now.awaits_shapes and (first := next((x for x in lessons if x.kind in WITH_DATA), None)):
         now = shapes.shaped(now, [first])
     return _learnt(now, lessons, unsuited)
 
 
+def _kind_of_run(lesson: Lesson) -> str:
+    if lesson.kind == ARM and lesson.body["params"] is not None:
+        return _ADDITION
+    return DECISION if lesson.kind in BY_ID else lesson.kind
+
+
 @np.errstate(all="ignore")
 def _learnt(now: Experiment, lessons: Sequence[Lesson], unsuited: Unsuited) -> Experiment:
-    for kind, run in groupby(lessons, lambda x: DECISION if x.kind in BY_ID else x.kind):
+    for kind, run in groupby(lessons, _kind_of_run):
         if kind == DECISION:
             now = _with_decisions(now, list(run), unsuited)
         elif kind == ROW:
             now = _in_pieces(now, list(run), _with_single_rows, unsuited)
+        elif kind == _ADDITION:
+            now = _in_pieces(now, list(run), _with_additions, unsuited)
         elif kind != UNSUITED:
             for lesson in run:
                 now = _in_pieces(now, [lesson], _with_change, unsuited)
@@ -126,21 +147,28 @@ def _with_decisions(now: Experiment, lessons: list[Lesson], unsuited: Unsuited) 
     now = now._replace(
         answers=Answers(reported + len(rewards), missing + len(settled) - len(rewards))
     )
-    return _in_pieces(now, rewards, _with_rewards, unsuited)
+    return _in_pieces(now, [x for x in rewards if now.has_arm_of(x.body)], _with_rewards, unsuited)
 
 
 def _rows(now: Experiment, lessons: Sequence[Lesson]) -> tuple[Experiment, Any, Any]:
     """As `outcomes.checked`, for decisions with their rewards or else with the default."""
     if len(lessons) == 1 and lessons[0].row is not None:
-        return now, now.setup.arms.index(lessons[0].body.arm), lessons[0].row
+        arm = now.setup.arms.index(lessons[0].body.arm)
+        return now, arm, _with_index(now, arm, lessons[0].row)
     if all(x.row is not None for x in lessons):
         arms = now.setup.arms.indices([x.body.arm for x in lessons])
-        return now, arms, jax.tree.map(lambda *x: np.array(x), *(x.row for x in lessons))
+        rows = jax.tree.map(lambda *x: np.array(x), *(x.row for x in lessons))
+        return now, arms, _with_index(now, arms, rows)
     default = now.setup.terms.default_reward
     given = [
         by_id.outcome_of(x.body, x.body.reward if x.kind == REWARD else default) for x in lessons
     ]
     return outcomes.checked(now, [x.body.arm for x in lessons], given)
+
+
+def _with_index(now: Experiment, arms: Any, rows: Any) -> Any:
+    """The arms may have been renumbered since these rows were checked."""
+    return rows | {"arm": now.running.evaluator.index_of(arms)} if "arm" in rows else rows
 
 
 def _with_rows(now: Experiment, arms: Any, rows: Any, weights: list[float]) -> Experiment:
@@ -163,21 +191,34 @@ def _with_change(now: Experiment, lessons: Sequence[Lesson]) -> Experiment:
     if kind == DECAY:
         return maturing.decayed(now, body)
     if kind == ARM:
-        return with_arm(now, **body)
+        return _without_arm(now, body["label"], body.get("forget", False))
     labels, given, counts, weights = body
     arms, given = now.setup.arms.indices(labels), outcomes.completed(now, given, len(labels))
     return maturing.taught(now, lambda x: updates.with_outcomes(x, arms, given, counts, weights))
 
 
-def with_arm(now: Experiment, label: Any, params: Any, is_listed: bool) -> Experiment:
-    """`params` is None for a removal. An agent starts with the arms that it was given."""
+def _with_additions(now: Experiment, lessons: Sequence[Lesson]) -> Experiment:
+    return with_arms(now, [x.body for x in lessons], lessons[0].body["decisions"])
+
+
+def with_arms(now: Experiment, bodies: list[dict[str, Any]], decisions: int) -> Experiment:
+    """With those that some events add. An agent starts with the arms that it was given."""
+    arms, constants = now.setup.arms, dict[Any, Any]()
+    for body in bodies:
+        if (label := body["label"]) not in arms:
+            constants.setdefault(label, arm_constants.used(now.setup, body["params"]))
+        elif arms.index(label) in arms.removed:
+            constants[label] = {}
+    return maturing.on_both(now, partial(arm_changes.add, constants=constants, decisions=decisions))
+
+
+def _without_arm(now: Experiment, label: Any, forget: bool) -> Experiment:
     arms = now.setup.arms
-    if (label in arms and arms.index(label) not in arms.removed) == (params is not None):
+    if label not in arms or (arms.index(label) in arms.removed and not forget):
         return now
-    if params is None:
-        return maturing.on_both(now, partial(arm_changes.remove, label=label))
-    params = {} if label in arms else arm_changes.used(now.setup, params)
-    return maturing.on_both(now, partial(arm_changes.add, label=label, params=params))
+    if forget:
+        return vacating.forget(now, label)
+    return maturing.on_both(now, partial(arm_changes.remove, label=label))
 
 
 def with_young(now: Experiment, lessons: list[Lesson], unsuited: Unsuited) -> Experiment:
@@ -192,16 +233,19 @@ def with_young(now: Experiment, lessons: list[Lesson], unsuited: Unsuited) -> Ex
             clock = entry.time
         elif entry.number >= first:
             settled.append(entry.number)
-        if lesson.kind == REWARD and entry.number >= first:
+        if lesson.kind == REWARD and entry.number >= first and now.has_arm_of(entry):
             clock = max(clock, entry.reported)
             # A default that is reported counts as silence, since it may come sooner than others.
             if not by_id.is_default(entry.reward, now.setup.terms.default_reward):
                 rewards.append(lesson)
-    known_unsuited, now = now.unsuited, _in_pieces(now, made, _with_made, unsuited)
+    # Another thread may have forgotten an arm between its being chosen and its being recorded.
+    own, known_unsuited = [x for x in made if now.has_arm_of(x.body)], now.unsuited
+    now = _in_pieces(now, own, _with_made, unsuited)
     young = now.young
-    if now.unsuited > known_unsuited:
+    if now.unsuited > known_unsuited or len(own) < len(made):
         stop = made[-1].body.number + 1
         young = extended(now, stop)._replace(gaps_until=stop)
+        young = young._replace(unsuited_until=stop) if now.unsuited > known_unsuited else young
     assert young is not None
     if young is not now.young or clock != young.clock:
         now = now._replace(young=young._replace(clock=clock))

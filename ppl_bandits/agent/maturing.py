@@ -55,7 +55,8 @@ def on_both(now: Experiment, change: Callable[[Experiment], Experiment]) -> Expe
     after = change(now)
     if now.matured is not None:
         matured = change(matured_only(now))
-        if matured.setup.room == after.setup.room:
+        ours, theirs = ((x.setup.room, len(x.setup.arms)) for x in (after, matured))
+        if ours == theirs:
             after = after._replace(matured=matured.bandit)
         else:
             after = matured._replace(backlog=now.backlog.urgent())
@@ -88,8 +89,8 @@ def ripened(now: Experiment) -> Experiment:
     own = young.between(young.first, stop)
     if not len(own.arms):
         return now
-    # Rows with gaps among them are no fair sample, and could pass for a change.
-    given = own.arms, own.rows, np.ones(len(own.arms), int), own.scales, not young.has_gaps
+    # Rows among which some could not be learnt are no fair sample, and could pass for a change.
+    given = own.arms, own.rows, np.ones(len(own.arms), int), own.scales, young.is_fair
     return on_matured(now, lambda now: updates.with_rows(now.ready({}), *given))
 
 

@@ -96,8 +96,16 @@ def rows_event(
 @np.errstate(all="ignore")
 def check_reward(now: Experiment, entry: Entry, reward: Any) -> Tree:
     """Refuse one that could not be learnt. Returns its row, if any later state would make that."""
+    if not now.has_arm_of(entry):
+        return precision.attempt(_check_form, now, by_id.outcome_of(entry, reward))
     after, _, row = precision.attempt(checked, now, [entry.arm], [by_id.outcome_of(entry, reward)])
     return row if after is now else None
+
+
+def _check_form(now: Experiment, given: Given) -> None:
+    """The model can no longer judge the reward of a forgotten arm, but the log has to hold it."""
+    now, data = reading.one_row(now, **completed(now, given))
+    arrays.conform("reward", data["reward"], now.stored["reward"], missing_ok=True)
 
 
 def check_request(now: Experiment, entries: list[Entry]) -> list[Tree] | None:

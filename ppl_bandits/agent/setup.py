@@ -81,6 +81,16 @@ class Setup:
         return Family.of(self.model.function)
 
     @property
+    def has_fixed_size(self) -> bool:
+        """Whether the model takes `arm`, and so must have the number of arms written into it."""
+        return "arm" in self.model.data_arguments and not self.is_shaped_by_arms
+
+    @property
+    def is_shaped_by_arms(self) -> bool:
+        """Whether the model is told the number of arms, or is given all their constants."""
+        return bool(self.model.n_arms or (self.model.joint and self.params))
+
+    @property
     def padded_params(self) -> dict[str, np.ndarray]:
         """`params`, with the last arm's repeated for any spare ones."""
         if not self.room:

@@ -1,5 +1,6 @@
 """Arms' labels, and the constants that each arm has."""
 
+import copy
 import difflib
 from collections.abc import Iterable
 from numbers import Integral
@@ -20,9 +21,10 @@ _CHUNK = 2**16
 
 
 class Arms:
-    """Every label that an agent has had, each at an index that is never reused.
+    """An agent's labels, each at an index. It is never changed: a change makes a successor.
 
-    `present` holds the indices of the arms that can be chosen.
+    `present` holds the indices of the arms that can be chosen, and `removed` all the others. Some
+    of those are `vacant`: their arm has been forgotten, and their label is None.
     """
 
     def __init__(self, arms: int | Iterable[Label], removed: Iterable[int] = ()) -> None:
@@ -30,19 +32,56 @@ class Arms:
             arms = range(limits.check_arms(_options.whole_number("arms", arms)))
         if isinstance(arms, str | set) or not isinstance(arms, Iterable):
             raise InputTypeError(f"arms must be a count or a list of labels, not {arms!r}.")
-        self.labels: tuple[Label, ...] = tuple(as_list(arms))
-        self.removed = frozenset(removed)
+        self.labels: tuple[Any, ...] = tuple(as_list(arms))
+        self._set_removed(frozenset(removed))
+        self.vacant = frozenset(index for index in self.removed if self.labels[index] is None)
         self._indices: dict[Any, int] = {}
-        if not limits.check_arms(len(self.labels)):
+        self._enter(0)
+
+    def _set_removed(self, removed: frozenset[int]) -> None:
+        if not limits.check_arms(len(self.labels) - len(removed)):
             raise InputError("arms is empty: a bandit needs at least one.")
-        for index, label in enumerate(self.labels):
+        self.removed, self.present = removed, np.delete(np.arange(len(self.labels)), list(removed))
+
+    def _enter(self, first: int) -> None:
+        for index, label in enumerate(self.labels[first:], first):
+            if index in self.vacant:
+                continue
             if isinstance(label, bool) or not isinstance(label, str | int):
                 raise InputTypeError(
                     f"An arm's label must be a string or an integer, not {label!r}."
                 )
             if self._indices.setdefault(label, index) != index:
                 raise InputError(f"The label {label!r} is given to two arms.")
-        self.present = np.setdiff1d(np.arange(len(self.labels)), list(self.removed))
+
+    def with_removed(self, removed: frozenset[int]) -> "Arms":
+        arms = copy.copy(self)
+        arms._set_removed(removed)
+        return arms
+
+    def extended(self, labels: Iterable[Label]) -> "Arms":
+        arms = copy.copy(self)
+        arms.labels, arms._indices = (*self.labels, *labels), self._indices.copy()
+        arms._set_removed(self.removed)
+        arms._enter(len(self))
+        return arms
+
+    def vacated(self, index: int) -> "Arms":
+        arms = self.with_removed(self.removed | {index})
+        arms.labels = (*self.labels[:index], None, *self.labels[index + 1 :])
+        arms.vacant, arms._indices = self.vacant | {index}, self._indices.copy()
+        del arms._indices[self.labels[index]]
+        return arms
+
+    @property
+    def occupied(self) -> np.ndarray:
+        """The indices that are not vacant."""
+        return np.delete(np.arange(len(self)), list(self.vacant))
+
+    def closed_up(self) -> "Arms":
+        """With no vacant indices, and the arms in the same order."""
+        kept = self.occupied
+        return Arms(self.at(kept), np.flatnonzero(~self.mask(self.present)[kept]).tolist())
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -92,8 +131,8 @@ class Arms:
     def _hint(self, unknown: Any) -> str:
         if isinstance(unknown, float) and unknown.is_integer() and not _is_exact(unknown):
             return f"It {ROUNDED_ID}."
-        close = difflib.get_close_matches(str(unknown), map(str, self.labels), n=1)
-        guess = next((repr(x) for x in self.labels if str(x) in close), None)
+        close = difflib.get_close_matches(str(unknown), map(str, self._indices), n=1)
+        guess = next((repr(x) for x in self._indices if str(x) in close), None)
         listed = self.named(self.mask(self.present))
         return f"Did you mean {guess}?" if guess else f"The arms are {listed}."
 

@@ -430,6 +430,15 @@ class History(NamedTuple):
         buffers = buffers._replace(pages=change(buffers.pages), tallies=Tallies())
         return changed._replace(buffers=buffers, sizes=sizes)
 
+    @property
+    def knows_arms(self) -> bool:
+        """Rows that came from a file with no arms all have the first, which belies the pulls."""
+        buffers, size = self.buffers, self.size
+        if self.is_weighted or not self.joint or "arm" in buffers.data:
+            return True
+        counted = np.bincount(buffers.arms[:size], buffers.weights[:size], len(self.pulls))
+        return np.array_equal(counted, self.pulls)
+
     def store(self) -> Store:
         """The rows as compiled code reads them, with no copy unless they are weighted."""
         data, _, counts, _, _, slots, pages, *_ = self.buffers

@@ -14,7 +14,7 @@ MAX_NUMBERS = 2 * 10**8
 def check_arms(count: int) -> int:
     if count > MAX_ARMS:
         raise InputError(
-            f"An agent has at most {MAX_ARMS:,} arms, removed ones included, not {count:,}. For a "
+            f"An agent has at most {MAX_ARMS:,} arms at a time, not {count:,}. For a "
             "larger catalogue, let the arms be a request's candidates, described by arm_context."
         )
     return count

@@ -52,8 +52,9 @@ class Young(NamedTuple):
         The delays of the decisions before the number `tallied`, as shares of the timeout.
     clock
         The time, as far as calls have shown it.
-    gaps_until
-        No decision from this number on is a gap.
+    gaps_until, unsuited_until
+        No decision from the first number on is a gap. From the second on, any gaps are all the
+        decisions of a forgotten arm, and so leave a fair sample of the other arms.
     """
 
     timeout: float
@@ -65,6 +66,7 @@ class Young(NamedTuple):
     stop: int = 0
     clock: float = -np.inf
     gaps_until: int = 0
+    unsuited_until: int = 0
 
     @property
     def is_empty(self) -> bool:
@@ -73,6 +75,10 @@ class Young(NamedTuple):
     @property
     def has_gaps(self) -> bool:
         return self.first < self.gaps_until
+
+    @property
+    def is_fair(self) -> bool:
+        return self.first >= self.unsuited_until
 
     @property
     def places(self) -> slice:
@@ -153,7 +159,30 @@ class Young(NamedTuple):
         return self._replace(matured=matured, tallied=self.first)
 
     def with_arms(self, count: int) -> "Young":
+        if count == len(self.matured.decisions):
+            return self
         return self._replace(matured=Delays(*(padded(x, count) for x in self.matured)))
+
+    def without_arm(self, arm: int) -> "Young":
+        """With gaps for an arm's decisions, in columns of its own."""
+        young, columns = self.with_tally(), self.columns
+        if not (is_own := columns.arms == arm)[young.places].any():
+            return young
+        arms = np.where(is_own, _GAP, columns.arms)
+        columns = columns._replace(arms=arms, is_settled=columns.is_settled | is_own)
+        return young._replace(columns=columns, gaps_until=young.stop)
+
+    def only(self, arms: np.ndarray) -> "Young":
+        """With these arms numbered 0, 1, 2 and so on. The others have no young decisions."""
+        young = self.with_tally()
+        # A last entry, which a gap picks, keeps it a gap.
+        numbers = np.full(len(young.matured.decisions) + 1, _GAP, np.int32)
+        numbers[arms] = np.arange(len(arms))
+        columns = young.columns._replace(arms=numbers[young.columns.arms])
+        if "arm" in (rows := columns.rows):
+            own = columns.arms.clip(0).astype(rows["arm"].dtype)
+            columns = columns._replace(rows=rows | {"arm": own})
+        return young._replace(columns=columns, matured=Delays(*(x[arms] for x in young.matured)))
 
     def decayed(self, factors: Any) -> "Young":
         """With scales of its own, since this is no fact that could be written twice."""

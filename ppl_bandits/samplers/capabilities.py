@@ -24,7 +24,7 @@ class Capabilities(NamedTuple):
     state_bytes
         The memory that one posterior of so many parameters takes, if that is known without tracing.
     with_arms_added
-        Carries a joint model's posteriors over to the same model with more arms.
+        Carries a joint model's posteriors over to the same model with other arms.
     warm_up
         Compiles what the posteriors from `begin` can need, given their history.
     rereads_rows

@@ -100,10 +100,12 @@ class Posteriors(Protocol):
 class Dropped(NamedTuple):
     """The history is a copy without the rows that no longer count.
 
-    The rows of the posteriors `changed` also have other weights.
+    The rows of the posteriors `changed` also have other weights. If the only change is that a
+    joint model has lost all the rows of one arm, that is `arm`.
     """
 
     changed: Collection[int] = ()
+    arm: int | None = None
 
 
 class Replaced(NamedTuple):

@@ -14,7 +14,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from ppl_bandits.data.arms import Label
-from ppl_bandits.storage.events import BY_ID, DECISION, Entry, Event, Id, Key, Lesson, Terms
+from ppl_bandits.storage.events import ARM, BY_ID, DECISION, Entry, Event, Id, Key, Lesson, Terms
 
 # The waiting and the settled each hold at most so many characters of requests.
 MAX_TEXT = 2**30
@@ -136,6 +136,8 @@ class Ledger:
             bodies = Entry.made_by(event, self.count)
         elif event.kind in BY_ID:
             bodies = [self._waiting.by_key[event.key].after(event)]
+        elif event.kind == ARM:
+            bodies = [event.body | {"decisions": self.count}]
         pairs = zip(bodies, event.rows or repeat(None), strict=False)
         # In one step, which no interrupt can divide.
         self._lessons += [Lesson(self.events + 1, event.kind, *pair) for pair in pairs]

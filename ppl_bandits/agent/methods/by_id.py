@@ -179,7 +179,8 @@ class ByIdMethods(DecidingMethods):
         -------
         bool
             Whether the reward was learnt. It is not if the decision was already settled, nor if it
-            comes after the timeout. The decision then expires, as under `expire`.
+            comes after the timeout. The decision then expires, as under `expire`. A reward for an
+            arm that has been forgotten is logged, and not learnt.
 
         Raises
         ------
@@ -193,14 +194,14 @@ class ByIdMethods(DecidingMethods):
         if ledger.is_late(entry, time):
             self._expire([entry], time)
             return False
-        if entry.arm not in self._now.setup.arms:
+        if not self._now.has_arm_of(entry):
             self._learn()
         reward = by_id.kept_reward(reward)
         row = outcomes.check_reward(self._now, entry, reward)
         (counts,) = self._record(lambda _: [entry.rewarded(time, reward, row)])
         self._learn()
         self._keep_checkpoint()
-        return counts
+        return counts and self._now.has_arm_of(entry)
 
     def _waiting_entry(self, id: Id, arm: Label | None) -> Entry | None:
         """The one that a reward is for, or None if that has been settled."""

@@ -20,7 +20,7 @@ from ppl_bandits.agent.experiment import Experiment, Streams
 from ppl_bandits.agent.saved import fingerprint, service
 from ppl_bandits.agent.saved.saving import describe_sampler
 from ppl_bandits.agent.setup import Setup, configure
-from ppl_bandits.data import arrays, frames, limits
+from ppl_bandits.data import arrays, dropping, frames, limits
 from ppl_bandits.data.arms import Arms
 from ppl_bandits.data.history import Age
 from ppl_bandits.errors import InputError, ModelError
@@ -146,7 +146,8 @@ def _setup(saved: Document, model: Model, sampler: Any, policy: Any, refit: bool
     if refit and model is not None and (family or isinstance(model, Family)):
         return configure(model, arms, None, sampler, policy, saved["floor"], **options)
     if isinstance(model, Family):
-        _check_family(model, described["name"], params, defaults, arms)
+        has_first_arms = saved.get("since") is None
+        _check_family(model, described["name"], params, defaults, arms if has_first_arms else None)
         model = model.model
     elif family and model is not None:
         raise _Mismatch(f"that was the family {described['name']}")
@@ -173,12 +174,15 @@ def _setup(saved: Document, model: Model, sampler: Any, policy: Any, refit: bool
 
 
 def _check_family(
-    given: Family, name: str, params: Document, defaults: Document, arms: Arms
+    given: Family, name: str, params: Document, defaults: Document, arms: Arms | None
 ) -> None:
+    """`arms` is None once some have been forgotten, which the family may still have entries for."""
     if type(given).__name__ != name:
         raise _Mismatch(f"that was {name}")
     for key, value in given.constants.items():
-        if value.ndim and len(value) <= len(arms):
+        if arms is None and (value.ndim or key not in defaults):
+            continue
+        if arms and value.ndim and len(value) <= len(arms):
             value = given._for_arms(arms.labels[: len(value)])[key]
         # Arms that were added later have constants of their own.
         first = (
@@ -211,6 +215,9 @@ def _with_rows(now: Experiment, data: Document) -> Experiment:
     # The sums as they were, to the last digit. Rows with no arm could not give them at all.
     if history.reward_sums is not None and data["reward_sums"] is not None:
         history = history._replace(reward_sums=data["reward_sums"].astype(float))
+    # Those of a model that was not joint may be waiting to be dropped.
+    if history.joint and history.pulls[vacant := list(now.setup.arms.vacant)].any():
+        history = dropping.emptied(history, vacant)
     return now.with_bandit(bandit._replace(history=history))
 
 

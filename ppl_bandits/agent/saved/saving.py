@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from ppl_bandits import families, forgetting, policies, samplers
 from ppl_bandits._utils import _trees
@@ -14,7 +13,6 @@ from ppl_bandits.agent import maturing
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.saved import fingerprint, service
 from ppl_bandits.agent.setup import Setup, has_gamma_by_arm
-from ppl_bandits.data.history import History
 from ppl_bandits.storage import archive, parts, state
 from ppl_bandits.storage.ledger import Contents
 
@@ -41,6 +39,7 @@ def document(now: Experiment, contents: Contents) -> dict[str, Any]:
         },
         "arms": labels,
         "removed": sorted(setup.arms.removed),
+        "since": None if now.since is None else list(now.since.items()),
         "arm_params": archive.listed(setup.arm_params),
         "sampler": describe_sampler(setup),
         "policy": parts.describe(setup.policy, policies),
@@ -98,19 +97,10 @@ def _data(now: Experiment) -> dict[str, Any]:
     return {
         "shown": archive.listed(now.shown),
         "rows": archive.listed({name: x for name, x in rows.items() if name != "arm"}),
-        "arms": arms if _knows_arms(history) else None,
+        "arms": arms if history.knows_arms else None,
         "weights": weights,
         "ageing": ageing,
         "total": history.total,
         "pulls": history.pulls,
         "reward_sums": history.reward_sums,
     }
-
-
-def _knows_arms(history: History) -> bool:
-    """Rows that came from a file with no arms all have the first, which belies the pulls."""
-    buffers, size = history.buffers, history.size
-    if history.is_weighted or not history.joint or "arm" in buffers.data:
-        return True
-    counted = np.bincount(buffers.arms[:size], buffers.weights[:size], len(history.pulls))
-    return np.array_equal(counted, history.pulls)

@@ -70,6 +70,7 @@ def _described_young(now: Experiment) -> Document | None:
     return {
         "first": young.first,
         "gaps": young.gaps(),
+        "unsuited_until": young.unsuited_until,
         "scales": young.columns.scales[young.places],
         "clock": young.clock,
         "delays": young.matured,
@@ -101,6 +102,7 @@ def restored(now: Experiment, saved: Document) -> Experiment:
         categories=categories_of(saved),
         changes=tuple(Change(*change) for change in saved["changes"]),
         learnt=saved["decisions"]["events"],
+        since=None if saved.get("since") is None else dict(saved["since"]),
         answers=Answers(*saved["decisions"]["answers"]),
     )
 
@@ -118,7 +120,9 @@ def with_young(now: Experiment, saved: Document, contents: Contents, refit: bool
     events = [Lesson(0, DECISION, entry) for entry in entries]
     kinds = {"reported": REWARD, "expired": EXPIRY}
     events += [Lesson(0, kinds[x.status], x) for x in entries if x.status in kinds]
-    now = now._replace(young=young._replace(gaps_until=max(gaps, default=-1) + 1))
+    young = young._replace(gaps_until=max(gaps, default=-1) + 1)
+    unsuited_until = own.get("unsuited_until", young.gaps_until)
+    now = now._replace(young=young._replace(unsuited_until=unsuited_until))
     with np.errstate(all="ignore"):
         now = lessons.with_young(now, events, lessons.refuse if refit else lessons.pass_over)
     young = lessons.extended(now, contents.count).decayed(own["scales"])

@@ -52,7 +52,7 @@ class AgentRows(NamedTuple):
     @classmethod
     def of(cls, logged: Logged, now: Experiment) -> "AgentRows":
         arms = now.setup.arms
-        index = {str(label): i for i, label in enumerate(arms.labels)}
+        index = {str(label): i for i, label in enumerate(arms.labels) if label is not None}
         known = {label: i for label, i in index.items() if i not in arms.removed}
         labels = list(map(spelt_as(index), logged.labels))
         present, ever = (

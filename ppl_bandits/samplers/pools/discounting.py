@@ -21,7 +21,7 @@ from ppl_bandits.smc.source import Source
 from ppl_bandits.smc.stack import Discounts, Stack
 from ppl_bandits.smc.weights import TEMPER_BELOW, effective_share, reweighted
 
-_LEAST_KEPT_AT_ONCE = 0.5
+LEAST_KEPT_AT_ONCE = 0.5
 # Forgetting a change drags a posterior steadily one way, into a tail where chains are so few that
 # the weights can look even though they are not. So it moves a pool sooner than new rows do.
 _MOVE_BELOW = 0.5
@@ -54,7 +54,7 @@ def discounted(
     kept = old.kept.copy()
     kept[pools] *= kept_now
     stack = stack._replace(discounts=Discounts(kept, old.offsets))
-    is_lost = (kept_now < _LEAST_KEPT_AT_ONCE) | (stack.moved.row_limits[pools] < 0)
+    is_lost = (kept_now < LEAST_KEPT_AT_ONCE) | (stack.moved.row_limits[pools] < 0)
     is_due = kept[pools] < recipe.regime.least_kept
     if (faults := stack.moved.faults) is not None:
         is_due |= problems.has(faults[pools], "diverging") & (kept[pools] < _LEAST_KEPT_AT_A_WALL)

@@ -16,7 +16,7 @@ from ppl_bandits.langevin.energy import Chains
 from ppl_bandits.model import added_arms
 from ppl_bandits.model.evaluator import Evaluator
 from ppl_bandits.samplers.chances import LONGEST_SLATE, chance_if_independent, chance_if_joint
-from ppl_bandits.samplers.pools import discounting, items, replacing, saved, weighing
+from ppl_bandits.samplers.pools import discounting, items, replacing, saved, weighing, withdrawing
 from ppl_bandits.samplers.pools.fresh_draws import fresh_chains, output_noise
 from ppl_bandits.samplers.pools.item_chances import chances_of_slate
 from ppl_bandits.samplers.posteriors import Change, Draws, Dropped, Replaced, Served, blocks
@@ -245,6 +245,8 @@ class Pools(NamedTuple):
 
     def reweigh(self, history: History, before: History, change: Change) -> "Pools":
         design = self.design
+        if isinstance(change, Dropped) and change.arm is not None:
+            return self._without_arm(history, before, change.arm)
         if isinstance(change, Dropped):
             return self._without_dropped(history, before, change)
         if isinstance(change, Replaced):
@@ -273,6 +275,16 @@ class Pools(NamedTuple):
         moved = stack.moved._replace(moves=stack.moved.moves + (before.sizes > 0))
         now = Pools(self.design, stack._replace(moved=moved, rows=rows))
         return now._moved(history, used[had_reference & ~is_lost], used[is_lost])
+
+    def _without_arm(self, history: History, before: History, arm: int) -> "Pools":
+        design, pools = self.design, np.zeros(1, int)
+        rng = np.random.default_rng([design.entropy, 2**34 + arm, self.stack.moved.moves.item()])
+        given = design.evaluator, design.model, design.recipe, self.stack, history, before
+        found = withdrawing.without_arm(rng, *given, arm)
+        if found is None:
+            return self._moved(history, pools[:0], pools)
+        stack, is_due = found
+        return Pools(design, stack)._moved(history, pools if is_due else pools[:0])
 
     def regroup(self, evaluator: Evaluator, history: History, kept: np.ndarray) -> "Pools":
         design, stack = Design.of(self.design.sampler, evaluator, self.design.entropy), self.stack
@@ -328,11 +340,11 @@ class Pools(NamedTuple):
             stack = stack.with_effects(0, self.design.with_effects(rng, history, 0, stack.pool(0)))
         return Pools(self.design, stack)._moved(history, unstarted)
 
-    def with_arms_added(self, evaluator: Evaluator, history: History, arms: int) -> "Pools":
-        """For a joint model that agrees with the pool's own on the first `arms` arms."""
+    def with_arms_added(self, evaluator: Evaluator, history: History, arms: np.ndarray) -> "Pools":
+        """For a joint model whose first arms are as these `arms` of the pool's own."""
         design, old = Design.of(self.design.sampler, evaluator, self.design.entropy), self.stack
         pool, chains = old.pool(0), design.model.chains
-        rng = np.random.default_rng([design.entropy, 2**32 + arms, old.moved.moves.item()])
+        rng = np.random.default_rng([design.entropy, 2**32 + len(arms), old.moved.moves.item()])
         if chains != len(pool.weights):
             (chosen,) = resampled(rng, pool.weights[None], chains)
             stats = pool.stats._replace(diverged=pool.stats.diverged[chosen])
@@ -341,10 +353,11 @@ class Pools(NamedTuple):
             )
         kept = added_arms.carried(pool.z.T, self.design.evaluator, evaluator, arms)
         (z,) = design.model.completed(rng, [0], kept.T[None])
-        if z.shape != old.pool(0).z.shape:
-            pool = pool._replace(reference=None, stepping=None)
+        if z.shape != old.pool(0).z.shape or len(arms) < self.design.evaluator.model.n_arms:
+            # These know the parameters by their places.
+            pool = pool._replace(reference=None, stepping=None, effects=None)
         pool = pool._replace(z=z)
-        if pool.effects is not None and z.shape == old.pool(0).z.shape:
+        if pool.effects is not None:
             new = evaluator.index_of(slice(self.design.evaluator.model.n_arms, None))
             pool = items.with_new_arms(design.model, history, pool, new)
         else:
