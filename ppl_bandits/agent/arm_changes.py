@@ -109,13 +109,13 @@ def carried(
         len(setup.arms),
         now.setup.room or len(now.setup.arms),
     )
-    known.refuse_if_changed()
     # A compiled sampler knows the number of arms, and would gain nothing from spare ones.
     may_have_room = setup.capabilities.begin is not None
     if may_have_room and count <= size <= 2 * (count + _LEAST_SPARE):
         setup = setup.with_room(size)
         evaluator = setup.checked_evaluator(known, now.shown)
     else:
+        known.refuse_if_changed()
         setup = setup.with_room(count + max(_LEAST_SPARE, count // 4) if may_have_room else 0)
         try:
             evaluator = setup.describe(now.shown)

@@ -77,7 +77,9 @@ class Evaluator:
         """
         columns = [self.targets.gamma, *self.targets.params.values()]
         table = np.hstack([x.reshape(len(x), -1).astype(float) for x in columns])
-        kinds = np.unique(table, axis=0, return_inverse=True)[1].ravel()
+        # As bytes, which sort far sooner than rows of numbers do.
+        rows = np.ascontiguousarray(table + 0.0).view(f"V{table[0].nbytes}").ravel()
+        kinds = np.unique(rows, return_inverse=True)[1]
         order = np.argsort(kinds, kind="stable")
         starts = np.searchsorted(kinds[order], kinds[order])
         found = np.empty_like(order)
