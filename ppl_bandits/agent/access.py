@@ -50,9 +50,9 @@ def frozen_policy(agent: Agent) -> Experiment:
     return maturing.for_decisions(copy.copy(agent)._now)
 
 
-def settled_arms(agent: Agent) -> dict[str, str]:
-    """The arm of each settled decision by its id, both as text."""
-    return {str(entry.id): str(entry.arm) for entry in agent._ledger.log().settled}
+def settled_arms(agent: Agent) -> dict[tuple[str, int], str]:
+    """The arm of each settled decision by its id and its position. Ids and arms are as text."""
+    return {(str(x.id), x.position or 0): str(x.arm) for x in agent._ledger.log().settled}
 
 
 def snapshot(

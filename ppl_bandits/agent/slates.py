@@ -30,9 +30,7 @@ def choose(
     They are in the order of one draw. If it `explores`, a share of the slates are in a random order
     instead: all under the uniform policy, and else enough to give each its floor at each position.
     """
-    rng, floor = now.streams.acting, 0.0
-    if explores:
-        floor = 1.0 if now.running.chooser.is_uniform else now.setup.floor
+    rng, floor = now.streams.acting, _floor(now) if explores else 0.0
     now, drawn = decisions.draw(now, rng, decisions.Requests(request, {}, 1), 1, candidates)
     (order,), (length,) = decisions.orders(rng, drawn, candidates)
     arms = order[:length]
@@ -41,3 +39,20 @@ def choose(
         return Slate(now, arms, None)
     given = request, candidates, arms, floor, drawn, order
     return Slate(now, arms, propensities.of_slate(now, *given))
+
+
+def _floor(now: Experiment) -> float:
+    return 1.0 if now.running.chooser.is_uniform else now.setup.floor
+
+
+def chances_at(
+    now: Experiment, drawn: decisions.Drawn, candidates: np.ndarray, position: int
+) -> np.ndarray:
+    """Those (decision, arm) of standing at a position in a slate that explores, given its draw."""
+    values = drawn.values[:, 0]
+    eligible = np.broadcast_to(drawn.eligible(candidates), values.shape)
+    scores, lengths = np.where(eligible, values, -np.inf), eligible.sum(axis=1, keepdims=True)
+    is_there = scores == np.partition(scores, -1 - position)[:, -1 - position, None]
+    least = np.minimum(_floor(now), 1 / lengths)
+    by_draw = (1 - least * lengths) / is_there.sum(axis=1, keepdims=True)
+    return (least * eligible + by_draw * is_there) * (position < lengths)

@@ -246,6 +246,9 @@ def _evaluate(
     unit: Annotated[
         str | None, typer.Option(help="Column with the id of a user, whose rows go together.")
     ] = None,
+    position: Annotated[
+        str | None, typer.Option(help="Column with each row's place in its slate.")
+    ] = None,
     train: Annotated[
         float, typer.Option(help="The first share of rows, which models learn.")
     ] = 0.5,
@@ -266,7 +269,7 @@ def _evaluate(
     from ppl_bandits.analysis.off_policy.ranking import Options
     from ppl_bandits.cli import evaluate
 
-    names = Names(arm, reward, probability, contexts or None, value, unit)
+    names = Names(arm, reward, probability, contexts or None, value, unit, position)
     logged = read_logged(log, names, Reading(encoding, sheet, name), decimal)
     evaluate.run(logged, model, Options(sampler, train, level, seed), as_json, html)
 

@@ -12,6 +12,7 @@ from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits.agent import reading
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.analysis.off_policy.logged import OUTCOME, Logged, outcome_columns
+from ppl_bandits.analysis.off_policy.slate_rows import UNUSED
 from ppl_bandits.data.arrays import RowError
 from ppl_bandits.data.spelling import spelt_as
 
@@ -39,7 +40,8 @@ class AgentRows(NamedTuple):
     """A log's rows for one agent. `known` has the indices of its present arms by their labels.
 
     `arms` are -1 where it lacks a row's arm, and `ever` are so only if it has never had that arm.
-    `outcomes` is None if the log lacks some that the model needs.
+    `outcomes` is None if the log lacks some that the model needs, and `positions` unless the
+    model takes them and the log has them.
     """
 
     arms: np.ndarray
@@ -48,6 +50,7 @@ class AgentRows(NamedTuple):
     contexts: Tree
     offers: Offers | None
     known: dict[str, int]
+    positions: np.ndarray | None
 
     @classmethod
     def of(cls, logged: Logged, now: Experiment) -> "AgentRows":
@@ -60,7 +63,16 @@ class AgentRows(NamedTuple):
             for indices in (known, index)
         )
         outcomes, contexts = _outcomes(logged, now), _contexts(logged, now)
-        return cls(present, ever, outcomes, contexts, _offers(logged, now, labels), known)
+        offers, positions = _offers(logged, now, labels), None
+        if logged.slates is not None and "position" in now.setup.model.data_arguments:
+            positions = logged.slates.positions
+        return cls(present, ever, outcomes, contexts, offers, known, positions)
+
+    def warnings(self, logged: Logged) -> list[str]:
+        """The log's, and one if it has positions that mean nothing to this agent."""
+        is_context = isinstance(self.contexts, dict) and "position" in self.contexts
+        is_ignored = UNUSED in logged.table.notes and not is_context
+        return [*logged.warnings, *[UNUSED] * is_ignored]
 
     def contexts_at(self, rows: Any) -> Tree:
         return None if self.contexts is None else each(itemgetter(rows), self.contexts)
@@ -96,6 +108,8 @@ class AgentRows(NamedTuple):
             found["arm_context"] = [served[i] for i in rows] if np.ndim(rows) else served[rows]
         if self.outcomes is not None:
             found["reward"] = each(itemgetter(rows), self.outcomes)
+        if self.positions is not None:
+            found["position"] = self.positions[rows]
         return found
 
     def read(self, now: Experiment, logged: Logged, rows: np.ndarray) -> tuple[Experiment, Tree]:

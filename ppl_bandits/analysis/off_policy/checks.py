@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl_bandits.analysis.off_policy.estimators import Robust, normal_quantile
-from ppl_bandits.analysis.off_policy.scatter import Excess
+from ppl_bandits.analysis.off_policy.scatter import SLATE, Excess
 
 _FEWEST_EFFECTIVE_ROWS = 30
 # The mean ratio is off if it is this many standard errors from 1, and by at least this much.
@@ -170,6 +170,8 @@ def _main_cause(robust: Robust) -> str:
 def _scatter(excess: Excess) -> str:
     if excess.grouping is None or excess.grouping.unit is None:
         return "the policy's gain varies over time by more than chance readily explains"
+    if excess.grouping.unit == SLATE:
+        return "the rows of one slate go together"
     return (
         f"rows with the same {excess.grouping.unit!r} go together, and there are only "
         f"{excess.grouping.n_groups:,} such groups"

@@ -54,7 +54,8 @@ def of_agent(now: Experiment, logged: Logged, own: AgentRows) -> np.ndarray:
 
 
 def _worked_out(now: Experiment, logged: Logged, own: AgentRows, rows: np.ndarray) -> np.ndarray:
-    now, data = own.read(now, logged, rows)
+    # A value is that at the first position, and an outcome is worth the same at any.
+    now, data = own._replace(positions=None).read(now, logged, rows)
     evaluator, arms = now.running.evaluator, own.ever[rows]
 
     def worth_under(arms: np.ndarray, chosen: np.ndarray) -> np.ndarray:

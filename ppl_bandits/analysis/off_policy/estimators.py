@@ -7,12 +7,13 @@ keeps the work in the processor's cache.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from ppl_bandits.analysis.off_policy.scatter import Excess, Grouping, Tally, largest
+from ppl_bandits.analysis.off_policy.scatter import SLATE, Excess, Grouping, Tally, largest
 
 _BLOCK = 2**14
 
@@ -162,6 +163,19 @@ class Robust(NamedTuple):
             ips.add(rows, shares * block.rewards - means.weighted_reward / means.size)
             snips.add(rows, shares / means.ratio * (block.rewards - means.self_normalised))
         return cls(predicted, means, level, value, gain, ratios, (ips.variance, snips.variance))
+
+    def of_parts(self, parts: Sequence[np.ndarray]) -> Iterator["Robust"]:
+        """The same for each of some sets of rows, of which none has two rows of one slate."""
+        columns = [
+            np.concatenate(x) for x in zip(*(x[1:] for x in self.predicted.blocks()), strict=True)
+        ]
+        everything = slice(0, self.means.size)
+        coded = [(x, x.codes(everything)) for x in self.gain.groupings if x.unit != SLATE]
+        for rows in parts:
+            block = Block(slice(0, len(rows)), *(column[rows] for column in columns))
+            predicted = self.predicted._replace(blocks=partial(iter, [block]))
+            groupings = [x._replace(codes=codes[rows].__getitem__) for x, codes in coded]
+            yield Robust.of(predicted, groupings, self.level)
 
     @property
     def ratio_error(self) -> float:

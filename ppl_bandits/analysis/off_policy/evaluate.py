@@ -31,6 +31,7 @@ def evaluate(
     context: str | Sequence[str] | None = None,
     value: str | None = None,
     unit: str | None = None,
+    position: str | None = None,
     name: str | None = None,
     encoding: str | None = None,
     level: float = 0.95,
@@ -63,6 +64,9 @@ def evaluate(
     unit
         A column with the id of each row's user, whose rows may go together. By default it is any
         with a name such as `user_id` or `customer`.
+    position
+        A column with each row's place in its slate. An agent is then judged by the slates that
+        its `decide` would make. By default it is any column `position` whose rows lie in slates.
     name
         That of the stored agent, if its database has several.
     encoding
@@ -92,9 +96,9 @@ def evaluate(
     (True, 'better')
     """
     level = _options.share("level", level)
-    names = Names(arm, reward, probability, context, value, unit)
+    names = Names(arm, reward, probability, context, value, unit, position)
     logged = read_logged(log, names, Reading(encoding, name=name))
-    is_learnt, doubts = False, []
+    is_learnt, doubts, warnings = False, [], list(logged.warnings)
     with _progress.showing("Evaluating"):
         if isinstance(policy, Agent):
             now = frozen_policy(policy)
@@ -103,14 +107,14 @@ def evaluate(
             rewards = earnings.of_agent(now, logged, own)
             predicted = predictions.of_agent(now, logged, own, rewards, rng)
             is_learnt = learnt.has_learnt(policy, now, logged, own)
-            doubts += _absent_arms(logged, own)
+            doubts, warnings = _absent_arms(logged, own), own.warnings(logged)
         else:
             chances_of = _fixed_chances(policy, logged)
             predicted = predictions.of_fixed(logged, earnings.of_columns(logged), chances_of)
     robust = Robust.of(predicted, groupings.of(logged), level)
     doubts = checks.doubts_of(checks.Evidence(robust, is_learnt, logged.is_mostly_missing)) + doubts
-    warn_of([*(doubt.finding for doubt in doubts), *logged.warnings])
-    return evaluation_of(robust, doubts, logged.table.notes)
+    warn_of([*(doubt.finding for doubt in doubts), *warnings])
+    return evaluation_of(robust, logged, doubts, logged.table.notes)
 
 
 def _fixed_chances(policy: Any, logged: Logged) -> Callable[[slice], np.ndarray]:

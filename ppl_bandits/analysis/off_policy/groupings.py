@@ -1,4 +1,4 @@
-"""The ways in which a log's rows may go together: by period, and by user."""
+"""The ways in which a log's rows may go together: by period, by user, and by slate."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ import pandas
 from ppl_bandits.analysis.logs.dates import days_and_seconds
 from ppl_bandits.analysis.logs.names import names_a_unit
 from ppl_bandits.analysis.off_policy.logged import Logged
-from ppl_bandits.analysis.off_policy.scatter import Grouping
+from ppl_bandits.analysis.off_policy.scatter import SLATE, Grouping
 from ppl_bandits.errors import InputError
 
 _TIMES = ("day", "date", "time", "timestamp", "datetime")
@@ -20,14 +20,19 @@ _FEWEST_UNITS = 20
 
 def of(logged: Logged) -> list[Grouping]:
     """The periods come first."""
+    found = [_periods(logged), *_users(logged)]
+    if logged.slates is not None:
+        codes, distinct = pandas.factorize(logged.slates.slates)
+        found.append(Grouping(len(distinct), codes.__getitem__, SLATE))
+    return found
+
+
+def _users(logged: Logged) -> list[Grouping]:
     if (unit := logged.names.unit) is not None:
-        return [_periods(logged), _units(logged, unit)[0]]
+        return [_units(logged, unit)[0]]
     names = [name for name in logged.table.header if names_a_unit(name)]
     found = [_units(logged, name) for name in names if name not in logged.names[:3]]
-    repeated = [
-        x for x, distinct in found if distinct >= _FEWEST_UNITS and x.n_groups < logged.size
-    ]
-    return [_periods(logged), *repeated]
+    return [x for x, distinct in found if distinct >= _FEWEST_UNITS and x.n_groups < logged.size]
 
 
 def _units(logged: Logged, name: Any) -> tuple[Grouping, int]:

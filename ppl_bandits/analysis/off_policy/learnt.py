@@ -36,8 +36,10 @@ def _shares_ids(agent: Agent, logged: Logged) -> bool:
         return False
     ids, codes = logged.texts("id")
     labels = list(map(spelt_as(set(settled.values())), logged.labels))
-    pairs = zip(codes.tolist(), logged.arms.tolist(), strict=True)
-    agree = [settled[ids[code]] == labels[arm] for code, arm in pairs if ids[code] in settled]
+    positions = 0 * codes if logged.slates is None else logged.slates.positions
+    keys = zip(map(ids.__getitem__, codes.tolist()), positions.tolist(), strict=True)
+    pairs = zip(keys, logged.arms.tolist(), strict=True)
+    agree = [settled[key] == labels[arm] for key, arm in pairs if key in settled]
     return bool(agree) and all(agree)
 
 

@@ -12,6 +12,8 @@ from ppl_bandits.analysis.logs.decisions import read_decisions
 from ppl_bandits.analysis.logs.numbers import is_text, numbers
 from ppl_bandits.analysis.logs.sources import Reading, table_of
 from ppl_bandits.analysis.logs.tables import GAP, Table, matches
+from ppl_bandits.analysis.off_policy import slate_rows
+from ppl_bandits.analysis.off_policy.slate_rows import SlateRows
 from ppl_bandits.errors import InputError
 
 # A chance that has been rounded may pass 1 by this much.
@@ -27,13 +29,14 @@ class Names(NamedTuple):
     context: Any
     value: Any = None
     unit: Any = None
+    position: Any = None
 
 
 class Logged(NamedTuple):
     """`rows` are the table's that are used, and `arms` and `chances` have an entry for each.
 
     `parsed` has the whole columns of outcomes. `warnings` are those of the table's notes that a
-    user would not expect.
+    user would not expect. `slates` is None if each row is a decision of its own.
     """
 
     table: Table
@@ -46,16 +49,26 @@ class Logged(NamedTuple):
     decimal: str | None
     warnings: tuple[str, ...]
     is_mostly_missing: bool
+    slates: SlateRows | None
 
     @property
     def size(self) -> int:
         return len(self.arms)
 
     def part(self, start: int, stop: int) -> "Logged":
-        rows = slice(self.rows.start + start, self.rows.start + stop)
+        rows, own = slice(self.rows.start + start, self.rows.start + stop), slice(start, stop)
+        slates = self.slates and self.slates.part(own)
         return self._replace(
-            rows=rows, arms=self.arms[start:stop], chances=self.chances[start:stop]
+            rows=rows, arms=self.arms[own], chances=self.chances[own], slates=slates
         )
+
+    def by_position(self, rows: np.ndarray) -> list[tuple[int | None, np.ndarray]]:
+        """Some rows, in a group for each position. With no slates they have the position None."""
+        if self.slates is None or not len(rows):
+            return [(None, rows)]
+        rows = rows[self.slates.positions[rows].argsort(kind="stable")]
+        positions, starts = np.unique(self.slates.positions[rows], return_index=True)
+        return list(zip(positions.tolist(), np.split(rows, starts[1:]), strict=True))
 
     def has(self, name: Any) -> bool:
         return bool(matches(self.table.header, name))
@@ -113,8 +126,10 @@ class Logged(NamedTuple):
         given, header = self.names.context, self.table.header
         if given is not None:
             return {name: name for name in ([given] if isinstance(given, str) else given)}
-        if known and all(self.has(decision_log.context_column(key)) for key in known):
-            return {key: decision_log.context_column(key) for key in known}
+        has_slates = self.has(decision_log.context_column("position", has_slates=True))
+        columns = {key: decision_log.context_column(key, has_slates) for key in known or ()}
+        if columns and all(map(self.has, columns.values())):
+            return columns
         if vector := [name for name in header if re.fullmatch(r"context(_\d+)?", str(name))]:
             return {name: name for name in vector}
         if not (self.has("status") and self.has("id")):
@@ -144,6 +159,7 @@ def outcome_columns(table: Table) -> list[str]:
 def read_logged(log: Any, names: Names, reading: Reading, decimal: str | None = None) -> Logged:
     # Only a model can tell whether the default column of rewards is needed.
     named = [None if names.reward == "reward" else names.reward, names.value, names.unit]
+    named.append(names.position)
     required = [names.arm, names.probability, *(name for name in named if name is not None)]
     whole = table_of(log, required, reading)
     outcomes = [names.reward] * bool(matches(whole.header, names.reward)) + outcome_columns(whole)
@@ -160,6 +176,8 @@ def read_logged(log: Any, names: Names, reading: Reading, decimal: str | None = 
             "chance must be above 0 and at most 1."
         )
     rows, warnings = slice(0, table.size), tuple(table.notes[len(whole.notes) :])
-    return Logged(
-        table, names, labels, rows, arms, chances, parsed, decimal, warnings, is_mostly_missing
-    )
+    slates, notes = slate_rows.read(table, names.position, decimal)
+    table = table._replace(notes=(*table.notes, *notes))
+    warnings += tuple(notes if slates else ())
+    found = rows, arms, chances, parsed, decimal, warnings, is_mostly_missing, slates
+    return Logged(table, names, labels, *found)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl_bandits._utils import _progress
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.agent import decisions, guardrails, health, reading, updates
+from ppl_bandits.agent import decisions, guardrails, health, reading, slates, updates
 from ppl_bandits.agent.decisions import Drawn, Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.analysis.off_policy import estimators
@@ -86,13 +86,20 @@ def _chances(
     requests: Requests,
     candidates: np.ndarray,
     trials: int,
+    position: int | None,
 ) -> np.ndarray:
-    """Each arm's for each request, from so many imagined decisions that have their own draws."""
+    """Each arm's for each request, from so many imagined decisions that have their own draws.
+
+    With a `position`, they are those of standing there in a slate.
+    """
     bandit, require, n_arms = now.running, now.setup.require, len(now.setup.arms)
-    offered, each = now.setup.arms.mask(candidates), max(bandit.chooser.n_draws, 1)
+    offered = now.setup.arms.mask(candidates)
+    each = max(bandit.chooser.n_draws, 1) if position is None else 1
+    if (position or 0) >= len(candidates):
+        return np.zeros((requests.size, n_arms))
     if bandit.chooser.is_uniform and require is None:
         return np.tile(offered / len(candidates), (requests.size, 1))
-    if bandit.chooser.chances:
+    if bandit.chooser.chances and position is None:
         return decisions.stated_chances(now._replace(is_quiet=True), requests, candidates)[1]
     z = z[(rng.integers(len(z)) + np.arange(trials * each)) % len(z)]
     given = requests.over_draws(), (requests.size,), now.setup.arms.present
@@ -105,6 +112,11 @@ def _chances(
         margins = spread(bandit.evaluator.margins(require, z[::each], *given))
         drawn = drawn._replace(qualified=guardrails.eligible(margins, offered).reshape(-1, n_arms))
         counted = guardrails.weights_as_served(offered & (margins > 0)).ravel()
+    if position is not None:
+        found = slates.chances_at(now, drawn._replace(values=values), candidates, position)
+        weights = np.ones(len(found)) if counted is None else counted
+        found = (weights[:, None] * found).reshape(requests.size, trials, n_arms).sum(axis=1)
+        return found / weights.reshape(requests.size, trials).sum(axis=1, keepdims=True)
     arms = decisions.choose(now, bandit, rng, drawn, candidates)[1]
     arms = arms if require is None else decisions.floored(now, rng, arms, drawn, candidates)
     places = np.arange(requests.size).repeat(trials) * n_arms + arms
@@ -163,30 +175,39 @@ def of_agent(
     for start, stop in _progress.each_of(_stretches(size)):
         bandit = model.running
         own_z = bandit.served_draws(rng, _DRAWS_FOR_A_MEAN)
-        for rows, candidates, features in own.groups(np.arange(start, stop)):
-            requests = _requests(now, logged, own, rows, candidates, features)[1]
-            # Rows that share their draws share their errors, so a block is a small part of all.
-            block = max(min(_AT_ONCE // width, size // 64), 1) if requests.varying else len(rows)
-            for first in range(0, len(rows), block):
-                part, at = requests.part(first, first + block), rows[first : first + block]
-                part = part if requests.varying else part._replace(size=1)
-                trials = _DRAWS_FOR_A_ROW if requests.varying else len(z)
-                shares = _chances(now, rng, z, part, candidates, trials)
-                drawn = bandit.evaluator.values(own_z, part.over_draws(), (part.size,))
-                worth = np.nan_to_num(drawn.mean(axis=1, dtype=float), posinf=0, neginf=0)
-                place = np.arange(len(at)) % part.size, own.arms[at]
-                chances[at], values[at] = shares[place] * (own.arms[at] >= 0), worth[place]
-                means[at] = mean = np.vecdot(shares, worth)
-                spreads[at] = np.vecdot(shares, (worth - mean[:, None]) ** 2)
-        earlier = np.flatnonzero(own.arms[start // 2 : start] >= 0) + start // 2
-        level, slope = _calibration(
-            values[earlier], rewards[earlier], chances[earlier] / logged.chances[earlier]
+        new = np.arange(start, stop)
+        fitted[new] = overall[new] = baseline.of_next(rewards[new], np.zeros(len(new)))
+        earlier = dict(
+            logged.by_position(np.flatnonzero(own.arms[start // 2 : start] >= 0) + start // 2)
         )
-        new = slice(start, stop)
-        plain = baseline.of_next(rewards[new], np.zeros(stop - start))
-        levels = level if len(earlier) else plain
-        fitted[new], overall[new] = levels + slope * values[new], levels + slope * means[new]
-        spreads[new] *= slope**2
+        for position, placed in logged.by_position(new):
+            for rows, candidates, features in own.groups(placed):
+                requests = _requests(now, logged, own, rows, candidates, features)[1]
+                # Rows that share their draws share their errors, so a block is a small part of all.
+                block = (
+                    max(min(_AT_ONCE // width, size // 64), 1) if requests.varying else len(rows)
+                )
+                for first in range(0, len(rows), block):
+                    part, at = requests.part(first, first + block), rows[first : first + block]
+                    part = part if requests.varying else part._replace(size=1)
+                    trials = _DRAWS_FOR_A_ROW if requests.varying else len(z)
+                    shares = _chances(now, rng, z, part, candidates, trials, position)
+                    drawn = bandit.evaluator.values(own_z, part.over_draws(), (part.size,))
+                    worth = np.nan_to_num(drawn.mean(axis=1, dtype=float), posinf=0, neginf=0)
+                    place = np.arange(len(at)) % part.size, own.arms[at]
+                    chances[at], values[at] = shares[place] * (own.arms[at] >= 0), worth[place]
+                    # Under a requirement, a position is not always filled.
+                    shares = shares / shares.sum(axis=1, keepdims=True).clip(1e-12)
+                    means[at] = mean = np.vecdot(shares, worth)
+                    spreads[at] = np.vecdot(shares, (worth - mean[:, None]) ** 2)
+            # Each position turns values into rewards in its own way.
+            level, slope = fitted[placed], 0.0
+            if len(seen := earlier.get(position, ())):
+                ratios = chances[seen] / logged.chances[seen]
+                level, slope = _calibration(values[seen], rewards[seen], ratios)
+            fitted[placed] = level + slope * values[placed]
+            overall[placed] = level + slope * means[placed]
+            spreads[placed] *= slope**2
         if own.outcomes is not None and stop < min(size, _MOST_LEARNT + 1):
             model = taught(model, logged, own, np.arange(start, stop))
     is_exact = now.running.chooser.is_uniform and now.setup.require is None

@@ -67,7 +67,7 @@ def rank(
             _require_same_worth(earned, names[0], name)
             estimates[name] = robust = Robust.of(predicted, groups, level)
             doubts = checks.doubts_of(checks.Evidence(robust, False, logged.is_mostly_missing))
-            evaluations[name] = evaluation_of(robust, doubts, ())
+            evaluations[name] = evaluation_of(robust, late, doubts, ())
             own_notes = [*evaluations[name].findings, *(str(x.message) for x in caught)]
             notes += [f"{name}: {note}" for note in dict.fromkeys(own_notes)]
 

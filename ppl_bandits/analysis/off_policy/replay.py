@@ -7,7 +7,7 @@ import numpy as np
 import xarray
 
 from ppl_bandits._utils import _options, _progress
-from ppl_bandits.agent import decisions, health, reading, updates
+from ppl_bandits.agent import decisions, health, reading, slates, updates
 from ppl_bandits.agent.access import frozen_policy, require_agent
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.experiment import Experiment, Streams
@@ -32,6 +32,7 @@ def replay(
     probability: str = "probability",
     context: str | Sequence[str] | None = None,
     value: str | None = None,
+    position: str | None = None,
     name: str | None = None,
     encoding: str | None = None,
     runs: int = 1,
@@ -41,13 +42,14 @@ def replay(
 
     A row is used only if the agent picks its logged arm. Where the logged chances are uneven, rows
     are first thinned at random to the smallest of them. The rows that are used are then like the
-    agent's own traffic, but there are only as many as that smallest chance times the log's.
+    agent's own traffic, but there are only as many as that smallest chance times the log's. In a
+    log of slates, the agent has to pick a row's arm for that row's position.
 
     Parameters
     ----------
     agent
         Each run starts from a copy, with whatever it has learnt.
-    log, arm, reward, probability, context, value, name, encoding
+    log, arm, reward, probability, context, value, position, name, encoding
         As for `pb.evaluate`.
     runs
         The number of passes over the log. They share its rows, so their spread understates the
@@ -78,9 +80,8 @@ def replay(
     """
     require_agent(agent)
     runs = _options.whole_number("runs", runs)
-    logged = read_logged(
-        log, Names(arm, reward, probability, context, value), Reading(encoding, name=name)
-    )
+    names = Names(arm, reward, probability, context, value, position=position)
+    logged = read_logged(log, names, Reading(encoding, name=name))
     start = frozen_policy(agent)._replace(is_quiet=True)
     own = AgentRows.of(logged, start)
     own.require_outcomes(start, logged)
@@ -96,7 +97,7 @@ def replay(
     health.report(np.bitwise_or.reduce(faults), start.setup.arms)
     doubts = [checks.LEARNT] if learnt.has_learnt(agent, ready, logged, own) else []
     doubts += [checks.MOSTLY_MISSING] if logged.is_mostly_missing else []
-    warn_of([*doubts, *_doubts(logged, used), *logged.warnings])
+    warn_of([*doubts, *_doubts(logged, used), *own.warnings(logged)])
     means = totals / np.where(used, used, np.nan)
     return xarray.Dataset(
         {"mean_reward": ("run", means), "used": ("run", used)}, {"run": np.arange(runs)}
@@ -114,7 +115,7 @@ def _run(
     rows, used = np.flatnonzero(is_kept & (own.arms >= 0)), []
     for row in _progress.each_of(rows.tolist()):
         try:
-            now, is_used = _played(now, own, row)
+            now, is_used = _played(now, logged, own, row)
         except RowError as error:
             raise logged.row_error(row, error.reason) from error
         if is_used:
@@ -122,13 +123,18 @@ def _run(
     return float(rewards[used].sum()), len(used), now.warned
 
 
-def _played(now: Experiment, own: AgentRows, row: int) -> tuple[Experiment, bool]:
+def _played(now: Experiment, logged: Logged, own: AgentRows, row: int) -> tuple[Experiment, bool]:
     offered, features = own.offer(row) if own.offers else ((), None)
     candidates = np.array(offered) if offered else now.setup.arms.present
     before, request = reading.request(now, own.contexts_at(row), features, candidates)
-    decided = decisions.decide(before, decisions.Requests(request, {}, 1), candidates)
-    now, arm = decided.after, decided.arms.item()
-    if arm == own.arms.item(row):
+    if logged.slates is None:
+        decided = decisions.decide(before, decisions.Requests(request, {}, 1), candidates)
+        now, chosen = decided.after, decided.arms
+    else:
+        position = logged.slates.positions.item(row)
+        now, slate, _ = slates.choose(before, request, candidates, position + 1, False)
+        chosen = slate[position:]
+    if (arm := own.arms.item(row)) in chosen.tolist():
         return updates.with_outcome(now, arm, own.given(row), 1.0), True
     # A choice that was never served must not move a policy that counts its own.
     return now.with_bandit(now.running._replace(chooser=before.running.chooser)), False

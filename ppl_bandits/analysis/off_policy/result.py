@@ -16,6 +16,7 @@ from ppl_bandits._utils._text import as_text, in_any_script
 from ppl_bandits._utils._view import View, cells
 from ppl_bandits.analysis.off_policy.checks import Doubt, about_the_width
 from ppl_bandits.analysis.off_policy.estimators import Interval, Robust
+from ppl_bandits.analysis.off_policy.logged import Logged
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -66,6 +67,9 @@ class Evaluation:
     obstacle
         The assumption that the log shows to be broken, if there is one. The status is then
         "unclear", whatever the figures are.
+    positions
+        For a log of slates, the `estimate`, `lower`, `upper`, `logged` and `rows` of each position.
+        The other figures are then means over all its rows, and so over the positions.
     """
 
     estimate: float
@@ -79,6 +83,7 @@ class Evaluation:
     level: float
     findings: tuple[str, ...]
     obstacle: str | None = None
+    positions: pandas.DataFrame | None = None
 
     @property
     def status(self) -> str:
@@ -94,13 +99,14 @@ class Evaluation:
             )
         places = decimals_for(self.lower, self.upper, self.estimate, self.logged)
         number = f"{{:z,.{places}f}}".format
+        each = "a decision" if self.positions is None else "a position"
         claim = {
             "better": "The policy beats what was logged",
             "worse": "The policy does worse than what was logged",
             "unclear": "The log does not show whether the policy beats what was logged",
         }[self.status]
         return (
-            f"{claim}: it would earn {number(self.estimate)} a decision "
+            f"{claim}: it would earn {number(self.estimate)} {each} "
             f"({100 * self.level:g}% interval "
             f"{number(self.lower)} to {number(self.upper)}), and the log earned "
             f"{number(self.logged)}."
@@ -114,7 +120,11 @@ class Evaluation:
     def __repr__(self) -> str:
         words = [f"{self.status.upper()}: {self.verdict}", *(f"- {x}" for x in self.findings)]
         lines = [textwrap.fill(line, 100) for line in words]
-        return "\n".join([*lines, "", self._view.title, self._view.cells.to_string()])
+        lines += ["", self._view.title, self._view.cells.to_string()]
+        if self.positions is not None:
+            logged = cells(template_for(self.positions), self.positions["logged"])
+            lines += ["", as_cells(self.positions).assign(logged=logged).to_string(max_rows=20)]
+        return "\n".join(lines)
 
     def plot(self) -> "Figure":
         """Draw the three estimates beside what was logged.
@@ -136,7 +146,20 @@ class Evaluation:
         self._view.to_html(Path(path), self.status, self.verdict, self.findings)
 
 
-def evaluation_of(robust: Robust, doubts: list[Doubt], notes: Iterable[str]) -> Evaluation:
+def _by_position(robust: Robust, logged: Logged) -> pandas.DataFrame | None:
+    if logged.slates is None:
+        return None
+    positions, parts = zip(*logged.by_position(np.arange(logged.size)), strict=True)
+    return pandas.DataFrame(
+        [(*x.interval(), x.means.reward, x.means.size) for x in robust.of_parts(parts)],
+        pandas.Index(positions, name="position"),
+        [*Interval._fields, "logged", "rows"],
+    )
+
+
+def evaluation_of(
+    robust: Robust, logged: Logged, doubts: list[Doubt], notes: Iterable[str]
+) -> Evaluation:
     rows = robust.plain_intervals() | {"dr": robust.interval()}
     return Evaluation(
         *rows["dr"],
@@ -148,6 +171,7 @@ def evaluation_of(robust: Robust, doubts: list[Doubt], notes: Iterable[str]) -> 
         level=robust.level,
         findings=(*(doubt.finding for doubt in doubts), *about_the_width(robust), *notes),
         obstacle=next((doubt.obstacle for doubt in doubts if doubt.obstacle), None),
+        positions=_by_position(robust, logged),
     )
 
 

@@ -17,6 +17,8 @@ _CHANCE_FOR_A_PERIOD, _MOST_CHANCE = 0.015, 0.2
 # That part counts double, for the part that passes, and for spells that straddle two periods.
 _WEIGHT_OF_SCATTER = 2
 _LEAST_FREEDOM = 2
+# The `unit` of the groups that are slates.
+SLATE = "slate"
 
 
 class Grouping(NamedTuple):
