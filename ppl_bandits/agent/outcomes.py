@@ -1,6 +1,8 @@
 """From the outcomes in a ledger to checked rows. A ledger may be older than the model."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -114,9 +116,15 @@ def check_request(now: Experiment, entries: list[Entry]) -> list[Tree] | None:
         len(entries) == 1 or "position" not in now.setup.model.data_arguments
     )
     if (default := now.setup.terms.default_reward) is None:
-        for entry in () if is_bare else entries:
-            precision.attempt(_check_with_any_reward, now, entry)
-        return None
+        return None if is_bare else precision.attempt(_check_with_any_reward, now, entries)
+    if len(entries) > 1 and now.running.model.density.is_sparse:
+        # Such a model checks many rows as soon as one. A fault is named below.
+        with suppress(InputError), np.errstate(all="ignore"):
+            given = [by_id.outcome_of(entry, default) for entry in entries]
+            after, _, rows = precision.attempt(checked, now, [x.arm for x in entries], given)
+            return (
+                [each(itemgetter(i), rows) for i in range(len(entries))] if after is now else None
+            )
     try:
         return [check_reward(now, entry, default) for entry in entries]
     except InputError as error:
@@ -125,27 +133,38 @@ def check_request(now: Experiment, entries: list[Entry]) -> list[Tree] | None:
 
 
 @np.errstate(all="ignore")
-def _check_with_any_reward(now: Experiment, entry: Entry) -> None:
+def _check_with_any_reward(now: Experiment, entries: list[Entry]) -> None:
     """Some rewards stand in for the real one. It is no fault if the model rules those out."""
-    given, arm = by_id.outcome_of(entry, None), now.setup.arms.index(entry.arm)
-    given = {name: x for name, x in taken(now, given).items() if name in CONTEXTS}
+    doubted = []
+    for entry in entries:
+        now, row = _row_with_ones(now, entry)
+        arm = now.setup.arms.index(entry.arm)
+        if not row_checks.is_plainly_valid(now.running.evaluator, arm, row):
+            doubted.append((arm, row))
+    if not doubted:
+        return
+    evaluator, count = now.running.evaluator, len(doubted)
+    # Each row comes twice, and the second time with rewards of 0.
+    arms, rows = jax.tree.map(lambda *x: np.stack(x), *doubted, *doubted)
+    for column in jax.tree.leaves(rows["reward"]):
+        column[count:] = 0
+    arrays.refuse_stray(evaluator.stray_row(arms[:count], each(lambda x: x[:count], rows)), 1)
+    density = evaluator.model.density
+    faults = row_checks.with_overflows(evaluator, rows, *evaluator.faults(arms, rows))
+    if len(bad := (faults == support.not_finite(density)).reshape(2, -1).all(axis=0).nonzero()[0]):
+        rounding.check_refused(evaluator, arms[bad], each(itemgetter(bad), rows))
+        raise InputError(
+            f"Any reward for this request {support.describe_fault(density, faults[bad[0]])}."
+        )
+
+
+def _row_with_ones(now: Experiment, entry: Entry) -> tuple[Experiment, Tree]:
+    """That of a decision, with rewards of 1 and no arm."""
+    given = {k: x for k, x in taken(now, by_id.outcome_of(entry, None)).items() if k in CONTEXTS}
     if (row := reading.as_plain(now, given)) is None:
         now, data = reading.one_row(now, **given)
         row = each(lambda x: x[0], arrays.check_contexts(data, now.running.evaluator))
     if "position" in now.stored:
         row["position"] = now.stored["position"].dtype.type(entry.position or 0)
-    evaluator, arms = now.running.evaluator, np.array([arm, arm])
-    row["reward"] = each(lambda x: np.ones(x.shape, x.dtype)[()], evaluator.row["reward"])
-    if row_checks.is_plainly_valid(evaluator, arm, row):
-        return
-    rows = jax.tree.map(lambda x: np.stack([x, x]), row)
-    for column in jax.tree.leaves(rows["reward"]):
-        column[1] = 0
-    arrays.refuse_stray(evaluator.stray_row(arms[:1], each(lambda x: x[:1], rows)), 1)
-    density = evaluator.model.density
-    faults = row_checks.with_overflows(evaluator, rows, *evaluator.faults(arms, rows))
-    if (faults == support.not_finite(density)).all():
-        rounding.check_refused(evaluator, arms[:1], each(lambda x: x[:1], rows))
-        raise InputError(
-            f"Any reward for this request {support.describe_fault(density, faults[0])}."
-        )
+    row["reward"] = each(lambda x: np.ones(x.shape, x.dtype)[()], now.stored["reward"])
+    return now, row
