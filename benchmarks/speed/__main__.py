@@ -1,17 +1,17 @@
 """python -m benchmarks.speed [PART ...]
 
 The parts are logistic, wide, coins, deciding, routes, loading, rare, nuts, rows, arms, removed,
-simulated, features, cold and waits.
+churn, simulated, features, cold and waits.
 """
 
 from benchmarks.report import run_parts
 
 if __name__ == "__main__":
     # Here, so that the peers' processes import none of it.
-    from benchmarks.speed import growth, live, service, simulated, waits
+    from benchmarks.speed import churn, growth, live, service, simulated, waits
 
     run_parts(
         *(live.logistic, live.wide, live.coins, service.deciding, service.routes),
         *(service.loading, service.rare, growth.nuts, growth.rows, growth.arms, growth.removed),
-        *(simulated.simulated, simulated.features, waits.cold, waits.waits),
+        *(churn.churn, simulated.simulated, simulated.features, waits.cold, waits.waits),
     )

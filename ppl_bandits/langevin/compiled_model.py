@@ -52,6 +52,10 @@ class CompiledModel:
         self._others: dict[int, CompiledModel] = {}
         self._is_compiled = False
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A hierarchy holds a trace, which cannot be pickled. It is found again when it is needed.
+        return {name: x for name, x in vars(self).items() if name != "_hierarchy"}
+
     def with_chains(self, chains: int) -> "CompiledModel":
         if chains not in self._others:
             self._others[chains] = CompiledModel(self.programs, self.targets, chains)

@@ -1,5 +1,6 @@
 """Batches of new arms, and arms that are forgotten."""
 
+import pickle
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -249,7 +250,7 @@ def test_steady_churn_compiles_nothing_and_keeps_its_size(compilations, kind):
         sizes = now.setup.arms, now.bandit.history.pulls, now.young.matured.rewards, now.since
         assert max(map(len, sizes)) <= 11
     assert not compilations
-    assert agent.arms == list(range(24, 34))
+    assert pickle.loads(pickle.dumps(agent)).arms == list(range(24, 34))
 
 
 def test_a_large_pool_is_kept_unless_the_arm_had_sway(monkeypatch):

@@ -74,8 +74,8 @@ class ArmMethods(AgentState):
         label
             That of any arm but the last one left.
         forget
-            Also drop its rows and free its place, as though it had never been. Its label may then
-            be given to a new arm. This can be done later, to an arm that has been removed.
+            Drop its rows instead, and free its place. A joint model loses what they taught it, and
+            the label may be given to a new arm. This can be done later, to an arm that is removed.
         """
         refuse_if_forked()
 

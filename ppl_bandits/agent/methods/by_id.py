@@ -60,8 +60,8 @@ class ByIdMethods(DecidingMethods):
         now
             The time, as a `datetime` or in seconds. By default it is `time.time()`.
         k
-            The length of a slate, which is chosen as by `rank`. It is shorter if there are fewer
-            candidates. Each of its arms waits for a reward of its own.
+            The length of a slate, which is chosen as by `rank`, but with any floor. It is shorter
+            if there are fewer candidates. Each of its arms waits for a reward of its own.
 
         Returns
         -------
