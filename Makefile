@@ -21,7 +21,7 @@ test: install
 test-lowest: $(UV)
 	$(UV) venv --quiet --clear --python $(PYTHON) .venv-lowest
 	$(UV) pip install --quiet --python .venv-lowest --resolution lowest-direct --compile-bytecode \
-		--editable ".[dask,optuna,postgresql,sklearn,funsor]"
+		--editable ".[dask,optuna,postgresql,serve,sklearn,funsor]"
 	$(UV) pip install --quiet --python .venv-lowest --group test
 	.venv-lowest/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder $(TESTS)
 
@@ -43,7 +43,7 @@ check-install: install
 benchmark: $(UV)
 	$(UV) sync --locked --quiet --group benchmark --python $(PYTHON)
 	for name in speed scale identify_speed fidelity regret verdicts gallery best_arm tuning service \
-		late ledger evaluation analysis pictures; do \
+		late ledger server evaluation analysis pictures; do \
 		.venv/bin/python -m benchmarks.$$name || exit; done
 
 lock: $(UV)

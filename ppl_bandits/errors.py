@@ -18,6 +18,14 @@ class ModelError(InputError):
     """The model cannot be used as it is written."""
 
 
+class UnknownError(InputError):
+    """No decision has the id, or no arm has the label."""
+
+
+class ConflictError(InputError):
+    """A request to a service is at odds with an earlier one."""
+
+
 class SamplerError(RuntimeError):
     """A draw was not finite, or is plainly wrong, so no decision was made from it."""
 

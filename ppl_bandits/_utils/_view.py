@@ -68,14 +68,23 @@ class View:
         more: Iterable["View"] = (),
     ) -> None:
         others = [f"<h2>{escape(view.title)}</h2>\n{view._section()}" for view in more]
-        page = Template(files(__package__).joinpath("_view.html").read_text("utf-8")).substitute(
-            title=escape(self.title),
-            status=status,
-            verdict=escape(verdict),
-            findings="".join(f"<li>{escape(text)}</li>" for text in findings),
-            sections="".join([self._section(), *others]),
-        )
-        path.write_text(page, "utf-8")
+        parts = [banner(status, status, verdict), listed(findings), self._section(), *others]
+        path.write_text(page(self.title, "\n".join(parts)), "utf-8")
+
+
+def page(title: str, body: str, style: str = "") -> str:
+    """A whole page, around a `body` of HTML and with any further CSS."""
+    frame = Template(files(__package__).joinpath("_view.html").read_text("utf-8"))
+    return frame.substitute(title=escape(title), body=body, style=style)
+
+
+def banner(status: str, headline: str, text: str) -> str:
+    """A verdict, in the colour that the page's style gives its `status`."""
+    return f'<p class="verdict {status}"><b>{escape(headline)}:</b> {escape(text)}</p>'
+
+
+def listed(findings: Iterable[str]) -> str:
+    return f"<ul>{''.join(f'<li>{escape(text)}</li>' for text in findings)}</ul>"
 
 
 def cells(template: str, *columns: pandas.Series) -> pandas.Series:

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits._utils._streams import Stream
@@ -18,9 +18,17 @@ from ppl_bandits.bandit import Bandit
 from ppl_bandits.errors import InputTypeError
 from ppl_bandits.storage.ledger import Contents
 
+if TYPE_CHECKING:
+    from ppl_bandits.storage.stored_ledger import StoredLedger
+
 
 def experiment_of(agent: Agent) -> Experiment:
     return agent._now
+
+
+def ledger_of(agent: Agent) -> "StoredLedger":
+    """That of an agent with `storage`."""
+    return cast("StoredLedger", agent._ledger)
 
 
 def reading_of[T](

@@ -94,15 +94,23 @@ def _entries(setup: Setup, constants: Constants) -> dict[str, np.ndarray]:
 
 def check_unchanged(setup: Setup, label: Label, params: Mapping[str, Any]) -> None:
     """For a removed arm that is brought back."""
+    if changed := differing(setup, label, params):
+        name = changed[0]
+        raise InputError(
+            f"{label!r} was removed, and comes back as it was, so it cannot take "
+            f"{name}={params[name]!r}. Give a changed arm a new label, or forget the old one first."
+        )
+
+
+def differing(setup: Setup, label: Label, params: Mapping[str, Any]) -> list[str]:
+    """The names of those among these constants that an arm does not have."""
     own, index = _columns(setup), setup.arms.index(label)
-    for name, value in params.items():
-        if name not in own or not _is_same(value, own[name][index]):
-            raise InputError(
-                f"{label!r} was removed, and comes back as it was, so it cannot take "
-                f"{name}={value!r}. Give a changed arm a new label, or forget the old one first."
-            )
+    return [k for k, x in params.items() if k not in own or not _is_same(x, own[k][index])]
 
 
 def _is_same(given: Any, kept: np.ndarray) -> bool:
-    # An agent that an earlier release saved has its constants in float32.
-    return np.array_equal(np.array(given, kept.dtype).astype("f"), kept.astype("f"))
+    try:
+        # An agent that an earlier release saved has its constants in float32.
+        return np.array_equal(np.array(given, "f"), kept.astype("f"))
+    except (TypeError, ValueError, OverflowError):
+        return False

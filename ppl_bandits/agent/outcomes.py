@@ -53,16 +53,15 @@ def checked(
         now, row = updates.checked_row(now, arm, completed(now, outcomes[0]))
         return now, arm, row
     arms, outcomes = now.setup.arms.indices(labels), [completed(now, x) for x in outcomes]
-    given = {
-        name: _column(now, name, [x[name] for x in outcomes]) for name in ("reward", *CONTEXTS)
-    }
+    given = {name: column(now, name, [x[name] for x in outcomes]) for name in ("reward", *CONTEXTS)}
     if "position" in now.setup.model.data_arguments:
         given["position"] = [x.get("position", 0) for x in outcomes]
     now, data = reading.rows(now, len(arms), **given)
     return now, arms, row_checks.checked_rows(now.running.evaluator, arms, data)
 
 
-def _column(now: Experiment, name: str, entries: list[Any]) -> Any:
+def column(now: Experiment, name: str, entries: list[Any]) -> Any:
+    """One argument of several outcomes or requests, as a batch takes it."""
     forms = set(map(type, entries))
     if forms == {type(None)}:
         return None

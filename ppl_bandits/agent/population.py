@@ -8,7 +8,8 @@ import numpy as np
 
 from ppl_bandits._utils import _progress
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.agent import guardrails, health
+from ppl_bandits.agent import best_arm, guardrails, health
+from ppl_bandits.agent.best_arm import Verdict
 from ppl_bandits.agent.decisions import Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.data import limits
@@ -126,3 +127,20 @@ def averaged_draws(
     return Averages(
         np.array(kept), values, wins, np.concatenate(margins, axis=1) if margins else None
     )
+
+
+def judged(now: Experiment, found: Averages, delta: float, epsilon: float) -> Verdict:
+    """The agent's own verdict on the averages over one group."""
+    arms, z = now.setup.arms, found.z
+    (values,) = arms.spread(found.values)
+    if not now.running.model.joint:
+        # A removed arm borrows another's parameters. It does not compete, so they do not count.
+        z = z[:, arms.spread(np.arange(len(arms.present)))]
+    draws = best_arm.Draws(
+        lambda size: values[:: len(values) // size][:size],
+        lambda size: (z[:size], values[:size]),
+        now.setup.require,
+        lambda _, z: None if found.margins is None else arms.spread(found.margins[0, : len(z)]),
+    )
+    options = {"threshold": "auto", "rule": "chernoff", "norm_bound": None}
+    return best_arm.judge(now.running, arms, draws, delta=delta, epsilon=epsilon, **options)

@@ -274,6 +274,42 @@ def _evaluate(
     evaluate.run(logged, model, Options(sampler, train, level, seed), as_json, html)
 
 
+@app.command(
+    "serve",
+    epilog="Any address but loopback needs a token in PPL_BANDITS_TOKEN. With that set, changing "
+    "arms needs another in PPL_BANDITS_ADMIN_TOKEN.",
+)
+def _serve(
+    model: Annotated[
+        str,
+        typer.Argument(help="A model file, or a family: bernoulli, 'gaussian(noise_sd=5)', ..."),
+    ],
+    storage: Annotated[
+        str, typer.Option(envvar="PPL_BANDITS_STORAGE", help="An SQLite file or a PostgreSQL URL.")
+    ] = "bandit.db",
+    name: Annotated[str, typer.Option(help="The agent's name in the database.")] = "default",
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
+    workers: Annotated[int, typer.Option(min=1, max=64, help="Processes that serve.")] = 1,
+    arms: Annotated[
+        str | None,
+        typer.Option(help="Labels, with commas. By default the file's, the stored ones, or A,B."),
+    ] = None,
+    timeout: Annotated[
+        float | None, typer.Option(help="Seconds for which a decision waits for its reward.")
+    ] = None,
+    default_reward: Annotated[
+        float | None, typer.Option(help="What a decision that times out counts as.")
+    ] = None,
+    sampler: LogSampler = None,
+) -> None:
+    """Serve a bandit over HTTP, with a status page."""
+    from ppl_bandits.cli import serve
+
+    given = serve.Served(model, storage, name, arms, timeout, default_reward, sampler)
+    serve.run(given, host, port, workers)
+
+
 def _checked_for_a_log(
     command: typer.Context, context: list[str] | None, log: str, html: Path | None
 ) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ppl_bandits.envs.from_model import FromModel
-from ppl_bandits.envs.protocol import Environment
+from ppl_bandits.envs.protocol import Environment, Round
 from ppl_bandits.errors import InputError
 from ppl_bandits.simulation import worlds
 
@@ -59,18 +59,26 @@ def load(path: Path) -> ModelFile:
             raise InputError(f"{path} needs `arms`, or a `scenario()` that returns an environment.")
         try:
             of_model = {k: x for k, x in settings.items() if k in _OF_MODEL}
-            env = FromModel(names["model"], arms, **of_model)
+            env: Environment = FromModel(names["model"], arms, **of_model)
         except ValueError as error:
             raise InputError(
                 f"{path} has no `scenario()`, and rewards cannot be drawn from its prior. {error}"
             ) from error
         return ModelFile(names["model"], arms, settings, env)
 
+    env = scenario(path, names)
+    arms = len(first_round(path, env).means) if arms is None else arms
+    return ModelFile(names["model"], arms, settings, env)
+
+
+def scenario(path: Path, names: dict[str, Any]) -> Environment:
     with _blaming(path):
         env = names["scenario"]()
     if not isinstance(env, Environment):
         raise InputError(f"scenario() in {path} must return an environment, not {env!r}.")
-    if arms is None:
-        with _blaming(path):
-            arms = len(worlds.trial_round(worlds.as_argument(env))[0].means)
-    return ModelFile(names["model"], arms, settings, env)
+    return env
+
+
+def first_round(path: Path, env: Environment) -> Round:
+    with _blaming(path):
+        return worlds.trial_round(worlds.as_argument(env))[0]

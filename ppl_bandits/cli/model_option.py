@@ -13,19 +13,24 @@ _FAMILIES = {name.lower(): getattr(families, name) for name in families.__all__}
 
 
 def read(choice: str) -> LogModel:
+    names, settings = definitions(choice, "--model")
+    return LogModel(names["model"], settings, names.get("arms"))
+
+
+def definitions(choice: str, argument: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """As `model_file.read`. A family stands for a file that defines nothing but `model`."""
     name, bracket, options = choice.partition("(")
     if family := _FAMILIES.get(name.strip().lower().replace("-", "").replace("_", "")):
-        return LogModel(family(**_keywords(bracket + options)), {}, None)
+        return {"model": family(**_keywords(bracket + options))}, {}
     if choice.strip().lower().replace("_", "-") == "pooled-bernoulli":
-        return LogModel(models.pooled_bernoulli, {}, None)
+        return {"model": models.pooled_bernoulli}, {}
     if not Path(choice).is_file():
         raise InputError(
-            f"--model {choice!r} is neither a file nor a family. The families are "
+            f"{argument} {choice!r} is neither a file nor a family. The families are "
             "bernoulli, pooled-bernoulli, poisson, gaussian, normal-inverse-gamma and "
             "linear-gaussian."
         )
-    names, settings = model_file.read(Path(choice))
-    return LogModel(names["model"], settings, names.get("arms"))
+    return model_file.read(Path(choice))
 
 
 def _keywords(text: str) -> dict[str, Any]:

@@ -32,6 +32,8 @@ def as_arrays(name: str, value: Any) -> Tree:
             array = np.where(value.isna(), np.nan, array)
         if array.dtype == object and not any(isinstance(x, str) for x in array.flat):
             array = array.astype(float)
+    except OverflowError:
+        raise InputError(f"{name} has a number that is too large for any float.") from None
     except (TypeError, ValueError):
         raise InputError(
             f"{name} must be numbers, in rows of equal length: {value!r:.200}"

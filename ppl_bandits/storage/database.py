@@ -1,6 +1,7 @@
 """The database behind stored agents: its tables, its connections, and what goes wrong with it."""
 
 import os
+import re
 import time
 import weakref
 from collections.abc import Callable, Iterator
@@ -22,6 +23,8 @@ WAIT_SECONDS = 30
 _CONNECT_SECONDS = 10
 # Any number will do for PostgreSQL's lock, as long as all releases use the same.
 _SCHEMA_LOCK = 0x70706C62
+
+_MISTYPED_URL = re.compile(r"^postgres[\w+]*[:/].*@|\bpassword\s*=", re.IGNORECASE)
 
 _TABLES = sa.MetaData()
 schema = sa.Table("ppl_bandits_schema", _TABLES, sa.Column("version", sa.Integer, nullable=False))
@@ -87,6 +90,12 @@ def _url(storage: Any) -> sa.URL:
     except (sa.exc.ArgumentError, ValueError):
         # The text may hold a password.
         raise InputError("storage is not a URL such as postgresql://user@host/name.") from None
+    # A URL with a slip in it must not pass for a path or a host, which messages would quote.
+    if "@" in (url.host or "") or (is_path and _MISTYPED_URL.search(str(storage))):
+        raise InputError(
+            "storage is not a URL such as postgresql://user:password@host/name, where any @ in "
+            "the password is written as %40."
+        )
     if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
         return url.set(drivername="postgresql+psycopg")
     if url.drivername not in ("sqlite", "sqlite+pysqlite"):

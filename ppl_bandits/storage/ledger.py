@@ -117,6 +117,10 @@ class Ledger:
             return [self._is_new(event) and self._receive(event) for event in events]
 
     @property
+    def n_waiting(self) -> int:
+        return len(self._waiting.by_key)
+
+    @property
     def may_be_behind(self) -> bool:
         """Whether it is a while since it last looked for the events of other processes."""
         return False

@@ -50,7 +50,7 @@ _KEYS = sa.select(events.c.key).where(
 _INSERT = events.insert()
 
 
-def _key(kind: str, key: Key) -> bytes:
+def key_of(kind: str, key: Key) -> bytes:
     """A reward and an expiry have the same key, so the database admits only one of them."""
     text = f"{'made' if kind == DECISION else 'settled'} {plain.as_text(key)}"
     return hashlib.blake2b(text.encode(), digest_size=16).digest()
@@ -127,7 +127,7 @@ class Store:
 
     def made(self, id: Id) -> list[Entry]:
         """The entries of a decision, if there is one, with numbers that count from 0."""
-        found = self._selected(_OWN.where(events.c.key == _key(DECISION, id)))
+        found = self._selected(_OWN.where(events.c.key == key_of(DECISION, id)))
         return [entry for _, event in found for entry in Entry.made_by(event, 0)]
 
     def samples(self) -> list[Lesson]:
@@ -237,7 +237,7 @@ class StoredLedger(Ledger):
                     self._receive(event)
 
     def append(self, events: Sequence[Event], seen: int) -> Counted:
-        if events[0].kind == EXPIRY and not self._has_expired:
+        if not self._has_expired and any(event.kind == EXPIRY for event in events):
             self.store.record_default(self.terms.default_reward)
             self._has_expired = True
         pending, noted = [], self._unsuited[:]
@@ -250,7 +250,7 @@ class StoredLedger(Ledger):
                 )
             if event.kind in BY_ID:
                 key = event.body[0] if event.kind == DECISION else event.key
-                pending.append(_Pending(event, _key(event.kind, key), text))
+                pending.append(_Pending(event, key_of(event.kind, key), text))
             else:
                 # As other processes will read it, and out of the caller's reach.
                 pending.append(_Pending(Event(event.kind, plain.from_text(text)), None, text))

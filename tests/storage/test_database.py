@@ -200,3 +200,17 @@ def test_waiting_threads_share_a_commit_and_its_failure():
     assert groups == [[4], [0, 1, 2]] and first.result() == 0.25
     assert {type(x.exception()) for x in later} == {ZeroDivisionError}
     assert group.submit(2, commit) == 0.5
+
+
+@pytest.mark.parametrize(
+    "storage",
+    [
+        "postgresql:/user:sesame@localhost/name",
+        "postgresql://user:open@sesame@localhost/name",
+        "host=localhost password=sesame",
+    ],
+)
+def test_a_mistyped_url_is_not_quoted(storage):
+    with pytest.raises(ValueError, match="not a URL") as refusal:
+        pb.Agent(pb.families.Bernoulli(), 2, storage=storage)
+    assert "sesame" not in str(refusal.value)

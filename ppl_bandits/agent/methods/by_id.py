@@ -16,7 +16,7 @@ from ppl_bandits.agent import best_arm, by_id, decision_log, maturing, outcomes
 from ppl_bandits.agent.decision_log import Decision
 from ppl_bandits.agent.methods.deciding import DecidingMethods
 from ppl_bandits.data.arms import Label, as_list
-from ppl_bandits.errors import InputError, StorageError
+from ppl_bandits.errors import InputError, StorageError, UnknownError
 from ppl_bandits.smc.deferral import deciding, is_deciding
 from ppl_bandits.storage.events import DECISION, Entry, Event, Id
 
@@ -117,12 +117,15 @@ class ByIdMethods(DecidingMethods):
             self._sync()
         if not counted[0]:
             raise _in_use(id)
-        if crowded := ledger.crowded_out():
+        self._make_room()
+        return decision_log.decision_of(entries)
+
+    def _make_room(self) -> None:
+        if crowded := self._ledger.crowded_out():
             # The decision is stored, so it must be returned. The next one will try again.
             with suppress(StorageError):
                 if self._expire(crowded):
-                    warnings.warn(_CROWDED, stacklevel=3)
-        return decision_log.decision_of(entries)
+                    warnings.warn(_CROWDED, stacklevel=4)
 
     def _chosen(
         self,
@@ -194,14 +197,18 @@ class ByIdMethods(DecidingMethods):
         if ledger.is_late(entry, time):
             self._expire([entry], time)
             return False
-        if not self._now.has_arm_of(entry):
-            self._learn()
-        reward = by_id.kept_reward(reward)
-        row = outcomes.check_reward(self._now, entry, reward)
-        (counts,) = self._record(lambda _: [entry.rewarded(time, reward, row)])
+        event = self._rewarded(entry, reward, time)
+        (counts,) = self._record(lambda _: [event])
         self._learn()
         self._keep_checkpoint()
         return counts and self._now.has_arm_of(entry)
+
+    def _rewarded(self, entry: Entry, reward: Any, time: float) -> Event:
+        """A reward that could be learnt, which has yet to be recorded."""
+        if not self._now.has_arm_of(entry):
+            self._learn()
+        reward = by_id.kept_reward(reward)
+        return entry.rewarded(time, reward, outcomes.check_reward(self._now, entry, reward))
 
     def _waiting_entry(self, id: Id, arm: Label | None) -> Entry | None:
         """The one that a reward is for, or None if that has been settled."""
@@ -209,7 +216,7 @@ class ByIdMethods(DecidingMethods):
         if entry := ledger.waiting_entry(id if arm is None else (id, arm)):
             return entry
         if not (made := ledger.made(id)):
-            raise InputError(
+            raise UnknownError(
                 f"No decision has the id {id!r:.200}." + _LOST * (not ledger.is_stored)
             )
         key = by_id.entry_for(made, arm).key

@@ -9,7 +9,7 @@ import pandas
 
 from ppl_bandits import families
 from ppl_bandits._utils._precision import computed
-from ppl_bandits.agent import best_arm, guardrails, population, reading, segments, summary
+from ppl_bandits.agent import guardrails, population, reading, segments, summary
 from ppl_bandits.agent.access import reading_of
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.best_arm import Verdict
@@ -118,27 +118,8 @@ def _table(
 def summarised(fit: Fit) -> tuple[pandas.DataFrame, Judge]:
     """The table of arms, and what gives the agent's own verdict from the same draws."""
     now, found = _draws(fit.agent, fit.rows, [slice(None)])
-    table, (values,) = _table(now, fit.rows, found, 0), found.values
-    draws = best_arm.Draws(
-        lambda size: values[:: len(values) // size][:size],
-        lambda size: (found.z[:size], values[:size]),
-        now.setup.require,
-        lambda _, z: None if found.margins is None else found.margins[0, : len(z)],
-    )
-    judge = partial(
-        best_arm.judge,
-        now.running,
-        now.setup.arms,
-        draws,
-        threshold="auto",
-        rule="chernoff",
-        norm_bound=None,
-    )
-
-    def judged(delta: float, epsilon: float) -> Verdict:
-        return computed(now.setup.is_float64, partial(judge, delta=delta, epsilon=epsilon))
-
-    return table, judged
+    judged = partial(computed, now.setup.is_float64, population.judged, now, found)
+    return _table(now, fit.rows, found, 0), judged
 
 
 def by_context(fit: Fit, keys: pandas.DataFrame) -> pandas.DataFrame:

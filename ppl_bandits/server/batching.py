@@ -1,0 +1,44 @@
+"""Hands the requests that wait at one moment to a thread, all at once."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from fastapi import HTTPException
+
+MAX_QUEUED = 1024
+
+
+class Batcher[T, R]:
+    """`work` gives each item's result or its error. A lone request waits for no others.
+
+    A batch shares one commit, and one thread has no others to contend with for the interpreter.
+    """
+
+    def __init__(self, work: Callable[[list[T]], Sequence[R | Exception]]) -> None:
+        self._work, self._thread = work, ThreadPoolExecutor(1)
+        self._queue: list[tuple[T, asyncio.Future[R]]] = []
+        self._task: asyncio.Task[None] | None = None
+
+    async def submit(self, item: T) -> R:
+        if len(self._queue) >= MAX_QUEUED:
+            raise HTTPException(503, "Too many requests are waiting.")
+        self._queue.append((item, future := asyncio.get_running_loop().create_future()))
+        self._task = self._task or asyncio.create_task(self._drain())
+        return await future
+
+    async def _drain(self) -> None:
+        while batch := self._queue:
+            self._queue, items = [], [item for item, _ in batch]
+            try:
+                results = await asyncio.wrap_future(self._thread.submit(self._work, items))
+            except Exception as error:
+                results = [error] * len(batch)
+            for (_, future), result in zip(batch, results, strict=True):
+                if future.cancelled():
+                    continue
+                if isinstance(result, Exception):
+                    future.set_exception(result)
+                else:
+                    future.set_result(result)
+        self._task = None

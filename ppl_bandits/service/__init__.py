@@ -1,0 +1,1 @@
+"""A stored agent as a running service, apart from HTTP: retries, upkeep and its status."""
