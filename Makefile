@@ -43,7 +43,7 @@ check-install: install
 benchmark: $(UV)
 	$(UV) sync --locked --quiet --group benchmark --python $(PYTHON)
 	for name in speed scale identify_speed fidelity regret verdicts gallery best_arm tuning service \
-		late ledger server evaluation analysis pictures; do \
+		late ledger catalogue server evaluation analysis pictures; do \
 		.venv/bin/python -m benchmarks.$$name || exit; done
 
 lock: $(UV)

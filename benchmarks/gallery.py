@@ -1,4 +1,4 @@
-"""The default sampler and Laplace against NUTS, on every model in models/ but the largest three.
+"""The default sampler and Laplace against NUTS, on every model in models/ but the largest.
 
 python -m benchmarks.gallery [MODEL ...]
 
@@ -33,8 +33,8 @@ from ppl_bandits.samplers.newton import fit_laplace
 from ppl_bandits.samplers.whitening import Whitening
 from ppl_bandits.simulation.simulate import fit_together
 
-# benchmarks/posteriors measures these.
-ELSEWHERE = {"network", "ids", "embeddings"}
+# benchmarks/posteriors and benchmarks/catalogue.py measure these.
+ELSEWHERE = {"network", "ids", "embeddings", "news"}
 ROOT = Path(__file__).parents[1]
 SIZES, SEEDS, DRAWS = (20, 1000, 100_000), 3, 5000
 SINGLY = 200

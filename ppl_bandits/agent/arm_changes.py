@@ -76,7 +76,7 @@ def _returning(setup: Setup, label: Label, params: Any) -> int:
 def regrouped(now: Experiment, after: Experiment, history: History, kept: np.ndarray) -> Experiment:
     """`after`, whose first arms are those `kept` of `now`, with a bandit on these rows.
 
-    If its model is another, it is left to be fitted again.
+    If its model is another, it is left to be fitted again, unless a decision would wait long.
     """
     setup, before = after.setup, now.running
     known, posteriors = before.model.density, before.posteriors
@@ -91,7 +91,8 @@ def regrouped(now: Experiment, after: Experiment, history: History, kept: np.nda
     if posteriors is not None:
         posteriors = posteriors.regroup(evaluator, history, before.model.posteriors_of(kept))
     chooser = setup.chooser(evaluator.model.density)
-    return after.with_bandit(Bandit(evaluator, history, posteriors, chooser))
+    after = after.with_bandit(Bandit(evaluator, history, posteriors, chooser))
+    return after.ready({}) if before.posteriors and before.posteriors.is_large else after
 
 
 def carried(

@@ -3,6 +3,8 @@
 import copy
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from scipy import special, stats
 
@@ -180,3 +182,21 @@ def test_a_slate_by_id_has_the_floor_and_a_ranking_does_not():
         logged = [x.probabilities[position] for x in made]
         np.testing.assert_allclose(logged, np.where(is_usual, 0.7, 0.1), atol=1e-6)
     assert all(agent.rank(k=2) == [0, 1] for _ in range(20))
+
+
+def test_arms_that_come_and_go_are_served_at_once_by_their_own_priors(moves):
+    def model(arm, prior_mean, reward):
+        odds = numpyro.sample("odds", dist.Normal(prior_mean, 1).to_event(1))
+        numpyro.sample("reward", dist.Bernoulli(logits=odds[arm]), obs=reward)
+
+    agent = pb.Agent(model, 150, arm_params={"prior_mean": np.full(150, -3.0)}, seed=0)
+    for first in (0, 15):
+        for arm in range(first, first + 15):
+            agent.remove_arm(arm, forget=True)
+        agent.add_arms(range(150 + first, 164 + first), prior_mean=-3.0)
+        agent.add_arm(f"star {first}", prior_mean=-1.0 if first else -3.0)
+    del moves[:]
+    served, chances = agent.select_batch(size=300, return_probability=True)
+    right = stats.norm(2).expect(lambda x: stats.norm.cdf(x) ** 149)
+    assert_share(is_star := np.array(served, object) == "star 15", right)
+    assert chances[is_star].mean() == pytest.approx(right, rel=0.1) and not moves

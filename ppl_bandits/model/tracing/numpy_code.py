@@ -119,6 +119,9 @@ def _take(table: Any, codes: Any) -> Any:
     """Rows of tables (lanes, n, width) at codes (lanes, k), clamped as JAX clamps them."""
     if codes.ndim == 1:
         return table.take(codes, -2, mode="clip")
+    if codes.ndim == 2 and table.ndim > 2 and table.shape[-3] == 1:
+        # Tables by draw and codes by arm, where a plain lookup is several times as quick.
+        return table[..., 0, :, :].take(codes, -2, mode="clip")
     codes = np.clip(codes, 0, table.shape[-2] - 1)[..., None]
     rank = max(table.ndim, codes.ndim)
     table, codes = (x[(None,) * (rank - x.ndim)] for x in (table, codes))
