@@ -41,7 +41,10 @@ class Effects(NamedTuple):
     def redraw(self, rng: np.random.Generator, z: np.ndarray, chains: np.ndarray | slice) -> None:
         """Give new effects to draws (..., draw, parameter), which are copies of these chains."""
         scores = rng.standard_normal((*z.shape[:-1], len(self.places)), z.dtype)
-        z[..., self.places] = quantiles(self.laws[:, chains], scores)
+        # A slice costs less, and most models have all their effects in one site.
+        first, is_a_stretch = self.places.item(0), (np.diff(self.places) == 1).all()
+        places = slice(first, first + len(self.places)) if is_a_stretch else self.places
+        z[..., places] = quantiles(self.laws[:, chains], scores)
 
 
 def quantiles(laws: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -50,7 +53,7 @@ def quantiles(laws: np.ndarray, scores: np.ndarray) -> np.ndarray:
     With no bends it is normal, and with equal ones it is a shifted log-normal.
     """
     median, scale, lower, upper = laws
-    bend = np.where(scores < 0, lower, upper)
+    bend = lower * (scores < 0) + upper * (scores >= 0)
     return median + scale * np.expm1(bend * scores) / bend
 
 

@@ -110,6 +110,8 @@ def _inner(left: Any, right: Any) -> Any:
         left, right = right, left
     if left.ndim > 2 and right.ndim > 2 and right.shape[-2] == 1:
         return (left @ right.mT)[..., 0]
+    if left.ndim == 2 < right.ndim and right.shape[-2] == 1:
+        return right[..., 0, :] @ left.T
     if right.ndim > 1:
         return np.einsum("...i,...i->...", left, right)
     return left.dot(right) if left.ndim < 3 else left @ right

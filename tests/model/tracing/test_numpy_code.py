@@ -10,6 +10,7 @@ from hypothesis.extra.numpy import arrays
 
 import ppl_bandits as pb
 from ppl_bandits.model.program import Program
+from ppl_bandits.model.programs import as_request
 
 TABLE = np.arange(12.0, dtype=np.float32).reshape(4, 3)
 FUNCTIONS = {
@@ -86,7 +87,7 @@ def assert_translations_agree(bandit):
     rows = jax.tree.map(
         lambda x: rng.integers(2, size=(50, *x.shape)).astype(x.dtype), evaluator.row
     )
-    request = {name: x for name, x in rows.items() if name != "reward"}
+    request = as_request(rows)
     programs, params = evaluator.programs, evaluator.params_of(0)
     for program, row in ((programs.log_likelihood, rows), (programs.value, request)):
         leaves = jax.tree.leaves((params, z, row))
