@@ -1,21 +1,22 @@
 """Forgetting, and decisions by id.
 
-python -m benchmarks.service [regret] [floors] [fidelity] [cost]
+python -m benchmarks.service [regret] [peer] [neglect] [fidelity] [cost]
 """
 
 import time
 import warnings
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special, stats
 
 import ppl_bandits as pb
 from benchmarks import truth
-from benchmarks.report import mean_and_error, publish, run_parts
+from benchmarks.report import mean_and_error, publish, publish_rows, run_parts
 
-HORIZON, RUNS, PEER_RUNS = 5000, 30, 6
+HORIZON, RUNS, PEER_RUNS = 5000, 100, 6
 RATES = (1, 0.999, 0.99, 0.95)
 _publish = partial(publish, "service-benchmarks")
 _WEIGHTS = np.random.default_rng(0).normal(size=(3, 3, 5))
@@ -35,13 +36,13 @@ PROBLEMS = {
 }
 
 
-def _our_regrets(stretches: np.ndarray, forget: Any, floor: float = 0) -> np.ndarray:
+def _our_regrets(stretches: np.ndarray, forget: Any) -> np.ndarray:
     if stretches.ndim == 2:
-        agent = pb.Agent(pb.families.Bernoulli(), 3, sampler="exact", forget=forget, floor=floor)
-        worlds, runs = list(map(pb.envs.Bernoulli, stretches)), RUNS if forget else 10 * RUNS
+        agent = pb.Agent(pb.families.Bernoulli(), 3, sampler="exact", forget=forget)
+        worlds, runs = list(map(pb.envs.Bernoulli, stretches)), RUNS if forget else 300
     else:
         contexts = np.random.default_rng(1).normal(size=(10_000, 5))
-        agent, runs = pb.Agent(truth.logistic, 3, forget=forget, floor=floor), PEER_RUNS
+        agent, runs = pb.Agent(truth.logistic, 3, forget=forget), PEER_RUNS
         worlds = [
             pb.envs.FromModel(truth.logistic, 3, params={"w": w}, context=contexts)
             for w in stretches
@@ -74,29 +75,84 @@ def _peer_regret(stretches: np.ndarray, rate: float, seed: int) -> float:
 
 
 def regret() -> None:
-    ours, peers = [], []
     for name, stretches in PROBLEMS.items():
-        own = np.array(stretches)
-        ours.append([name, *(mean_and_error(_our_regrets(own, x)) for x in (None, "auto"))])
-        peers.append([[_peer_regret(own, x, seed) for seed in range(PEER_RUNS)] for x in RATES])
-        print(ours[-1], np.mean(peers[-1], axis=1), flush=True)
-    found = np.array(peers)
-    overall = int(found.mean(axis=2).sum(axis=0).argmin())
-    for row, own in zip(ours, found, strict=True):
+        found = (mean_and_error(_our_regrets(np.array(stretches), x)) for x in (None, "auto"))
+        publish_rows(
+            "service-benchmarks",
+            "regret",
+            ["Problem", "No forgetting", '`"auto"`'],
+            [[name, *found]],
+        )
+
+
+def peer() -> None:
+    found = np.array(
+        [
+            [[_peer_regret(np.array(own), x, seed) for seed in range(PEER_RUNS)] for x in RATES]
+            for own in PROBLEMS.values()
+        ]
+    )
+    overall, rows = int(found.mean(axis=2).sum(axis=0).argmin()), []
+    for name, own in sorted(zip(PROBLEMS, found, strict=True)):
         best = int(own.mean(axis=1).argmin())
-        row += [f"{mean_and_error(own[best])} at {RATES[best]}", mean_and_error(own[overall])]
-    peer = ["bayesianbandits, its best rate", f"bayesianbandits at {RATES[overall]}"]
-    _publish("regret", ["Problem", "No forgetting", '`"auto"`', *peer], ours)
+        rows.append(
+            [name, f"{mean_and_error(own[best])} at {RATES[best]}", mean_and_error(own[overall])]
+        )
+    header = ["Problem", "bayesianbandits, its best rate", f"bayesianbandits at {RATES[overall]}"]
+    _publish("peer", header, rows)
 
 
-def floors() -> None:
-    """What a least share for each arm buys when a neglected one improves, and costs otherwise."""
-    shares = (0.005, 0.02)
-    rows = [
-        [name, *(mean_and_error(_our_regrets(np.array(PROBLEMS[name]), "auto", x)) for x in shares)]
-        for name in ("Switching", "Steady", "A neglected arm improves")
-    ]
-    _publish("floors", ["Problem", *(f'`"auto"`, `floor={x}`' for x in shares)], rows)
+class Improving(NamedTuple):
+    """Arms with these `means`, of which the first may take the mean `improved` half way."""
+
+    agent: Callable[..., pb.Agent]
+    world: Callable[[Any], pb.Environment]
+    means: Sequence[float]
+    improved: float
+    horizon: int
+    runs: int = 32
+
+
+def _exact(family: Any) -> Callable[..., pb.Agent]:
+    return partial(pb.Agent, family, sampler="exact")
+
+
+def _with_contexts(intercepts: Sequence[float]) -> pb.Environment:
+    contexts = np.column_stack([np.ones(1000), np.random.default_rng(1).normal(size=(1000, 2))])
+    weights = np.column_stack([intercepts, 0.3 * _WEIGHTS[0, :, :2]])
+    return pb.envs.FromModel(truth.logistic, 3, params={"w": weights}, context=contexts)
+
+
+_CLICKS = _exact(pb.families.Bernoulli()), pb.envs.Bernoulli
+IMPROVING = {
+    "Ten rates from 0.1 to 0.6; 0.85": Improving(*_CLICKS, np.linspace(0.1, 0.6, 10), 0.85, 8000),
+    "Rates 0.005, 0.01, 0.03; 0.08": Improving(*_CLICKS, (0.005, 0.01, 0.03), 0.08, 20_000, 16),
+    "Normal means 0, 0.3, 0.6, 0.8; 1.5": Improving(
+        _exact(pb.families.Gaussian()), pb.envs.Gaussian, (0, 0.3, 0.6, 0.8), 1.5, 3000
+    ),
+    "Poisson means 1, 3; 5": Improving(
+        _exact(pb.families.Poisson()), pb.envs.Poisson, (1, 3), 5, 2000
+    ),
+    "Logistic intercepts -2, 0, 0.5; 2": Improving(
+        partial(pb.Agent, truth.logistic), _with_contexts, (-2, 0, 0.5), 2, 4000, 12
+    ),
+}
+
+
+def neglect() -> None:
+    """What the checks of neglected arms cost where nothing changes, and gain where one improves."""
+    for name, (make, world, means, improved, horizon, runs) in IMPROVING.items():
+        steady = world(means)
+        changing = pb.envs.Switching([steady, world([improved, *means[1:]])], horizon // 2)
+        found = [
+            pb.simulate(make(len(means), forget=forget), env, horizon=horizon, runs=runs, seed=2)
+            for env in (steady, changing)
+            for forget in (None, "auto")
+        ]
+        row = [name, horizon, runs, *(mean_and_error(x.regret.values[:, -1]) for x in found)]
+        header = ["Arms; the first one's new mean", "Rounds", "Runs", "Steady, no forgetting"]
+        header += ['Steady, `"auto"`', "Improves, no forgetting", 'Improves, `"auto"`']
+        publish_rows("service-benchmarks", "neglect", header, [row])
 
 
 RULES = [
@@ -168,4 +224,4 @@ def cost() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pb.forgetting.ChangeWarning)
-    run_parts(regret, floors, fidelity, cost)
+    run_parts(regret, peer, neglect, fidelity, cost)

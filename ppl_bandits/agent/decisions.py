@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits._utils._streams import key_from
-from ppl_bandits.agent import guardrails, health
+from ppl_bandits.agent import floors, guardrails, health
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data.history import History
@@ -126,7 +126,7 @@ def decide(now: Experiment, requests: Requests, candidates: np.ndarray) -> Decid
     state, arms = choose(now, bandit, rng, drawn, candidates, requests.runs)
     if state is not bandit.chooser.state:
         now = now.with_bandit(bandit._replace(chooser=bandit.chooser._replace(state=state)))
-    served = floored(now, rng, arms, drawn, candidates)
+    served = floored(now, rng, arms, drawn, candidates, requests.runs)
     return Decided(now, requests, served, bandit, Choices(arms, drawn))
 
 
@@ -152,18 +152,18 @@ def stated_chances(
     rng = np.random.default_rng([now.streams.entropy, 2**34, bandit.history.total])
     own = requests if requests.varying or requests.runs is not None else requests.part(0, 1)
     now, values, margins, _ = _draw(now, rng, own, bandit.chooser.n_draws, candidates, True)
-    floors = np.tile(offered * 1.0, (own.size, 1))
+    eligible = np.tile(offered * 1.0, (own.size, 1))
     if margins is not None:
         qualified = offered & (margins > 0)
         now = _unqualified(now, own.only((~qualified.any(axis=(1, 2))).nonzero()[0]), candidates)
         weights = guardrails.weights_as_served(qualified)[..., None]
-        floors = (weights * guardrails.eligible(margins, offered)).mean(axis=1)
+        eligible = (weights * guardrails.eligible(margins, offered)).mean(axis=1)
         values = values.copy()
         values[..., candidates] = guardrails.worth(
             values[..., candidates], margins[..., candidates]
         )
-    chances, floors = bandit.chooser.chances(values, floors > 0), now.setup.floor * floors
-    chances = floors + (1 - floors.sum(axis=1, keepdims=True)).clip(0) * chances
+    least = floors.of_arms(now, candidates, own.runs) * eligible
+    chances = floors.beneath(least, bandit.chooser.chances(values, eligible > 0))
     return now.with_bandit(bandit), np.broadcast_to(chances, (requests.size, len(offered)))
 
 
@@ -173,10 +173,12 @@ def floored(
     arms: np.ndarray,
     drawn: Drawn,
     candidates: np.ndarray,
+    runs: np.ndarray | None = None,
 ) -> np.ndarray:
-    if not (floor := now.setup.floor):
+    if not floors.are_any(now):
         return arms
-    return choosing.floored(arms, rng.random(len(arms)), floor, drawn.eligible(candidates))
+    least = floors.of_arms(now, candidates, runs) * drawn.eligible(candidates)
+    return choosing.floored(arms, rng.random(len(arms)), least)
 
 
 def _is_plain(now: Experiment) -> bool:
@@ -187,7 +189,7 @@ def _is_plain(now: Experiment) -> bool:
 def _by_thompson(now: Experiment, requests: Requests, candidates: np.ndarray) -> Decided:
     """One decision in plain numbers, which cost less than arrays."""
     evaluator, history, posteriors, chooser = bandit = now.running
-    rng, setup, arms = now.streams.acting, now.setup, now.setup.arms
+    rng, arms = now.streams.acting, now.setup.arms
     present = arms.present if arms.removed else None
     request = requests.at(0) if requests.varying else requests.shared
     after, z, faults = posteriors.draw(rng, history, evaluator.model.posteriors_of(arms.present), 1)
@@ -207,8 +209,8 @@ def _by_thompson(now: Experiment, requests: Requests, candidates: np.ndarray) ->
     else:
         arm = candidates.item(_highest(rng, np.array([scores])).item())
     served = chosen = np.array([arm])
-    if setup.floor:
-        served = choosing.floored(chosen, rng.random(1), setup.floor, setup.arms.mask(candidates))
+    if floors.are_any(now):
+        served = choosing.floored(chosen, rng.random(1), floors.of_arms(now, candidates))
     # The values are not read again, and to lay them out by arm would cost time.
     return Decided(now, requests, served, bandit, Choices(chosen, Drawn(_NO_VALUES, None, z[None])))
 

@@ -24,6 +24,7 @@ from ppl_bandits.delays.young import Young
 from ppl_bandits.errors import InputError, ModelError
 from ppl_bandits.forgetting import fading
 from ppl_bandits.forgetting.detection import Watch
+from ppl_bandits.forgetting.neglect import Suspicions
 from ppl_bandits.forgetting.watching import Change
 from ppl_bandits.model.bound import CONTEXTS
 from ppl_bandits.model.contract import ShapeError
@@ -100,9 +101,9 @@ class Experiment(NamedTuple):
     since
         None until an arm is forgotten. From then on a label may be given again, so each arm that
         is added has here the number of the first decision by id that can be its own.
-    watches, changes, n_changes
-        What `forget="auto"` keeps for each posterior, the latest changes, and a count that rises
-        with each.
+    watches, suspicions, changes, n_changes
+        What `forget="auto"` keeps for each posterior and for the arms, the latest changes, and a
+        count that rises with each.
     """
 
     bandit: Bandit | None
@@ -114,6 +115,7 @@ class Experiment(NamedTuple):
     shown: Tree = None
     categories: Categories = {}  # noqa: RUF012
     watches: dict[int, Watch] = {}  # noqa: RUF012
+    suspicions: Suspicions = Suspicions()
     changes: tuple[Change, ...] = ()
     n_changes: int = 0
     is_quiet: bool = False

@@ -140,6 +140,9 @@ def _in_pieces(
 def _with_decisions(now: Experiment, lessons: list[Lesson], unsuited: Unsuited) -> Experiment:
     if now.young is not None:
         return maturing.ripened(with_young(now, lessons, unsuited))
+    if made := [x.body.number for x in lessons if x.kind == DECISION]:
+        waiting = made[-1] + 1 - sum(now.answers)
+        now = now._replace(suspicions=now.suspicions._replace(waiting=waiting))
     if not (settled := [x for x in lessons if x.kind != DECISION]):
         return now
     rewards = [x for x in settled if x.kind == REWARD]

@@ -6,12 +6,11 @@ from functools import partial
 import numpy as np
 
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.agent import decisions, health, posterior
+from ppl_bandits.agent import decisions, floors, health, posterior
 from ppl_bandits.agent.decisions import Decided, Drawn, Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.model import overflow
-from ppl_bandits.policies import choosing
 from ppl_bandits.samplers.posteriors import Guard, Served
 
 TRIALS, SLATE_TRIALS = 1024, 4096
@@ -34,6 +33,7 @@ def of_served(decided: Decided, candidates: np.ndarray) -> list[float]:
     if bandit.chooser.is_uniform and not is_guarded:
         return [1 / len(candidates)] * requests.size
 
+    least = floors.of_arms(now, candidates)
     made: list[tuple[np.random.Generator, np.ndarray]] = []
 
     def trials() -> tuple[np.random.Generator, np.ndarray]:
@@ -44,26 +44,20 @@ def of_served(decided: Decided, candidates: np.ndarray) -> list[float]:
 
     def share(decision: int, arm: int) -> float:
         request, chooser = requests.at(decision), bandit.chooser
-        if chooser.is_thompson or chooser.is_uniform:
-            given = (
-                drawn,
-                decision,
-                request,
-                candidates,
-                [arm],
-                1.0 if chooser.is_uniform else floor,
-            )
-            if known := _known(now, bandit, *given):
+        # Under a requirement the posteriors can allow for a floor, but not for one arm's checks.
+        if (chooser.is_thompson or chooser.is_uniform) and not (is_guarded and least.max() > floor):
+            given = drawn, decision, request, candidates, [arm]
+            if known := _known(now, bandit, *given, 1.0 if chooser.is_uniform else floor, least):
                 return known[0]
         imagining = now.with_bandit(bandit), now.streams.read_only.generator(), request, candidates
         if is_guarded:
-            own = _tally(chosen[[decision]], drawn.eligible(candidates)[[decision]], floor)
+            own = _tally(chosen[[decision]], drawn.eligible(candidates)[[decision]] * least)
             wins = (_guarded_tally(*imagining, TRIALS, False) + own).item(arm)
         else:
             wins = np.count_nonzero(choices(now, bandit, *trials(), request, candidates) == arm)
             wins += chosen.item(decision) == arm
-            wins = floor * (TRIALS + 1) + max(1 - floor * len(candidates), 0) * wins
-        if wins == 1 and not floor:
+            wins = least.item(arm) * (TRIALS + 1) + max(1 - least.sum().item(), 0) * wins
+        if wins == 1 and not least.any():
             return 1 / (TRIALS + _trials_to_a_win(*imagining, arm))
         return wins / (TRIALS + 1)
 
@@ -86,18 +80,21 @@ def _known(
     candidates: np.ndarray,
     slate: list[int],
     floor: float,
+    least: np.ndarray,
 ) -> Sequence[float] | None:
-    """The chances of a slate under Thompson sampling with this floor, if they need no counting."""
+    """The chances of a slate under Thompson sampling with this floor, if they need no counting.
+
+    With no requirement, each arm may have a floor of its own, in `least`.
+    """
     assert drawn.z is not None
     guard = None if now.setup.require is None else Guard(now.setup.require, floor)
     served = Served(drawn.z[decision, 0], request, candidates, slate, guard)
     known = bandit.posteriors.chances(now.streams.read_only, served)
     if known is None or guard:
         return known
+    left, pairs = max(1 - least.sum().item(), 0), zip(known, map(least.item, slate), strict=True)
     # Values that tie but for rounding can fall the other way in a call of another shape.
-    return [
-        choosing.with_floor(x if x or floor else 1 / TRIALS, floor, len(candidates)) for x in known
-    ]
+    return [own + left * (x if x or own else 1 / TRIALS) for x, own in pairs]
 
 
 def _trials_to_a_win(
@@ -113,10 +110,10 @@ def _trials_to_a_win(
     return made + 1
 
 
-def _tally(chosen: np.ndarray, eligible: np.ndarray, floor: float) -> np.ndarray:
-    """Each arm's chance once the floor has had its turn, summed over some decisions."""
-    left = (1 - floor * eligible.sum(axis=1)).clip(0)
-    return floor * eligible.sum(axis=0) + np.bincount(chosen, left, eligible.shape[1])
+def _tally(chosen: np.ndarray, least: np.ndarray) -> np.ndarray:
+    """Each arm's chance once the floors `least` have had their turn, summed over some decisions."""
+    left = (1 - least.sum(axis=1)).clip(0)
+    return least.sum(axis=0) + np.bincount(chosen, left, least.shape[1])
 
 
 def _trials(now: Experiment, bandit: Bandit) -> tuple[np.random.Generator, np.ndarray]:
@@ -181,7 +178,7 @@ def _guarded_tally(
     bandit, total = now.running, np.zeros(len(now.setup.arms))
     for drawn in _imagined(now, rng, request, candidates, size, bandit.chooser.n_draws, moving):
         chosen = decisions.choose(now, bandit, rng, drawn, candidates)[1]
-        total += _tally(chosen, drawn.eligible(candidates), now.setup.floor)
+        total += _tally(chosen, drawn.eligible(candidates) * floors.of_arms(now, candidates))
     return total
 
 
@@ -200,7 +197,8 @@ def of_slate(
     """
     if drawn.qualified is None and floor * len(candidates) >= 1:
         return np.full(len(slate), 1 / len(candidates))
-    if known := _known(now, now.running, drawn, 0, request, candidates, slate.tolist(), floor):
+    given = drawn, 0, request, candidates, slate.tolist()
+    if known := _known(now, now.running, *given, floor, floor * now.setup.arms.mask(candidates)):
         return np.array(known)
 
     def tally(drawn: Drawn, orders: np.ndarray) -> np.ndarray:
@@ -236,4 +234,4 @@ def of_candidates(
         values = values.reshape(size, draws, -1)
     chosen = decisions.choose(now, bandit, rng, Drawn(values, None), candidates)[1]
     tally = np.bincount(chosen, None, len(arms))
-    return choosing.with_floor(tally[candidates] / size, now.setup.floor, len(candidates))
+    return floors.beneath(floors.of_arms(now, candidates), tally / size)[candidates]

@@ -13,7 +13,7 @@ from ppl_bandits.bandit import Bandit
 from ppl_bandits.data import arrays, limits
 from ppl_bandits.data.history import MAX_OBSERVATIONS, History
 from ppl_bandits.data.rows import MAX_ROWS
-from ppl_bandits.forgetting import fading, schedule, watching
+from ppl_bandits.forgetting import fading, neglect, schedule, watching
 from ppl_bandits.forgetting.rules import Adaptive
 from ppl_bandits.forgetting.watching import MAX_CHANGES, Raised
 
@@ -44,7 +44,7 @@ def with_row(now: Experiment, arm: int, row: Tree, weight: float) -> Experiment:
     alarms: list[Raised] = []
     if type(rule) is Adaptive:
         rows = each(lambda x: np.asarray(x)[None], row)
-        now, alarms = _watched(now, rule, np.array([arm]), rows, np.ones(1, int))
+        now, alarms = _watched(now, rule, 1, np.array([arm]), rows, np.ones(1, int))
     bandit = fading.before_rows(bandit, rule, 1)
     age, total = bandit.history.age, bandit.history.total
     bandit = _learn_one(now, bandit, arm, row, weight * schedule.gains(rule, age, total, total + 1))
@@ -96,11 +96,11 @@ def with_rows(
     rule, batch = now.setup.forget, (arms, rows, counts, weights)
     if not (isinstance(rule, Adaptive) and are_watched):
         return now.with_bandit(_learn(now, *batch))
-    start, is_unordered = 0, counts.max() > 1
+    start, is_unordered, size = 0, counts.max() > 1, now.running.history.duration(counts)
     while start < len(arms):
         stop = len(arms) if is_unordered else start + watching.stretches(now.running, arms[start:])
         part = jax.tree.map(itemgetter(slice(start, stop)), batch)
-        now, alarms = _watched(now, rule, *part[:3])
+        now, alarms = _watched(now, rule, size, *part[:3])
         now, start = _after_alarms(now.with_bandit(_learn(now, *part)), alarms), stop
     return now
 
@@ -165,11 +165,16 @@ def _check_totals(now: Experiment, history: History) -> None:
 
 
 def _watched(
-    now: Experiment, rule: Adaptive, arms: np.ndarray, rows: Tree, counts: np.ndarray
+    now: Experiment, rule: Adaptive, batch: int, arms: np.ndarray, rows: Tree, counts: np.ndarray
 ) -> tuple[Experiment, list[Raised]]:
+    """The rows are some of a `batch` of so many observations."""
     given = now.running, rule, now.watches, now.streams.entropy
-    watches, alarms = watching.watched(*given, arms, now.running.evaluator.rounded(rows), counts)
-    return now._replace(watches=watches), alarms
+    watches, alarms, prospects = watching.watched(
+        *given, arms, now.running.evaluator.rounded(rows), counts
+    )
+    known = now.suspicions._replace(batch=batch), now.running.history, len(now.setup.arms.present)
+    suspicions = neglect.after_rows(*known, arms, counts, prospects)
+    return now._replace(watches=watches, suspicions=suspicions), alarms
 
 
 def _after_alarms(now: Experiment, alarms: list[Raised]) -> Experiment:
@@ -182,4 +187,5 @@ def _after_alarms(now: Experiment, alarms: list[Raised]) -> Experiment:
         return now
     bandit, changes = watching.after_changes(bandit, now.setup.arms.labels, confirmed)
     listed, count = (*now.changes, *changes)[-MAX_CHANGES:], now.n_changes + len(changes)
-    return now._replace(bandit=bandit, changes=listed, n_changes=count)
+    suspicions = neglect.cleared(now.suspicions, [x.arm for x in confirmed])
+    return now._replace(bandit=bandit, suspicions=suspicions, changes=listed, n_changes=count)

@@ -15,6 +15,7 @@ from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.data import dropping
 from ppl_bandits.data.arms import Label
 from ppl_bandits.errors import InputError
+from ppl_bandits.forgetting.neglect import Suspicions
 from ppl_bandits.model import added_arms
 from ppl_bandits.samplers.posteriors import Dropped
 
@@ -79,7 +80,10 @@ def _closed_up(now: Experiment) -> Experiment:
     setup = arm_constants.with_arms(now.setup, arms.closed_up(), kept, {})
     watches = {new: now.watches[old] for new, old in enumerate(kept.tolist()) if old in now.watches}
     after = now._replace(
-        setup=setup, warned=now.warned[kept], watches={} if setup.model.joint else watches
+        setup=setup,
+        warned=now.warned[kept],
+        watches={} if setup.model.joint else watches,
+        suspicions=Suspicions(waiting=now.suspicions.waiting),
     )
     if now.bandit is None:
         return after

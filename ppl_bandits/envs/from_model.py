@@ -121,7 +121,7 @@ class FromModel:
     def _checked_truth(self, params: Mapping[str, Any], arms: Arms) -> Tree:
         bound, density = self._model, self._model.density
         first = jax.tree.map(itemgetter(0), self._host_targets)
-        expected = jax.eval_shape(first.constrain, np.zeros(density.dim))
+        expected = jax.eval_shape(Target.constrain, first, np.zeros(density.dim))
         leading = () if bound.joint else (len(arms),)
         shapes = {name: leading + site.shape for name, site in expected.items()}
         params = {

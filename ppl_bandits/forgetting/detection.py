@@ -16,7 +16,7 @@ DRAWS, RIVALS = 128, 256
 # The key of the sums over all of a posterior's rows. A joint model also has sums for each arm.
 EVERY_ARM = -1
 # No observation counts for more than this, so that an outlier or two is not a change.
-_MOST_A_ROW, _LEAST_A_ROW = 3.0, -50.0
+MOST_A_ROW, _LEAST_A_ROW = 3.0, -50.0
 # The threshold rises in proportion to the observations past so many.
 _STEADY_FROM = 300
 # A change in one arm is the simpler account, so one in all arms at once needs more evidence.
@@ -108,7 +108,7 @@ class Steps(NamedTuple):
     ends: np.ndarray
 
 
-def _log_sum(logs: np.ndarray) -> np.ndarray:
+def log_sum(logs: np.ndarray) -> np.ndarray:
     top = logs.max(axis=-1)
     return top + np.log(np.exp(logs - top[..., None]).sum(axis=-1))
 
@@ -117,11 +117,11 @@ def watched(watches: list[Watch], steps: Steps, odds: float) -> list[tuple[Watch
     """Each watch after its rows, and the first alarm that they raise. NumPy must not warn."""
     terms, log_weights = np.fmax(steps.terms, -1e30), np.array([x.log_weights for x in watches])
     paths = log_weights[:, None] + _running(np.add, terms[..., :DRAWS])
-    totals = _log_sum(paths)
+    totals = log_sum(paths)
     predictive = totals.copy()
     predictive[:, 1:] -= totals[:, :-1]
     gains = terms[..., DRAWS:] - predictive[..., None]
-    gains = np.maximum(np.minimum(gains, _MOST_A_ROW * steps.counts[..., None]), _LEAST_A_ROW)
+    gains = np.maximum(np.minimum(gains, MOST_A_ROW * steps.counts[..., None]), _LEAST_A_ROW)
 
     thresholds = np.log([odds * max(x.mass / _STEADY_FROM, 1) * RIVALS for x in watches])
     born = np.array([x.born for x in watches])
@@ -188,7 +188,7 @@ def _accumulated(
 
     found = {}
     for place in (heights.max(axis=(1, 2)) > thresholds - math.log(RIVALS)).nonzero()[0].tolist():
-        if len(over := (_log_sum(heights[place]) > thresholds[place]).nonzero()[0]):
+        if len(over := (log_sum(heights[place]) > thresholds[place]).nonzero()[0]):
             row = over.item(0)
             rival = int(heights[place, row].argmax())
             found[place] = began(row).item(place, rival), ends.item(place, row), DRAWS + rival

@@ -11,7 +11,7 @@ import numpy as np
 from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data.arms import Label
-from ppl_bandits.forgetting import detection, fading
+from ppl_bandits.forgetting import detection, fading, neglect
 from ppl_bandits.forgetting.detection import EVERY_ARM, Alarm, Steps, Watch
 from ppl_bandits.forgetting.rules import Adaptive, ChangeWarning
 
@@ -68,8 +68,11 @@ def watched(
     arms: np.ndarray,
     rows: Tree,
     counts: np.ndarray,
-) -> tuple[dict[int, Watch], list[Raised]]:
-    """The watches after rows that are yet to be learnt, and the alarms that those raise."""
+) -> tuple[dict[int, Watch], list[Raised], np.ndarray]:
+    """The watches after rows that are yet to be learnt, and the alarms that those raise.
+
+    Also each row's `neglect.prospects`, which for totals are NaN.
+    """
     history, watches, alarms = bandit.history, dict(watches), []
     clocks, owners = history.clocks_for(counts), history.posterior_of(arms)
     assert clocks is not None
@@ -79,7 +82,7 @@ def watched(
         batches = [np.arange(len(arms))[:, None]]
     else:
         batches = [(owners == own).nonzero()[0][None] for own in sorted(set(owners.tolist()))]
-    masses = history.posterior_masses
+    masses, prospects = history.posterior_masses, np.full((len(arms), 3), np.nan)
     for places in batches:
         posteriors, first = owners[places[:, 0]].tolist(), owners.item(places.item(0))
         if (
@@ -90,20 +93,24 @@ def watched(
             continue
         own = [_current(bandit, entropy, watches.get(p), p, masses.item(p)) for p in posteriors]
         keys = arms[places] if "arm" in bandit.evaluator.row else None
-        terms = _log_likelihoods(bandit, np.array([x.z for x in own]), posteriors, rows, places)
+        z = np.array([x.z for x in own])
+        terms = _log_likelihoods(bandit, z, posteriors, rows, places)
         if is_unordered:
             steps = _totals(terms, counts[places[0]], keys, clocks)
         else:
             steps = Steps(
                 next(terms)[1], counts[places], keys, clocks[0][places], clocks[1][places]
             )
+            values = _values(bandit, z, posteriors, rows, places)
+            log_weights = np.array([x.log_weights for x in own])
+            prospects[places] = neglect.prospects(steps.terms, values, log_weights)
         found = detection.watched(own, steps, rule.odds)
         for posterior, its_rows, (watch, alarm) in zip(posteriors, places, found, strict=True):
             watches[posterior] = watch
             if alarm is not None:
                 last = min(int(clocks[1][its_rows].searchsorted(alarm.noticed)), len(its_rows) - 1)
                 alarms.append(Raised(alarm, posterior, arms.item(its_rows[last])))
-    return watches, alarms
+    return watches, alarms, prospects
 
 
 def _current(
@@ -130,6 +137,16 @@ def _log_likelihoods(
         given = params, z[:, None], each(itemgetter(places[:, block, None]), rows)
         lanes = *places[:, block].shape, z.shape[1]
         yield block, evaluator.programs.log_likelihood.unguarded(lanes, *given)[0].astype(float)
+
+
+def _values(
+    bandit: Bandit, z: np.ndarray, posteriors: list[int], rows: Tree, places: np.ndarray
+) -> np.ndarray:
+    """The same for what each row's arm is worth in that row's context, in one block."""
+    evaluator, requests = bandit.evaluator, {k: x for k, x in rows.items() if k != "reward"}
+    params = evaluator.params_of(np.array(posteriors)[:, None, None])
+    given = params, z[:, None], each(itemgetter(places[..., None]), requests)
+    return evaluator.programs.value.unguarded((*places.shape, z.shape[1]), *given)[0]
 
 
 def _totals(

@@ -1,7 +1,5 @@
 """A policy's choice with its check, and the floor."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
@@ -59,11 +57,7 @@ def first_state(policy: Policy, n_arms: int) -> Tree:
     return firm_types(policy.init(n_arms))
 
 
-def floored(arms: Array, uniforms: Array, floor: float, eligible: Array) -> Array:
-    """Each eligible arm with chance `floor`, and otherwise `arms`, given `uniforms`."""
-    reached = eligible.cumsum(axis=-1) > (uniforms / floor)[..., None]
+def floored(arms: Array, uniforms: Array, floors: Array) -> Array:
+    """Each arm with the chance that it has in `floors`, and otherwise `arms`, given `uniforms`."""
+    reached = floors.cumsum(axis=-1) > uniforms[..., None]
     return namespace(uniforms).where(reached.any(axis=-1), reached.argmax(axis=-1), arms)
-
-
-def with_floor(shares: Any, floor: float, candidates: int) -> Any:
-    return floor + max(1 - floor * candidates, 0) * shares

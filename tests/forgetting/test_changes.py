@@ -7,6 +7,7 @@ import pytest
 
 import ppl_bandits as pb
 from ppl_bandits.forgetting import ChangeWarning
+from tests.checks import assert_share
 
 E = pb.envs
 
@@ -86,6 +87,61 @@ def test_forgetting_pays_in_a_switching_world():
         for forget in (None, pb.forgetting.Window(100), "auto")
     ]
     assert regrets[0] > 2 * max(regrets[1:])
+
+
+def test_an_arm_that_improves_while_it_is_neglected_is_found():
+    env = E.Switching([E.Bernoulli([0.05, 0.5]), E.Bernoulli([0.95, 0.5])], every=600)
+    result = pb.simulate(coins(forget="auto"), env, horizon=1000, runs=16)
+    # Thompson sampling alone would pull that arm about once more, and lose most of 180.
+    assert (result.changes > 0).mean() > 0.85 and result.regret[:, -1].mean() < 70
+    assert result.regret.sel(round=600).mean() < 20
+
+
+def neglecting(rounds=2000, **options):
+    """The first of three arms is hopeless, and has not been pulled for so many rounds."""
+    agent = coins(3, forget="auto", **options)
+    agent.update_batch([0] * 40 + [1, 2] * (rounds // 2), [0] * 40 + [0, 0, 1, 1] * (rounds // 4))
+    agent.update_batch([1, 2] * 10, [0, 0, 1, 1] * 5)
+    return agent
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"sampler": "sgld"}, {"policy": "ids"}, {"policy": "ucb"}, {"floor": 0.05}]
+)
+def test_checks_are_part_of_the_propensities(options):
+    if options.get("policy") == "ucb":
+        options = {"policy": pb.policies.UCB(noise_sd=0.1)}
+    agent = neglecting(**options)
+    chance = agent.probabilities()[0]
+    arms, logged = map(np.array, agent.select_batch(size=600, return_probability=True))
+    assert chance > 0.1 + options.get("floor", 0)
+    assert_share(arms == 0, chance)
+    np.testing.assert_allclose(logged[arms == 0], chance, atol=0.01)
+    assert sum(logged[arms == arm].mean() for arm in set(arms)) == pytest.approx(1, abs=0.1)
+    assert 0 not in agent.select_batch(size=50, among=[1, 2])
+
+
+def test_a_check_ends_with_poor_rewards_and_outlasts_saving_and_new_arms(tmp_path):
+    agent = neglecting()
+    agent.save(tmp_path / "agent")
+    assert pb.Agent.load(tmp_path / "agent").select_batch(size=50) == agent.select_batch(size=50)
+    agent.add_arm(3), agent.select(), agent.update(3, 0), agent.remove_arm(1, forget=True)
+    agent.update(2, 1)
+    assert agent.probabilities()[0] > 0.1
+    for _ in range(12):
+        agent.update(0, 0)
+    assert agent.probabilities()[0] == 0
+
+
+@pytest.mark.parametrize("options", [None, {}, {"timeout": 10**6, "default_reward": 0}])
+def test_checks_are_few_while_their_rewards_lag(options):
+    agent = neglecting(**options or {})
+    if options is None:
+        agent.update_batch([1, 2] * 150, [0, 0, 1, 1] * 75)
+    else:
+        for _ in range(300):
+            agent.decide(among=[1])
+    assert 0 < agent.probabilities()[0] < 4 / 300
 
 
 def test_both_loops_meet_the_same_world():

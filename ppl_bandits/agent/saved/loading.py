@@ -25,6 +25,7 @@ from ppl_bandits.data.arms import Arms
 from ppl_bandits.data.history import Age
 from ppl_bandits.errors import InputError, ModelError
 from ppl_bandits.families.base import Family
+from ppl_bandits.forgetting.neglect import Suspicions
 from ppl_bandits.model.bound import CONTEXTS
 from ppl_bandits.storage import archive, migrations, parts, plain, state
 from ppl_bandits.storage.ledger import Contents
@@ -254,5 +255,6 @@ def _with_sampler_state(now: Experiment, saved: Document, refit: bool) -> Experi
         )
         return unfitted
     limits.check_observations(bandit.history.observed.sum(), setup.capabilities.most_observations)
-    now = now._replace(watches=service.watches_of(kept["watches"]))
+    suspicions = Suspicions(*kept.get("suspicions", ()))
+    now = now._replace(watches=service.watches_of(kept["watches"]), suspicions=suspicions)
     return now.with_bandit(bandit._replace(posteriors=posteriors))

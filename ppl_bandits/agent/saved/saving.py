@@ -73,6 +73,7 @@ def _bandit(now: Experiment) -> dict[str, Any]:
         "gamma": now.setup.gamma,
         "policy": state.listed(_trees.named_arrays(now.bandit.chooser.state)),
         "watches": service.listed_watches(now.watches),
+        "suspicions": now.suspicions,
     }
     return {"data": _data(now), "state": kept}
 

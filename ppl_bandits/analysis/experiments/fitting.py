@@ -9,7 +9,7 @@ import pandas
 
 from ppl_bandits import families
 from ppl_bandits._utils._precision import computed
-from ppl_bandits.agent import guardrails, population, reading, segments, summary
+from ppl_bandits.agent import floors, guardrails, population, reading, segments, summary
 from ppl_bandits.agent.access import reading_of
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.best_arm import Verdict
@@ -105,11 +105,11 @@ def _table(
     margins = None if found.margins is None else found.margins[group]
     table = summary.table(labels, pulls, found.values[group], LEVEL, margins)
     shares = (wins + 1e-300) / (wins + 1e-300).sum()
-    floors = np.full(len(labels), now.setup.floor)
+    least = np.full(len(labels), now.setup.floor)
     if margins is not None:
         served = guardrails.weights_as_served(margins > 0)
-        floors *= served @ guardrails.eligible(margins) / len(margins)
-    table["traffic"] = floors + max(1 - floors.sum(), 0) * shares
+        least *= served @ guardrails.eligible(margins) / len(margins)
+    table["traffic"] = floors.beneath(least, shares)
     if not isinstance(rows.rewards, dict):
         table.insert(1, "average", averages(rows.arms, rows.rewards, rows.sizes, len(labels)))
     return table

@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl_bandits._utils import _progress
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.agent import decisions, guardrails, health, reading, slates, updates
+from ppl_bandits.agent import decisions, floors, guardrails, health, reading, slates, updates
 from ppl_bandits.agent.decisions import Drawn, Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.analysis.off_policy import estimators
@@ -17,7 +17,6 @@ from ppl_bandits.analysis.off_policy.agent_rows import AgentRows, blaming
 from ppl_bandits.analysis.off_policy.estimators import Block, EarlierMeans, Predictions
 from ppl_bandits.analysis.off_policy.logged import Logged
 from ppl_bandits.model import overflow
-from ppl_bandits.policies import choosing
 
 # The frozen policy is so many draws, of which each row's chances are counted over some.
 _DRAWS, _DRAWS_FOR_A_ROW, _FEWEST_DRAWS, _MOST_NUMBERS = 4096, 64, 256, 2**26
@@ -122,11 +121,7 @@ def _chances(
     places = np.arange(requests.size).repeat(trials) * n_arms + arms
     tally = np.bincount(places, counted, requests.size * n_arms).reshape(-1, n_arms)
     shares = tally / tally.sum(axis=1, keepdims=True)
-    return (
-        shares
-        if require
-        else offered * choosing.with_floor(shares, now.setup.floor, len(candidates))
-    )
+    return shares if require else floors.beneath(floors.of_arms(now, candidates), shares)
 
 
 def _blank(now: Experiment) -> Experiment:

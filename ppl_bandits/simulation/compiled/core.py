@@ -104,7 +104,7 @@ class Core:
         policy_state, arm, fault = choosing.choose(self.policy, keys[0], policy_state, evidence)
         if self.floor:
             uniform = jax.random.uniform(jax.random.fold_in(keys[0], _FLOOR_KEY))
-            arm = choosing.floored(arm, uniform, self.floor, everyone).astype(jnp.int32)
+            arm = choosing.floored(arm, uniform, self.floor * everyone).astype(jnp.int32)
         return (states, policy_state), arm, jnp.bitwise_or.reduce(faults, initial=0) | fault
 
     def recorded(self, record: Record, arm: jax.Array, row: Tree) -> Record:
