@@ -72,7 +72,7 @@ def churn(size: int = 5000, hours: int = _HOURS_A_HALF) -> None:
     ]:
         catalogue = _Catalogue(sampler, is_joint, size)
         # The first change gives a joint model its spare arms, and its next move compiles for those.
-        for _ in range(hours // 3):
+        for _ in range(hours // 2):
             catalogue.hour()
         compilations.clear()
         halves = []
