@@ -53,16 +53,13 @@ def opened(
         checkpoints = Checkpoints(store, options_of(fresh))
         with _progress.showing("Opening the stored agent"):
             resumed = _resumed(store, checkpoints, model, fresh, new)
-            if resumed or not stored.forgotten:
-                now, ledger = resumed or _refitted(
-                    store, fresh, partial(stored.revised, given, stored.last)
-                )
+            if resumed:
+                now, ledger = resumed
+            elif stored.forgotten:
+                now, ledger = _replayed(store, given, events, begun)
+                now = _with_listed(now, new)
             else:
-                # From the first arm that was forgotten on, every change is made again in its turn.
-                early = StoredArms.of([*takewhile(lambda x: not x[1].body.get("forget"), events)])
-                first = begun(stored.setup_of(replace(given, floor=0.0), early))
-                now, ledger = _refitted(store, first, partial(stored.revised, given, early.last))
-                now = _with_listed(now._replace(setup=replace(now.setup, floor=given.floor)), new)
+                now, ledger = _refitted(store, fresh, partial(stored.revised, given, stored.last))
         # One that has none may only be looking, so it leaves that until it lets a decision expire.
         if setup.terms.default_reward is not None:
             store.record_default(setup.terms.default_reward)
@@ -132,6 +129,21 @@ def _has_constants(setup: Setup, wanted: Setup) -> bool:
     if setup.arms.labels != wanted.arms.labels or ours.keys() != theirs.keys():
         return False
     return all(np.array_equal(x, theirs[name]) for name, x in ours.items())
+
+
+def _replayed(
+    store: Store,
+    given: Setup,
+    arm_events: list[tuple[int, Event]],
+    begun: Callable[[Setup], Experiment],
+) -> tuple[Experiment, StoredLedger]:
+    """Refitted with every change of arms made again in its turn, from the first that forgets."""
+    stored = StoredArms.of(arm_events)
+    early = StoredArms.of([*takewhile(lambda x: not x[1].body.get("forget"), arm_events)])
+    # There may once have been more arms than the floor now allows.
+    first = begun(stored.setup_of(replace(given, floor=0.0), early))
+    now, ledger = _refitted(store, first, partial(stored.revised, given, early.last))
+    return now._replace(setup=replace(now.setup, floor=given.floor)), ledger
 
 
 def _refitted(
