@@ -122,7 +122,18 @@ def table(entries: Iterable[Entry], default_reward: Any, matured: int) -> "panda
     for name, column in (("among", amongs), ("arm_context", arm_contexts)):
         if any(x is not None for x in column):
             found[name] = pandas.Series(column, dtype=object)
-    return pandas.DataFrame(found)
+    try:
+        return pandas.DataFrame(found)
+    except UnicodeEncodeError:
+        # Arrow, in which pandas keeps text, has no lone surrogates. One must not cost the log.
+        return pandas.DataFrame({name: _with_text_as_objects(x) for name, x in found.items()})
+
+
+def _with_text_as_objects(column: Any) -> Any:
+    import pandas
+
+    has_text = any(isinstance(cell, str) for cell in column)
+    return pandas.Series(column, dtype=object) if has_text else column
 
 
 def _as_numbers(column: list[Any]) -> list[Any]:

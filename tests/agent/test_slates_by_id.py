@@ -189,3 +189,9 @@ def test_limits_count_each_arm_and_leave_nothing_behind():
     with pytest.warns(UserWarning, match="Too many decisions"):
         agent.decide(id=3, k=3)
     assert not agent._ledger.knows(0)
+
+
+def test_text_that_is_not_valid_unicode_does_not_cost_the_log():
+    agent = stories()
+    agent.report(agent.decide(k=1, id="\ud800").id, 1)
+    assert agent.log()[["id", "position", "reward"]].values.tolist() == [["\ud800", 0, 1]]
