@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 import ppl_bandits as pb
-from benchmarks.report import DOCS, publish, run_parts
+from benchmarks.report import DOCS, publish, publish_rows, run_parts
 from ppl_bandits.service import page, status
 
 CONNECTIONS, SECONDS, TURNS = 32, 2.0, 3
@@ -36,7 +36,7 @@ class Case(NamedTuple):
 
 CASES = {
     "Clicks, `exact`": Case(("bernoulli", "--arms", "red,green,blue")),
-    "The same, with a default reward": Case(("bernoulli", "--arms", "red,green,blue", *SILENCE)),
+    "Clicks, with a default reward": Case(("bernoulli", "--arms", "red,green,blue", *SILENCE)),
     "Logistic, `sgld`": Case((CLICKS,), 4),
     "Logistic, with a default reward": Case((CLICKS, *SILENCE), 4),
 }
@@ -134,16 +134,24 @@ def _megabytes(pid: int) -> int:
     return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) // 1024
 
 
+def _memory(name: str) -> None:
+    marks = [100_000, 250_000, 500_000, 750_000, 1_000_000]
+    with served(CASES[name]) as (port, pid):
+        row: list[object] = [name, _megabytes(pid)]
+        for count in np.diff([0, *marks]):
+            asyncio.run(load(port, CASES[name], "rewarded", count.__gt__))
+            row.append(_megabytes(pid))
+            print(row, flush=True)
+    header = ["Model", "0", *map("{:,}".format, marks)]
+    publish_rows("service-benchmarks", "http-memory", header, [row])
+
+
 def memory() -> None:
-    rows, marks = [], [100_000, 250_000, 500_000, 750_000, 1_000_000]
-    for name in "The same, with a default reward", "Logistic, `sgld`":
-        with served(CASES[name]) as (port, pid):
-            rows.append(row := [name, _megabytes(pid)])
-            for count in np.diff([0, *marks]):
-                asyncio.run(load(port, CASES[name], "rewarded", count.__gt__))
-                row.append(_megabytes(pid))
-                print(row, flush=True)
-    publish("service-benchmarks", "http-memory", ["Model", "0", *map("{:,}".format, marks)], rows)
+    _memory("Clicks, with a default reward")
+
+
+def memory_with_contexts() -> None:
+    _memory("Logistic, `sgld`")
 
 
 def _a_day_of_visits(storage: Path) -> pb.Agent:
@@ -175,4 +183,4 @@ def screenshot() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(speed, memory, screenshot)
+    run_parts(speed, memory, memory_with_contexts, screenshot)

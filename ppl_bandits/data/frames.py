@@ -62,7 +62,7 @@ def of_rows(name: str, value: Any) -> Any:
         return {key: column_at(value, place) for place, key in enumerate(names)}
     if isinstance(value, Mapping) and any(type(key) is not str for key in value):
         return {_as_name(key): column for key, column in value.items()}
-    if not isinstance(value, list | tuple) or not value:
+    if not isinstance(value, list | tuple) or not value or type(value[0]) in (int, float):
         return value
     if not isinstance(_of_entry(name, value[0]), Mapping):
         return value

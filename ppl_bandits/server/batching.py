@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from fastapi import HTTPException
 
 MAX_QUEUED = 1024
+# A request is read in one turn of the event loop, and reaches the queue in the next.
+_ENOUGH, _TURNS_TO_QUEUE = 64, 2
 
 
 class Batcher[T, R]:
@@ -27,8 +29,20 @@ class Batcher[T, R]:
         self._task = self._task or asyncio.create_task(self._drain())
         return await future
 
+    async def _gathered(self) -> list[tuple[T, asyncio.Future[R]]]:
+        """The queue, once the event loop has dealt with all that has arrived.
+
+        If it went on while the thread works, the two would keep handing over the interpreter.
+        """
+        size = -1
+        while size < len(self._queue) < _ENOUGH:
+            size = len(self._queue)
+            for _ in range(_TURNS_TO_QUEUE):
+                await asyncio.sleep(0)
+        return self._queue
+
     async def _drain(self) -> None:
-        while batch := self._queue:
+        while batch := await self._gathered():
             self._queue, items = [], [item for item, _ in batch]
             try:
                 results = await asyncio.wrap_future(self._thread.submit(self._work, items))

@@ -1,13 +1,14 @@
 """The routes."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
+from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 
@@ -25,6 +26,13 @@ _ABOUT = (
     "Ask for a decision, serve its arm, and report the reward under its id. Any request may be "
     'sent again, as after a 503. An error has the body `{"detail": "its cause"}`.'
 )
+
+
+class _Direct(APIRoute):
+    """Its function takes just the request, so FastAPI need not work out arguments each time."""
+
+    def get_route_handler(self) -> Callable[..., Any]:
+        return self.endpoint
 
 
 def app_of(agent: Agent, tokens: Tokens, metrics: Metrics, notices: Notices) -> FastAPI:
@@ -46,7 +54,9 @@ def app_of(agent: Agent, tokens: Tokens, metrics: Metrics, notices: Notices) -> 
         redirect_slashes=False,
     )
     app.add_middleware(Gate, tokens=tokens, metrics=metrics)
+    app.router.route_class = _Direct
     _add_for_clients(app, worker)
+    app.router.route_class = APIRoute
     _add_for_operators(app, worker, metrics, notices)
     _add_for_arms(app, agent)
     if tokens.client or tokens.admin:

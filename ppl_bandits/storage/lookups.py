@@ -15,12 +15,10 @@ _COLUMNS = events.c.number, events.c.kind, events.c.body, events.c.checksum
 
 
 def _with(store: Store, column: sa.Column, wanted: Iterable[object]) -> Iterator[Event]:
-    query = sa.select(*_COLUMNS).where(
-        events.c.agent == store.agent, column.in_(sa.bindparam("wanted", expanding=True))
-    )
     for part in batched(wanted, _AT_ONCE):
+        query = sa.select(*_COLUMNS).where(events.c.agent == store.agent, column.in_(part))
         with store.database.reading() as connection:
-            rows = connection.execute(query, {"wanted": part}).all()
+            rows = connection.execute(query).all()
         yield from map(store.event, sorted(rows))
 
 

@@ -23,12 +23,12 @@ def plain(value: Any, packs_arrays: bool = False) -> Any:
     """In the types that JSON has. What has no such form becomes its text."""
     if type(value) in _SCALARS:
         return value
+    if isinstance(value, list | tuple):
+        return [x if type(x) in _SCALARS else plain(x, packs_arrays) for x in value]
     if isinstance(value, Mapping):
         if all(type(key) is str and key[:1] != "\0" for key in value):
             return {key: plain(x, packs_arrays) for key, x in value.items()}
         return {_PAIRS: [[plain(key), plain(x, packs_arrays)] for key, x in value.items()]}
-    if isinstance(value, list | tuple):
-        return [plain(x, packs_arrays) for x in value]
     if hasattr(value, "__array__"):
         return _of_array(value, packs_arrays)
     if type(value).__name__ in ("NAType", "NaTType"):
