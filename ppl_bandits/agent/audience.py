@@ -32,8 +32,9 @@ def of(now: Experiment, entries: Sequence[Entry]) -> Audience:
     for context, arm_context, among in (
         by_id.request_in(x.request) for x in entries if not x.position
     ):
-        if among == present or "arm_context" not in now.setup.model.data_arguments:
-            found.append(outcomes.completed(now, {"context": context, "arm_context": arm_context}))
+        request = outcomes.completed(now, {"context": context, "arm_context": arm_context})
+        if request["arm_context"] is None or among == present:
+            found.append(request)
     return found
 
 

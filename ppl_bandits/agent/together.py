@@ -65,7 +65,7 @@ def decide(agent: Agent, requests: Sequence[Request]) -> list[list[Entry] | Exce
 
 
 def report(agent: Agent, reports: Sequence[Report]) -> list[Entry | Exception | None]:
-    """The entry that each has settled, which is "expired" if it is late, or None if it was so."""
+    """The entry that each has settled, which is "expired" if it is late, or else None."""
     now, ledger = time.time(), agent._ledger
     if not all(ledger.knows(x.id) for x in reports):
         # Another process has made some, and this finds them all at once.

@@ -39,6 +39,8 @@ class Served(NamedTuple):
         settings["sampler"] = "exact" if isinstance(names["model"], Family) else "sgld"
         given = {key: getattr(self, key) for key in ("timeout", "default_reward", "sampler")}
         settings |= {key: x for key, x in given.items() if x is not None}
+        if self.default_reward is not None and self.default_reward.is_integer():
+            settings["default_reward"] = int(self.default_reward)
 
         def sample() -> Any:
             path = Path(self.model)

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from fastapi import HTTPException
 
-MAX_QUEUED = 1024
+MAX_QUEUED, _LARGEST = 1024, 64
 # A request is read in one turn of the event loop, and reaches the queue in the next.
-_ENOUGH, _TURNS_TO_QUEUE = 64, 2
+_TURNS_TO_QUEUE = 2
 
 
 class Batcher[T, R]:
@@ -30,20 +30,21 @@ class Batcher[T, R]:
         return await future
 
     async def _gathered(self) -> list[tuple[T, asyncio.Future[R]]]:
-        """The queue, once the event loop has dealt with all that has arrived.
+        """The next batch, once the event loop has dealt with all that has arrived.
 
         If it went on while the thread works, the two would keep handing over the interpreter.
         """
         size = -1
-        while size < len(self._queue) < _ENOUGH:
+        while size < len(self._queue) < _LARGEST:
             size = len(self._queue)
             for _ in range(_TURNS_TO_QUEUE):
                 await asyncio.sleep(0)
-        return self._queue
+        batch, self._queue = self._queue[:_LARGEST], self._queue[_LARGEST:]
+        return batch
 
     async def _drain(self) -> None:
         while batch := await self._gathered():
-            self._queue, items = [], [item for item, _ in batch]
+            items = [item for item, _ in batch]
             try:
                 results = await asyncio.wrap_future(self._thread.submit(self._work, items))
             except Exception as error:

@@ -6,6 +6,7 @@ import os
 import threading
 import time
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,8 @@ class Notices:
             _log.warning("%s", text)
             self._own[text] = Notice(now, text, is_of_sampler)
             self._own = {x.text: x for x in sorted(self._own.values())[-_KEPT:]}
-            with replacing(self._folder / f"{os.getpid()}.notices") as file:
+            # A warning must not become an error in the code that raised it.
+            with suppress(OSError), replacing(self._folder / f"{os.getpid()}.notices") as file:
                 file.write(json.dumps([*self._own.values()]).encode())
 
     def latest(self) -> list[Notice]:

@@ -18,7 +18,7 @@ from ppl_bandits.service.calls import Receipt
 from ppl_bandits.service.status import Status
 from ppl_bandits.service.upkeep import Upkeep
 
-_SLOW_SECONDS, _RENEWED_FOR_COST = 3, 5
+_PATIENCE, _KEPT_FOR_COST = 3, 5
 
 
 class Worker:
@@ -58,14 +58,15 @@ class Worker:
         return [self._status] * len(requests)
 
     async def status_for_page(self) -> Status:
-        """One that is slow to work out is shown as it last was, and renewed now and then."""
+        """If a new one takes over a few seconds, the last is shown, and is seldom renewed."""
         last = self._status
-        if last.seconds < _SLOW_SECONDS or self.upkeep.failure is not None:
-            return await self.statuses.submit(None)
-        is_due = time.time() - last.time > _RENEWED_FOR_COST * last.seconds
-        if is_due and (self._renewal is None or self._renewal.done()):
+        is_due = last.seconds < _PATIENCE or time.time() - last.time > _KEPT_FOR_COST * last.seconds
+        if not is_due and self.upkeep.failure is None:
+            return last
+        if self._renewal is None or self._renewal.done():
             self._renewal = asyncio.create_task(self.statuses.submit(None))
-        return last
+        done, _ = await asyncio.wait([self._renewal], timeout=_PATIENCE)
+        return done.pop().result() if done else last
 
     def waiting(self) -> int:
         """The number of decisions that wait, as far as the database can be asked."""

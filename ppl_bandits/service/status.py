@@ -25,8 +25,8 @@ from ppl_bandits.service.activity import Activity
 from ppl_bandits.storage.events import Entry, Terms
 
 DELTA = 0.05
-# With many arms there are fewer draws and requests, so that a look costs about the same.
-_MOST_VALUES, _FEWEST_DRAWS = 2**21, 256
+# With many arms or parameters there are fewer draws and requests, to keep a look quick.
+_MOST_NUMBERS, _FEWEST_DRAWS = 2**18, 256
 _MOST_REQUESTS, _FEWEST_REQUESTS, _MOST_PAIRS = 200, 16, 2**14
 _KEPT_SECONDS, _KEPT_FOR_COST = 30, 100
 _COLUMNS = "mean", "lower", "upper", "p_best", "expected_loss"
@@ -141,7 +141,8 @@ def _readers(
 ) -> tuple[Callable[[], pandas.DataFrame], Callable[[], Verdict], int | None]:
     """What gives the table, what gives the verdict, and the number of requests behind both."""
     now, n_arms = experiment_of(agent), len(agent.arms)
-    draws = max(min(DRAWS, _MOST_VALUES // n_arms), _FEWEST_DRAWS)
+    size = n_arms * (1 if now.bandit is None else now.bandit.model.density.dim)
+    draws = max(min(DRAWS, _MOST_NUMBERS // size), _FEWEST_DRAWS)
     if not audience.takes_contexts(now):
         return partial(agent.summary, draws=draws), partial(agent.best_arm, DELTA), None
     most = max(min(_MOST_REQUESTS, _MOST_PAIRS // n_arms), _FEWEST_REQUESTS)

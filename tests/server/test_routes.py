@@ -123,6 +123,7 @@ def test_all_but_health_needs_the_token(shop):
     for route in "/", "/summary", "/metrics", "/docs", "/openapi.json", "/decide", "/health":
         response = shop.client.get(route, headers={"Authorization": "Bearer a guess"})
         assert response.status_code == (200 if route == "/health" else 401)
+    assert shop.client.get("/openapi.json").json()["security"] == [{"token": []}]
 
 
 def test_clients_text_stays_text_in_the_metrics_and_the_log(shop):
