@@ -19,10 +19,10 @@ from typing import NamedTuple
 import numpy as np
 
 import ppl_bandits as pb
-from benchmarks.report import DOCS, publish, publish_rows, run_parts
+from benchmarks.report import DOCS, publish, run_parts
 from ppl_bandits.service import page, status
 
-CONNECTIONS, SECONDS, TURNS = 32, 2.0, 3
+CONNECTIONS, SECONDS, TURNS = 32, 1.5, 3
 CLICKS = str(Path(__file__).parents[1] / "models/clicks.py")
 SILENCE = "--timeout", "10", "--default-reward", "0"
 
@@ -81,7 +81,9 @@ def served(case: Case) -> Iterator[tuple[int, int]]:
             process.wait()
 
 
-async def load(port: int, case: Case, kind: str, goes_on: Callable[[int], bool]) -> np.ndarray:
+async def load(
+    port: int, case: Case, kind: str, goes_on: Callable[[int], bool], connections: int = CONNECTIONS
+) -> np.ndarray:
     """The waits of all requests but rewards. `goes_on` is told how many have been sent in all."""
     waits, sent = [], itertools.count()
 
@@ -103,7 +105,7 @@ async def load(port: int, case: Case, kind: str, goes_on: Callable[[int], bool])
                     )
         connection.writer.close()
 
-    await asyncio.gather(*(client() for _ in range(CONNECTIONS)))
+    await asyncio.gather(*(client() for _ in range(connections)))
     return np.array(waits)
 
 
@@ -134,24 +136,17 @@ def _megabytes(pid: int) -> int:
     return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) // 1024
 
 
-def _memory(name: str) -> None:
+def memory() -> None:
     marks = [100_000, 250_000, 500_000, 750_000, 1_000_000]
-    with served(CASES[name]) as (port, pid):
-        row: list[object] = [name, _megabytes(pid)]
-        for count in np.diff([0, *marks]):
-            asyncio.run(load(port, CASES[name], "rewarded", count.__gt__))
+    case = CASES["Clicks, with a default reward"]
+    with served(case) as (port, pid):
+        row: list[object] = ["Memory, MB", _megabytes(pid)]
+        for count in np.diff([0, *marks]).tolist():
+            asyncio.run(load(port, case, "rewarded", count.__gt__, connections=128))
             row.append(_megabytes(pid))
             print(row, flush=True)
-    header = ["Model", "0", *map("{:,}".format, marks)]
-    publish_rows("service-benchmarks", "http-memory", header, [row])
-
-
-def memory() -> None:
-    _memory("Clicks, with a default reward")
-
-
-def memory_with_contexts() -> None:
-    _memory("Logistic, `sgld`")
+    header = ["Requests", "0", *map("{:,}".format, marks)]
+    publish("service-benchmarks", "http-memory", header, [row])
 
 
 def _a_day_of_visits(storage: Path) -> pb.Agent:
@@ -183,4 +178,4 @@ def screenshot() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(speed, memory, memory_with_contexts, screenshot)
+    run_parts(speed, memory, screenshot)
