@@ -7,6 +7,7 @@ import numpy as np
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.agent import decisions, rounding, summary  # noqa: F401 (a summary's imports take a while)
 from ppl_bandits.agent.experiment import Experiment
+from ppl_bandits.model.evaluator import FEW_ROWS
 
 
 def warm_up(now: Experiment, request: Tree) -> None:
@@ -24,7 +25,8 @@ def warm_up(now: Experiment, request: Tree) -> None:
     if now.setup.require is not None:
         evaluator.margins(now.setup.require, evaluator.centres, request)
     for check in (evaluator.faults, evaluator.stray_row):
-        check(present[:1], bandit.history.take(slice(1))[0])
+        for first in (np.zeros(1, int), np.zeros(FEW_ROWS + 1, int)):
+            check(present[first], bandit.history.take(first)[0])
     with np.errstate(all="ignore"):
         evaluator.passes(0, bandit.history.first(0))
     rounding.warm_up(bandit)

@@ -20,7 +20,8 @@ _BLOCK_NUMBERS = 2**17
 _BLOCK_OPERATIONS = 2**23
 _REMEMBERED_ROWS = 4096
 _GROUPS = 32
-_EXAMINED_TOGETHER = 1024
+# The rows of a sparse model are examined in calls of two lengths, the shorter for live decisions.
+FEW_ROWS, _EXAMINED_TOGETHER = 16, 1024
 
 
 class Evaluator:
@@ -204,7 +205,8 @@ class Evaluator:
             return self.programs.examine(lanes, *given, each(itemgetter(chosen), rows))
 
         def together(chosen: np.ndarray) -> Any:
-            own, padded = owners[chosen[0]], np.resize(chosen, _EXAMINED_TOGETHER)
+            length = FEW_ROWS if len(chosen) <= FEW_ROWS else _EXAMINED_TOGETHER
+            own, padded = owners[chosen[0]], np.resize(chosen, length)
             given = self.params_of(own), self._first_points[own], each(itemgetter(padded), rows)
             found = support.examine_together(self.model.density, *given)
             return [np.asarray(x)[None, : len(chosen)] for x in found]

@@ -53,8 +53,15 @@ def quantiles(laws: np.ndarray, scores: np.ndarray) -> np.ndarray:
     With no bends it is normal, and with equal ones it is a shifted log-normal.
     """
     median, scale, lower, upper = laws
-    bend = lower * (scores < 0) + upper * (scores >= 0)
-    return median + scale * np.expm1(bend * scores) / bend
+    # In place, since new arrays of a catalogue's size cost more than their arithmetic.
+    bend = lower * (scores < 0)
+    bend += upper * (scores >= 0)
+    found = bend * scores
+    np.expm1(found, out=found)
+    found *= scale
+    found /= bend
+    found += median
+    return found
 
 
 def found(
