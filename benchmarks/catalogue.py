@@ -3,6 +3,7 @@
 python -m benchmarks.catalogue [week] [frequencies] [uniform]
 """
 
+import sys
 import time
 from functools import partial
 
@@ -23,9 +24,9 @@ _publish = partial(publish, "service-benchmarks")
 def _median_seconds(call: partial, readers: np.ndarray) -> float:
     times = []
     for reader in readers:
-        began = time.perf_counter()
+        began = time.process_time()
         call(reader)
-        times.append(time.perf_counter() - began)
+        times.append(time.process_time() - began)
     return float(np.median(times))
 
 
@@ -52,6 +53,7 @@ def week() -> None:
         times = seconds[:24].sum(), seconds[-24:].sum(), 1e3 * np.median(waits), 1e3 * waits.max()
         rows.append([name, round(regret.sum()), round(regret[-24:].sum())])
         rows[-1] += [f"{x:.1f}" for x in times]
+        print(rows[-1], seconds.reshape(7, -1).sum(axis=1).round(1), file=sys.stderr, flush=True)
     header = ["", "Regret", "On day 7", "Seconds, day 1", "Day 7", "Median decision, ms", "Slowest"]
     _publish("week", header, rows)
     header = ["A decision over a plain `rank`", "The slowest over the median", "Day 7 over day 1"]

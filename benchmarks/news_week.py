@@ -32,7 +32,7 @@ def _rates(odds: np.ndarray) -> np.ndarray:
 
 
 class Week(NamedTuple):
-    """By hour: the expected clicks lost, all seconds, and the seconds of each decision."""
+    """By hour: the expected clicks lost, all CPU seconds, and those of each decision."""
 
     regret: np.ndarray
     seconds: np.ndarray
@@ -42,21 +42,21 @@ class Week(NamedTuple):
 def play(player: Any, world: World, hours: int = HOURS) -> Week:
     week = Week(np.zeros(hours), np.zeros(hours), np.zeros((hours, READERS_AN_HOUR)))
     for hour in range(hours):
-        live, began = range(CHURN * hour, CHURN * hour + LIVE), time.perf_counter()
+        live, began = range(CHURN * hour, CHURN * hour + LIVE), time.process_time()
         if hour:
             player.replace(range(live.start - CHURN, live.start), live[-CHURN:])
-        week.seconds[hour] = time.perf_counter() - began
+        week.seconds[hour] = time.process_time() - began
         for number, reader in enumerate(world.readers[hour]):
-            began = time.perf_counter()
+            began = time.process_time()
             slate = player.decide(reader, live)
-            week.waits[hour, number] = time.perf_counter() - began
+            week.waits[hour, number] = time.process_time() - began
             assert len(set(slate)) == SLATE and all(story in live for story in slate)
             rates = _rates(world.odds(reader, slate))
             best = -np.sort(-world.odds(reader, slice(live.start, live.stop)))[:SLATE]
             week.regret[hour] += (_rates(best) - rates).sum()
-            clicks, began = (world.luck[hour, number] < rates).astype(int), time.perf_counter()
+            clicks, began = (world.luck[hour, number] < rates).astype(int), time.process_time()
             player.learn(reader, slate, clicks)
-            week.seconds[hour] += time.perf_counter() - began + week.waits[hour, number]
+            week.seconds[hour] += time.process_time() - began + week.waits[hour, number]
     return week
 
 
@@ -87,7 +87,8 @@ class BayesianBandits:
     """Thompson sampling from one sparse logistic model, called with a design matrix.
 
     That is quicker than its agents, which have an object for each arm. The columns are scaled to
-    give our model's priors, and it is told the stories' true spread.
+    give our model's priors, and it is told the stories' true spread. An update factorises the
+    whole precision, so rows wait until they are a twentieth of all, as ours do, or for the hour.
     """
 
     def __init__(self, world: World) -> None:
@@ -95,9 +96,17 @@ class BayesianBandits:
 
         self.topics = world.topics
         self.learner = bb.BayesianGLM(alpha=1.0, sparse=True, random_state=0)
+        self.waiting: list[tuple[sparse.csc_array, np.ndarray]] = []
+        self.slates = 0
 
     def replace(self, leaving: range, arriving: range) -> None:
-        pass
+        self._update()
+
+    def _update(self) -> None:
+        if self.waiting:
+            designs, clicks = zip(*self.waiting, strict=True)
+            self.learner.partial_fit(sparse.vstack(designs, "csc"), np.concatenate(clicks))
+            self.waiting = []
 
     def _design(self, reader: np.ndarray, stories: np.ndarray, positions: Any) -> sparse.csc_array:
         topics, ones = self.topics[stories], np.ones(len(stories))
@@ -114,7 +123,10 @@ class BayesianBandits:
         return stories[np.argsort(-values)[:SLATE]].tolist()
 
     def learn(self, reader: np.ndarray, slate: list[int], clicks: np.ndarray) -> None:
-        self.learner.partial_fit(self._design(reader, np.array(slate), np.arange(SLATE)), clicks)
+        self.waiting.append((self._design(reader, np.array(slate), np.arange(SLATE)), clicks))
+        self.slates += 1
+        if 20 * len(self.waiting) >= self.slates:
+            self._update()
 
 
 class VowpalWabbit:
