@@ -36,6 +36,7 @@ def week() -> None:
     play(news_week.Ours(world), world, 2)
     players = {
         "ppl_bandits": (ours := news_week.Ours(world)),
+        "With `item_temperature=0.25`": news_week.Ours(world, 0.25),
         "bayesianbandits": news_week.BayesianBandits(world),
         "Vowpal Wabbit": news_week.VowpalWabbit(world),
         "Uniform play": news_week.Uniform(world),

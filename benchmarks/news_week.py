@@ -61,12 +61,14 @@ def play(player: Any, world: World, hours: int = HOURS) -> Week:
 
 
 class Ours:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, item_temperature: float = 1.0) -> None:
         import ppl_bandits as pb
         from models import news
 
         self.topics = world.topics
-        self.agent = pb.Agent(news.model, LIVE, arm_params={"topics": self.topics[:LIVE]}, seed=0)
+        sampler = pb.samplers.SGLD(item_temperature=item_temperature)
+        params = {"topics": self.topics[:LIVE]}
+        self.agent = pb.Agent(news.model, LIVE, arm_params=params, sampler=sampler, seed=0)
         self.agent.warm_up(world.readers[0, 0])
 
     def replace(self, leaving: range, arriving: range) -> None:

@@ -24,6 +24,9 @@ class ULA(Settings):
     output_noise
         Leave the pool on the posterior, and add to each draw normal noise with the posterior's
         covariance divided by `gamma`, as the paper does.
+    item_temperature
+        In a catalogue, decisions draw each item's own effect with its variance times this. Below 1
+        they explore less than Thompson sampling. Summaries and the posterior are unchanged.
     pool_size
         The number of chains for each posterior, at least 32. The default is 256, and fewer past
         128 parameters.
@@ -35,6 +38,11 @@ class ULA(Settings):
 
     gamma: Gamma = field(default=1.0, compare=False)
     output_noise: bool = False
+    item_temperature: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _options.positive("item_temperature", self.item_temperature)
 
     @property
     def _capabilities(self) -> Capabilities:
@@ -76,6 +84,9 @@ class SGLD(ULA):
     output_noise
         Leave the pool on the posterior, and add normal noise to each draw with the posterior's
         covariance divided by `gamma`, as the paper does.
+    item_temperature
+        In a catalogue, decisions draw each item's own effect with its variance times this. Below 1
+        they explore less than Thompson sampling. Summaries and the posterior are unchanged.
     pool_size
         The number of chains for each posterior, at least 32. The default is 256, and fewer past 128
         parameters.

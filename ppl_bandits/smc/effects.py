@@ -6,7 +6,7 @@ draw from them is a Gibbs step that reads no rows, by which a few chains serve a
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,12 @@ class Effects(NamedTuple):
     places: np.ndarray
     arms: np.ndarray
     laws: np.ndarray
+
+    def at_temperature(self, temperature: float, which: Any = slice(None)) -> "Effects":
+        """With the variance of some effects' normal scores multiplied by it."""
+        laws = self.laws.copy()
+        laws[1:, :, which] *= temperature**0.5
+        return self._replace(laws=laws)
 
     def redraw(self, rng: np.random.Generator, z: np.ndarray, chains: np.ndarray | slice) -> None:
         """Give new effects to draws (..., draw, parameter), which are copies of these chains."""

@@ -200,3 +200,12 @@ def test_arms_that_come_and_go_are_served_at_once_by_their_own_priors(moves):
     right = stats.norm(2).expect(lambda x: stats.norm.cdf(x) ** 149)
     assert_share(is_star := np.array(served, object) == "star 15", right)
     assert chances[is_star].mean() == pytest.approx(right, rel=0.1) and not moves
+
+
+def test_a_lower_temperature_narrows_only_the_items_effects():
+    agent = catalogue(sampler=pb.samplers.SGLD(item_temperature=0.25))
+    z = agent._now.bandit.served_draws(np.random.default_rng(0), 100)[:, 0]
+    scores = (z[:, :ARMS] - z[:, -1:]) / np.exp(z[:, -2:-1])
+    assert scores.std() == pytest.approx(0.5, rel=SIGMAS / (2 * scores.size) ** 0.5)
+    with pytest.raises(ValueError, match="item_temperature"):
+        pb.samplers.SGLD(item_temperature=0)

@@ -28,23 +28,27 @@ def with_effects(
     history: History,
     posterior: int,
     pool: Pool,
+    temperature: float,
 ) -> Pool:
     """With those that the model has, given the rows that the pool has learnt."""
     if pool.stepping is not None or not (offered := _own_places(rng, evaluator, pool.z.T)):
         return pool._replace(effects=None)
     rows = Source(model, history, posterior).every_row(0, pool.rows)
     energy = _energy(model, history, posterior, rows)
-    return pool._replace(effects=effects.found(rng, energy, pool.z, offered))
+    found = effects.found(rng, energy, pool.z, offered)
+    return pool._replace(effects=found and found.at_temperature(temperature))
 
 
 @np.errstate(all="ignore")
-def with_new_arms(model: CompiledModel, history: History, pool: Pool, arms: np.ndarray) -> Pool:
+def with_new_arms(
+    model: CompiledModel, history: History, pool: Pool, arms: np.ndarray, temperature: float
+) -> Pool:
     """With the laws of some arms that have no rows, by the model's numbers. This reads no rows."""
     assert pool.effects is not None
     new, laws = np.isin(pool.effects.arms, arms), pool.effects.laws.copy()
     energy = _energy(model, history, 0, NO_ROWS)
     laws[..., new] = effects.laws_at(energy, pool.z, pool.effects.places[new])
-    return pool._replace(effects=pool.effects._replace(laws=laws))
+    return pool._replace(effects=pool.effects._replace(laws=laws).at_temperature(temperature, new))
 
 
 def _energy(model: CompiledModel, history: History, posterior: int, rows: Selection) -> Energy:

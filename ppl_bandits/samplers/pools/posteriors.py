@@ -70,7 +70,8 @@ class Design(NamedTuple):
     ) -> Pool:
         if not self.redraws_effects:
             return pool
-        return items.with_effects(rng, self.evaluator, self.model, history, posterior, pool)
+        given = rng, self.evaluator, self.model, history, posterior, pool
+        return items.with_effects(*given, self.sampler.item_temperature)
 
 
 class Pools(NamedTuple):
@@ -359,7 +360,9 @@ class Pools(NamedTuple):
         pool = pool._replace(z=z)
         if pool.effects is not None:
             new = evaluator.index_of(slice(self.design.evaluator.model.n_arms, None))
-            pool = items.with_new_arms(design.model, history, pool, new)
+            pool = items.with_new_arms(
+                design.model, history, pool, new, design.sampler.item_temperature
+            )
         else:
             pool = design.with_effects(rng, history, 0, pool)
         stack = Stack.of([pool], np.zeros(1, int))
