@@ -81,37 +81,37 @@ def _ids_problems() -> dict[str, tuple[Any, int, dict[str, Any], Any, int]]:
     constants = {"arm_params": {"features": 2 * features}}
     contexts = np.random.default_rng(1).normal(size=(10_000, 5))
     return {
-        "Bernoulli, 10 arms, `exact`": (coins, 10, exact, world(coins, 10), 384),
-        "Bernoulli, 10 arms": (coins, 10, {}, world(coins, 10), 128),
-        "Bernoulli, 2 arms, `exact`": (coins, 2, exact, world(coins, 2), 256),
+        "Bernoulli, 10 arms, `exact`": (coins, 10, exact, world(coins, 10), 256),
+        "Bernoulli, 10 arms": (coins, 10, {}, world(coins, 10), 64),
+        "Bernoulli, 2 arms, `exact`": (coins, 2, exact, world(coins, 2), 128),
         "Bernoulli, rates of 0.01 to 0.05, `exact`": (
             coins,
             5,
             exact,
             pb.envs.Bernoulli(np.arange(1, 6) / 100),
-            128,
+            64,
         ),
-        "Linear, 30 arms of 5 features, `exact`": (linear, 30, exact, world(linear, 30), 128),
+        "Linear, 30 arms of 5 features, `exact`": (linear, 30, exact, world(linear, 30), 64),
         "Logistic, 30 arms of 5 features": (
             _by_features,
             30,
             constants,
             world(_by_features, 30, **constants),
-            64,
+            32,
         ),
         "Logistic, 3 arms and a context of 5": (
             truth.logistic,
             3,
             {},
             world(truth.logistic, 3, context=contexts),
-            32,
+            16,
         ),
         "Prices, `demand.py`": (
             demand.model,
             demand.arms,
             {"arm_params": demand.arm_params},
             demand.scenario(),
-            32,
+            16,
         ),
     }
 

@@ -110,7 +110,7 @@ class Improving(NamedTuple):
     means: Sequence[float]
     improved: float
     horizon: int
-    runs: int = 32
+    runs: int = 24
 
 
 def _exact(family: Any) -> Callable[..., pb.Agent]:
@@ -125,8 +125,8 @@ def _with_contexts(intercepts: Sequence[float]) -> pb.Environment:
 
 _CLICKS = _exact(pb.families.Bernoulli()), pb.envs.Bernoulli
 IMPROVING = {
-    "Ten rates from 0.1 to 0.6; 0.85": Improving(*_CLICKS, np.linspace(0.1, 0.6, 10), 0.85, 8000),
-    "Rates 0.005, 0.01, 0.03; 0.08": Improving(*_CLICKS, (0.005, 0.01, 0.03), 0.08, 20_000, 16),
+    "Ten rates from 0.1 to 0.6; 0.85": Improving(*_CLICKS, np.linspace(0.1, 0.6, 10), 0.85, 6000),
+    "Rates 0.005, 0.01, 0.03; 0.08": Improving(*_CLICKS, (0.005, 0.01, 0.03), 0.08, 10_000, 16),
     "Normal means 0, 0.3, 0.6, 0.8; 1.5": Improving(
         _exact(pb.families.Gaussian()), pb.envs.Gaussian, (0, 0.3, 0.6, 0.8), 1.5, 3000
     ),
@@ -134,7 +134,7 @@ IMPROVING = {
         _exact(pb.families.Poisson()), pb.envs.Poisson, (1, 3), 5, 2000
     ),
     "Logistic intercepts -2, 0, 0.5; 2": Improving(
-        partial(pb.Agent, truth.logistic), _with_contexts, (-2, 0, 0.5), 2, 4000, 12
+        partial(pb.Agent, truth.logistic), _with_contexts, (-2, 0, 0.5), 2, 3000, 8
     ),
 }
 

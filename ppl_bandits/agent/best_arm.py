@@ -204,48 +204,69 @@ def with_decisions(verdict: Verdict, now: Experiment, overdue: int) -> Verdict:
 
 
 def weighed_evidence(bandit: Bandit, arms: Arms, stopping: Stopping, draws: Draws) -> Weighed:
-    present, joint = arms.present, bandit.model.joint
-    pulls, competing = bandit.history.observed.astype(float), arms.mask(present)
-    known, required, margins = None, None, None
+    if draws.site is not None:
+        return _under_requirement(bandit, arms, stopping, draws, draws.site)
+    judged, none_fails = partial(_judged, bandit, arms, stopping), np.zeros(len(arms), bool)
     if stopping.model is not None:
-        if (seen := bandit.history.mean_rewards) is None:
+        if (means := bandit.history.mean_rewards) is None:
             raise InputError("A family's verdict needs each reward to be one number.")
-    else:
-        known = Discounts.of_pulls(pulls, joint)
-        if draws.site is None:
-            seen = np.where(competing, draws.values(DRAWS), 0)
-        else:
-            z, values = draws.paired(DRAWS)
-            seen = np.where(competing, values, 0)
-            margins = draws.margins(draws.site, z)
-            losses = guardrails.shortfalls(seen[:, present], margins[:, present]).mean(axis=0)
-            required = requirement.required(margins, present[losses.argmin()], known)
-
-    def judged(found: Discounts | None) -> Judgement:
-        # The arrays are small, and millions of pulls need more digits than float32 has.
-        with jax.enable_x64(True):
-            given = seen.astype(float), pulls, competing, found, required
-            return jax.device_get(_judgement(stopping, *given))
-
-    found = hoped = judged(known)
+        found = judged(means)
+        return Weighed(found, found, none_fails, None)
+    values = draws.values(DRAWS)
+    found = hoped = judged(values, _of_pulls(bandit))
     # The rows can only lessen the evidence, so they are read only when it would otherwise do.
-    if known is not None and hoped.stop and (len(present) > 1 or required is not None):
-        z, values = draws.paired(discounts.draws_for(bandit.model.density.dim))
-        values, influences = np.where(competing, values, 0.0), partial(_influences, bandit, z)
-        leader = int(hoped.arm)
-        if draws.site is not None and margins is not None:
-            own = requirement.finite(draws.margins(draws.site, z))
-            measured = discounts.measured(known, own, None, joint, influences)
-            required = requirement.required(margins, leader, measured)
-        found = judged(discounts.measured(known, values.astype(float), leader, joint, influences))
-    if margins is None or known is None or required is None:
-        return Weighed(found, hoped, np.zeros(len(arms), bool), None)
-    fails = required.costs > found.threshold
-    fails[found.arm] = requirement.required(margins, -1, known).costs[found.arm] > found.threshold
-    if (abs(margins[:, found.arm]) < requirement.LEAST_MARGIN).all():
+    if hoped.stop and len(arms.present) > 1:
+        z, paired = draws.paired(discounts.draws_for(bandit.model.density.dim))
+        found = judged(values, _measured(bandit, arms, z, paired, int(hoped.arm)))
+    return Weighed(found, hoped, none_fails, None)
+
+
+def _under_requirement(
+    bandit: Bandit, arms: Arms, stopping: Stopping, draws: Draws, site: str
+) -> Weighed:
+    (z, values), known, present = draws.paired(DRAWS), _of_pulls(bandit), arms.present
+    margins, judged = draws.margins(site, z), partial(_judged, bandit, arms, stopping, values)
+    losses = guardrails.shortfalls(values[:, present], margins[:, present]).mean(axis=0)
+    leader, of_margins = present.item(losses.argmin()), known
+    found = hoped = judged(known, requirement.required(margins, leader, known))
+    if hoped.stop:
+        z, paired = draws.paired(discounts.draws_for(bandit.model.density.dim))
+        of_margins = _measured(bandit, arms, z, requirement.finite(draws.margins(site, z)), None)
+        of_values = _measured(bandit, arms, z, paired, leader)
+        found = judged(of_values, requirement.required(margins, leader, of_margins))
+    fails = requirement.evidence(-margins, of_margins) > found.threshold
+    if (abs(margins[:, leader]) < requirement.LEAST_MARGIN).all():
         return Weighed(found, hoped, fails, UNGRADED)
     do_all_fail = (margins[:, present] > 0).any(axis=1).mean() < _UNLIKELY
     return Weighed(found, hoped, fails, _ALL_FAIL if do_all_fail else None)
+
+
+def _judged(
+    bandit: Bandit,
+    arms: Arms,
+    stopping: Stopping,
+    seen: np.ndarray,
+    found: Discounts | None = None,
+    required: Required | None = None,
+) -> Judgement:
+    pulls, competing = bandit.history.observed.astype(float), arms.mask(arms.present)
+    # The arrays are small, and millions of pulls need more digits than float32 has.
+    with jax.enable_x64(True):
+        seen = seen if stopping.model is not None else np.where(competing, seen, 0)
+        given = seen.astype(float), pulls, competing, found, required
+        return jax.device_get(_judgement(stopping, *given))
+
+
+def _of_pulls(bandit: Bandit) -> Discounts:
+    return Discounts.of_pulls(bandit.history.observed.astype(float), bandit.model.joint)
+
+
+def _measured(
+    bandit: Bandit, arms: Arms, z: np.ndarray, values: np.ndarray, leader: int | None
+) -> Discounts:
+    values = np.where(arms.mask(arms.present), values, 0).astype(float)
+    influences = partial(_influences, bandit, z)
+    return discounts.measured(_of_pulls(bandit), values, leader, bandit.model.joint, influences)
 
 
 @np.errstate(all="ignore")

@@ -101,13 +101,13 @@ def blocks(now: Experiment, requests: Requests) -> list[Requests]:
     # Each choice changes a policy that has a state, and with it the chances of the next.
     if jax.tree.leaves(bandit.chooser.state):
         length = 1
-    else:
-        most = min(_BLOCK, bandit.evaluator.block(len(now.setup.arms.present)))
-        length = max(most // max(bandit.chooser.n_draws, 1), 1)
-    if bandit.chooser.chances:
+    elif bandit.chooser.chances:
         # Its decisions share their draws.
         lanes = len(now.setup.arms.present) * bandit.chooser.n_draws
         length = bandit.evaluator.block(lanes) if requests.varying else _BLOCK
+    else:
+        most = min(_BLOCK, bandit.evaluator.block(len(now.setup.arms.present)))
+        length = max(most // max(bandit.chooser.n_draws, 1), 1)
     return [requests.part(start, start + length) for start in range(0, requests.size, length)]
 
 

@@ -61,7 +61,8 @@ class Adaptive:
 
     Each posterior runs Page's (1954) cumulative-sum test of the Bayes factor for "the latest rows
     come from other parameters". When the test fires, the rows before the change are dropped, and a
-    `ChangeWarning` says which arm changed and when.
+    `ChangeWarning` says which arm changed and when. Arms that the policy neglects are served now
+    and then, so that one which improves is found too.
 
     Parameters
     ----------

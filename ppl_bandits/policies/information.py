@@ -70,7 +70,7 @@ class InformationDirected:
         """Those (decision, arm) of `draws` (decision, draw, arm), among the `eligible` arms."""
         regret, information = _regret_and_information(draws, eligible)
         first, second, share = _best_pair(regret, information, eligible)
-        logs = np.stack([2 * np.log(regret + _TINY), np.log(information)])
+        logs = np.stack([2 * np.log(abs(regret) + _TINY), np.log(information)])
 
         def shared_with(arms: np.ndarray) -> np.ndarray:
             distances = abs(logs - np.take_along_axis(logs, arms[None], 2)).sum(axis=0)

@@ -22,10 +22,15 @@ def finite(margins: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(margins), margins, np.float64(0))
 
 
-@np.errstate(all="ignore")
 def required(margins: np.ndarray, leader: int, discounts: Discounts) -> Required:
     """`margins` has the axes (draw, arm)."""
-    claimed = np.where(np.arange(margins.shape[1]) == leader, margins, -margins).astype(float)
+    is_leader = np.arange(margins.shape[1]) == leader
+    return Required(leader, evidence(np.where(is_leader, margins, -margins), discounts))
+
+
+@np.errstate(all="ignore")
+def evidence(claimed: np.ndarray, discounts: Discounts) -> np.ndarray:
+    """In nats, that each arm's number is above 0, from its draws."""
     means, sds = finite(claimed).mean(axis=0), finite(claimed).std(axis=0) + LEAST_MARGIN
     widening = np.maximum(discounts.scatter / sds**2, 1) + discounts.strain
     distances = means.clip(0) / (sds * np.sqrt(widening))
@@ -35,4 +40,4 @@ def required(margins: np.ndarray, leader: int, discounts: Discounts) -> Required
     costs = (skews * distances - np.log1p(skews * distances)) / skews**2
     # Draws that do not vary show a stuck sampler sooner than a known margin.
     costs = np.where(sds > 2 * LEAST_MARGIN, student_costs(costs, discounts.freedom), 0)
-    return Required(leader, np.where((claimed == np.inf).all(axis=0), np.inf, costs))
+    return np.where((claimed == np.inf).all(axis=0), np.inf, costs)
