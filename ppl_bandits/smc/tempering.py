@@ -117,8 +117,9 @@ def _move(rng: np.random.Generator, recipe: Recipe, paths: list[Path], thorough:
     z, weights = np.array([x.z for x in paths], float), np.array([x.weights for x in paths])
     energy = energy_of([path.energy() for path in paths])
     is_strict = thorough and z.shape[2] < _FEW_CHAINS
-    # A thorough move goes on for as long again, or twice that if few chains must follow a scale.
-    extra = 1 if recipe.kernel(is_strict).chance.correlation.all() else 2
+    # A thorough move goes on for as long again. Few chains need twice that, to follow a slow scale
+    # and to lose the narrowness that a mass matrix which was fitted to them leaves.
+    extra = 2 if is_strict else 1
     goals = [path.goal(extra if thorough else 0) for path in paths]
     posteriors = [path.source.posterior for path in paths]
     z, stats = recipe.moved(rng, posteriors, energy, z, weights, goals, is_strict)
