@@ -28,6 +28,7 @@ plugins:
             show_source: false
 nav:
   - Home: index.md
+  - Results: results.md
   - Tutorial: tutorial.md
   - How-tos:
       [models.md, gallery.md, choosing-a-model.md, experiment.md, serving.md, storage.md, slates.md, catalogue.md, pricing.md, forgetting.md,
@@ -36,5 +37,6 @@ nav:
   - Explanations: [method.md, architecture.md]
   - Reference: [agent.md, samplers.md, saving.md, api.md]
   - Benchmarks:
-      [benchmarks.md, hard-posteriors.md, speed.md, service-benchmarks.md, late-benchmarks.md, evaluation-benchmarks.md,
-       analysis-benchmarks.md, best-arm-benchmarks.md, tuning-benchmarks.md]
+      [benchmarks/README.md, benchmarks/fidelity.md, benchmarks/hard-posteriors.md, benchmarks/speed.md,
+       benchmarks/service.md, benchmarks/late.md, benchmarks/evaluation.md, benchmarks/analysis.md,
+       benchmarks/best-arm.md, benchmarks/tuning.md]

@@ -39,7 +39,7 @@ TROUBLES = {
     "Late rewards, in an agent's log": (logs.late_rewards, {"period": "time"}),
     "Late rewards during a ramp": (logs.late_rewards_in_a_ramp, {"period": "date"}),
 }
-_publish = partial(publish, "analysis-benchmarks")
+_publish = partial(publish, "analysis")
 
 
 def analysed(log: pandas.DataFrame, **options: Any) -> Analysis:

@@ -56,7 +56,7 @@ def reference() -> None:
         found = mean_and_error(times), f"{mean:,.1f} ± {error}", f"{z:+.1f}", _wrong(result)
         _note(rows, f"`{name}`", family, f"{delta:g}", policy, *found)
     publish(
-        "best-arm-benchmarks",
+        "best-arm",
         "reference",
         ["Instance", "Arms", "δ", "Policy", "Ours", "Reference", "Apart, in errors", "Wrong"],
         rows,
@@ -86,7 +86,7 @@ def errors() -> None:
     for name, family in [*instances.TIMES, *((name, "linear") for name in instances.LINEAR)]:
         _note(rows, *error_rate(name, family))
     publish(
-        "best-arm-benchmarks",
+        "best-arm",
         "errors",
         ["Instance", "Arms", "Block", "Wrong", "Unfinished", "Pulls", "`samples`"],
         rows,
@@ -113,7 +113,7 @@ def ties() -> None:
         ended = f"{epsilon:g}", int(slack.stopped.sum()), mean_and_error(slack.stopping_time.values)
         _note(rows, name, default.guarantee, *winners, *ended)
     header = ["Arms", "Default", "Winners", "Heuristic's winners", "ε", "Stopped", "Pulls"]
-    publish("best-arm-benchmarks", "ties", header, rows)
+    publish("best-arm", "ties", header, rows)
 
 
 SCALES = 0.001, 1, 30, 1000
@@ -184,7 +184,7 @@ def _scales(names: list[str], runs: int, rounds: int, suffix: str = "") -> None:
     header = ["Model", "Runs", "Pulls", "Winners among equal arms", "Median pulls to stop"]
     for name in names:
         row = [f"`{name}`{suffix}", *_over_scales(name, runs, rounds)]
-        publish_rows("best-arm-benchmarks", "scales", header, [row])
+        publish_rows("best-arm", "scales", header, [row])
 
 
 def scales() -> None:
@@ -220,7 +220,7 @@ def gallery() -> None:
         for policy, runs in [("t3c, adaptive", 1000), ("round-robin", 250)]:
             _note(rows, *on_model(name, policy, runs))
     publish(
-        "best-arm-benchmarks",
+        "best-arm",
         "gallery",
         ["Model", "Policy", "Runs", "Wrong", "Unfinished", "Pulls"],
         rows,
@@ -242,7 +242,7 @@ def budget() -> None:
             result = pb.identify(agent, pb.envs.Bernoulli(means), budget=pulls, runs=1000)
             rates.append(mean_and_error(100.0 * ~result.correct.values))
         _note(rows, len(means), pulls, *rates)
-    publish("best-arm-benchmarks", "budget", ["Arms", "Budget", *policies], rows)
+    publish("best-arm", "budget", ["Arms", "Budget", *policies], rows)
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ def main(path: str) -> None:
         rows.append([name, pulls, *(int(x.sum()) for x in runs), len(warned), round(seconds)])
         print(rows[-1], *warned, file=sys.stderr, flush=True)
     header = ["Policy", "Ratings", "Stopped", "Within ε", "The very best", "Warnings", "Seconds"]
-    publish("best-arm-benchmarks", "captions", header, rows)
+    publish("best-arm", "captions", header, rows)
 
 
 if __name__ == "__main__":

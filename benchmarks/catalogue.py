@@ -18,7 +18,7 @@ from benchmarks.report import publish, run_parts
 from benchmarks.truth import pooled_chances
 from models import news
 
-_publish = partial(publish, "service-benchmarks")
+_publish = partial(publish, "service")
 
 
 def _median_seconds(call: partial, readers: np.ndarray) -> float:

@@ -27,7 +27,7 @@ from ppl_bandits.analysis.logs.numbers import numbers
 from ppl_bandits.evaluation import OverlapWarning
 
 LOGS, ROWS = 1000, 2000
-_publish = partial(publish, "evaluation-benchmarks")
+_publish = partial(publish, "evaluation")
 
 
 def coverage() -> None:
@@ -130,7 +130,7 @@ def _growth(name: str, task_for: Callable[[pandas.DataFrame], Callable[[], objec
         for unit, number, own in zip(("seconds", "MB"), ("{:.3f}", "{:,.1f}"), costs.T, strict=True)
     ]
     header = ["Task", "10⁵ rows", "10⁶ rows", "10⁷ rows", "Largest ratio"]
-    publish_rows("evaluation-benchmarks", "scale", header, rows)
+    publish_rows("evaluation", "scale", header, rows)
 
 
 def scale_arm() -> None:

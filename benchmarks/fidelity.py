@@ -70,7 +70,7 @@ def conjugate() -> None:
             results.append([name, arrival, *found, len(warned)])
             print(results[-1], set(warned), file=sys.stderr, flush=True)
     header = ["Model", "Rows arrive", "W2, 0 to 30 rows", "W2, 100 to 10⁶ rows", "W2, as served"]
-    publish("benchmarks", "conjugate", [*header, "Lag 1", "Warnings"], results)
+    publish("fidelity", "conjugate", [*header, "Lag 1", "Warnings"], results)
 
 
 def _loaded(agent: pb.Agent, *rows: np.ndarray) -> pb.Agent:
@@ -102,7 +102,7 @@ def logistic() -> None:
             )
             print(n, results[n][-1], file=sys.stderr, flush=True)
     publish(
-        "benchmarks",
+        "fidelity",
         "logistic",
         ["Rows", "NUTS floor", "In bulk", "Singly", "`laplace`", "Lag 1", "Warnings"],
         [[n, *np.median(r, axis=0)[:-1], int(np.sum(r, axis=0)[-1])] for n, r in results.items()],
@@ -146,7 +146,7 @@ def hierarchical() -> None:
                     flush=True,
                 )
     publish(
-        "benchmarks",
+        "fidelity",
         "hierarchical",
         [
             "Arms",

@@ -200,7 +200,7 @@ def main() -> None:
     header = ["Model", "Sampler", *(f"{n:,} rows" for n in SIZES), "NUTS's regret", "Excess"]
     for name in sys.argv[1:] or everything:
         rows = [[f"`{name}`", f"`{x}`", *measure(name, x)] for x in ("sgld", "laplace")]
-        publish_rows("benchmarks", "gallery", [*header, "Warnings"], rows)
+        publish_rows("fidelity", "gallery", [*header, "Warnings"], rows)
         jax.clear_caches()
 
 

@@ -39,7 +39,7 @@ def peer() -> None:
         ["`identify`", f"{compiling:.1f}", f"{np.median(ours):.2f}", gain, pulls[1]],
     ]
     publish(
-        "best-arm-benchmarks",
+        "best-arm",
         "peer",
         ["T3C", "Compiling, s", "A useful pull, µs", "Speed-up", "Mean pulls"],
         rows,
@@ -73,7 +73,7 @@ def long_runs() -> None:
         rows.append([*counts, *seconds, f"{times.max() / times.mean():,.0f}"])
     header = ["Runs over 20,000 pulls", "Median", "Longest", "Compiling, s", "Playing, s"]
     publish(
-        "best-arm-benchmarks",
+        "best-arm",
         "long runs",
         [*header, "A useful pull, µs", "Pulls if all waited, per useful one"],
         rows,
@@ -94,9 +94,7 @@ def verdict() -> None:
             seconds.append(time.process_time() - began)
         later = f"{1e3 * np.median(seconds[1:]):.1f}"
         rows.append([f"`{family.__name__}`, `{sampler}`", f"{seconds[0]:.1f}", later])
-    publish(
-        "best-arm-benchmarks", "verdict", ["Five arms", "First `best_arm`, s", "Later, ms"], rows
-    )
+    publish("best-arm", "verdict", ["Five arms", "First `best_arm`, s", "Later, ms"], rows)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import ppl_bandits as pb
 from benchmarks.late_traffic import geometric, in_time, served
 from benchmarks.report import mean_and_error, publish, run_parts
 
-_publish = partial(publish, "late-benchmarks")
+_publish = partial(publish, "late")
 
 # Rates, mean delays, the timeout and the horizon.
 PROBLEMS = [

@@ -26,7 +26,7 @@ from ppl_bandits.storage import plain
 from ppl_bandits.storage.events import DECISION, EXPIRY, REWARD, Event
 from ppl_bandits.storage.group_commit import GroupCommit
 
-_publish = partial(publish, "late-benchmarks")
+_publish = partial(publish, "late")
 
 RATES, LATE = [0.1, 0.11, 0.09], {"timeout": 600, "default_reward": 0}
 FEATURES, THREADS = 5, 8

@@ -83,7 +83,7 @@ def main(path: str) -> None:
         print(rows[-1], warned, file=sys.stderr, flush=True)
     print(f"{env.features.shape[1]} features, {HORIZON:,} rounds, {RUNS} runs\n")
     publish(
-        "benchmarks", "mushroom", ["Agent", "Regret", "Seconds, with compiling", "Warnings"], rows
+        "fidelity", "mushroom", ["Agent", "Regret", "Seconds, with compiling", "Warnings"], rows
     )
 
 

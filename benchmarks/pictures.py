@@ -34,7 +34,7 @@ def gallery() -> None:
         )
         print(name, words, flush=True)
         picture = f"![The diagnosis of {name}.py](gallery/{name}.png)"
-        replace_block("gallery", f"diagnosis of {name}", f"{words}\n\n{picture}")
+        replace_block(DOCS / "gallery.md", f"diagnosis of {name}", f"{words}\n\n{picture}")
 
 
 if __name__ == "__main__":

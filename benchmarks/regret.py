@@ -27,7 +27,7 @@ def priors() -> None:
         for prior in final["prior"].values.tolist()
         for exact, ours in [final.sel(prior=prior).values]
     ]
-    publish("benchmarks", "priors", ["Prior", "`exact`", "Default", "Difference"], rows)
+    publish("fidelity", "priors", ["Prior", "`exact`", "Default", "Difference"], rows)
 
 
 def _close_arms(name: str, runs_by_sampler: dict[str, int], rounds: list[int], seed: int) -> None:
@@ -38,7 +38,7 @@ def _close_arms(name: str, runs_by_sampler: dict[str, int], rounds: list[int], s
         regret = result.regret.sel(round=rounds).values.T
         rows.append([f"`{sampler}`", runs, *map(mean_and_error, regret)])
         print(rows[-1], file=sys.stderr, flush=True)
-    publish_rows("benchmarks", name, ["Sampler", "Runs", *(f"{n:,} rounds" for n in rounds)], rows)
+    publish_rows("fidelity", name, ["Sampler", "Runs", *(f"{n:,} rounds" for n in rounds)], rows)
 
 
 def close_arms() -> None:
@@ -60,9 +60,7 @@ def many_arms() -> None:
             for agent in agents
         )
         found = map(mean_and_error, (exact, ours, ours - exact))
-        publish_rows(
-            "benchmarks", "many", header, [[f"{arms}, Beta{prior}", horizon, runs, *found]]
-        )
+        publish_rows("fidelity", "many", header, [[f"{arms}, Beta{prior}", horizon, runs, *found]])
 
 
 def _by_features(arm: Array, reward: Array, features: Array) -> None:
@@ -127,7 +125,7 @@ def ids() -> None:
         ratio = ours.mean() / theirs.mean()
         error = (ours - ratio * theirs).std() / theirs.mean() / runs**0.5
         row = [name, runs, *map(mean_and_error, (theirs, ours)), f"{ratio:.2f} ± {error:.2f}"]
-        publish_rows("benchmarks", "ids", header, [row])
+        publish_rows("fidelity", "ids", header, [row])
 
 
 def paper() -> None:

@@ -1,4 +1,4 @@
-"""Prints results as Markdown tables, and writes them into the docs."""
+"""Prints results as Markdown tables, and writes them into the pages beside this file."""
 
 import sys
 import tempfile
@@ -13,7 +13,7 @@ from filelock import FileLock
 
 import ppl_bandits as pb
 
-DOCS = Path(__file__).parents[1] / "docs"
+PAGES, DOCS = Path(__file__).parent, Path(__file__).parents[1] / "docs"
 
 
 def run_parts(*parts: Callable[[], object]) -> None:
@@ -62,24 +62,24 @@ def table(header: list[str], rows: Iterable[Iterable[object]]) -> str:
 def publish(
     page: str, name: str, header: list[str], rows: Iterable[Iterable[object]], partial: bool = False
 ) -> None:
-    """Print a table, and unless it is `partial`, write it into a page of the docs."""
+    """Print a table, and unless it is `partial`, write it into a page."""
     text = table(header, rows)
     if not partial:
-        replace_block(page, name, text)
+        replace_block(PAGES / f"{page}.md", name, text)
 
 
 def publish_rows(page: str, name: str, header: list[str], rows: list[list[object]]) -> None:
     """Print some rows of a page's table, and put them in place of those with their first cell."""
-    block = (DOCS / f"{page}.md").read_text().split(f"<!-- {name} -->")[1].split("<!-- end -->")[0]
+    path = PAGES / f"{page}.md"
+    block = path.read_text().split(f"<!-- {name} -->")[1].split("<!-- end -->")[0]
     new, keys = table(header, rows).splitlines(), tuple(f"| {row[0]} |" for row in rows)
     kept = [line for line in block.strip().splitlines()[2:] if not line.startswith(keys)]
     lines = sorted(kept + new[2:], key=lambda line: line.split("|")[1].strip(" `"))
-    replace_block(page, name, "\n".join(new[:2] + lines))
+    replace_block(path, name, "\n".join(new[:2] + lines))
 
 
-def replace_block(page: str, name: str, text: str) -> None:
+def replace_block(path: Path, name: str, text: str) -> None:
     """Replace what stands between the comments `<!-- name -->` and `<!-- end -->`."""
-    path = DOCS / f"{page}.md"
     with FileLock(Path(tempfile.gettempdir(), "ppl-bandits-docs.lock")):
         before, rest = path.read_text().split(f"<!-- {name} -->")
         path.write_text(

@@ -62,7 +62,7 @@ def loading() -> None:
         cases = [(sampler, size) for sampler in ("sgld", "exact") for size in (10**6, 10**7)]
         rows = list(pool.map(_load, *zip(*cases, strict=True)))
     header = ["Sampler", "Rows", "Data, MB", "Seconds", "Peak memory added / data", "`save`, s"]
-    publish("benchmarks", "loading", [*header, "`load`, s", "Compiling adds"], rows)
+    publish("fidelity", "loading", [*header, "`load`, s", "Compiling adds"], rows)
 
 
 def many_arms() -> None:
@@ -85,7 +85,7 @@ def many_arms() -> None:
         best = f"{np.mean(np.array(served) == 7):.0%}"
         rows.append([name, f"{loaded:.1f}", f"{1e3 * np.mean(seconds):.1f}", best])
     publish(
-        "benchmarks",
+        "fidelity",
         "many arms",
         ["1,000 arms", "Loading, s", "Mean `select`, ms", "Best arm served"],
         rows,
@@ -125,7 +125,7 @@ def batches() -> None:
         rows.append(
             [name, f"{1e6 * batched:.1f}", f"{1e6 * simulated:.1f}", f"{batched / simulated:.2f}"]
         )
-    publish("benchmarks", "batches", ["Model", "In a batch, µs", "Simulated, µs", "Ratio"], rows)
+    publish("fidelity", "batches", ["Model", "In a batch, µs", "Simulated, µs", "Ratio"], rows)
 
 
 if __name__ == "__main__":

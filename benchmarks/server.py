@@ -129,7 +129,7 @@ def speed() -> None:
             [name, round(empty), *rates, f"{median:.1f}", f"{slow:.1f} ({slow / median:.1f})"]
         )
     header = ["Model", "Empty route", "Decisions", "Decisions, with rewards"]
-    publish("service-benchmarks", "http", [*header, "Median, ms", "99th percentile, ms"], rows)
+    publish("service", "http", [*header, "Median, ms", "99th percentile, ms"], rows)
 
 
 def _megabytes(pid: int) -> int:
@@ -146,7 +146,7 @@ def memory() -> None:
             row.append(_megabytes(pid))
             print(row, flush=True)
     header = ["Requests", "0", *map("{:,}".format, marks)]
-    publish("service-benchmarks", "http-memory", header, [row])
+    publish("service", "http-memory", header, [row])
 
 
 def _a_day_of_visits(storage: Path) -> pb.Agent:

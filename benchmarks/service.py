@@ -18,7 +18,7 @@ from benchmarks.report import mean_and_error, publish, publish_rows, run_parts
 
 HORIZON, RUNS, PEER_RUNS = 5000, 100, 6
 RATES = (1, 0.999, 0.99, 0.95)
-_publish = partial(publish, "service-benchmarks")
+_publish = partial(publish, "service")
 _WEIGHTS = np.random.default_rng(0).normal(size=(3, 3, 5))
 # Each is the arms' means, or their logistic weights, in stretches of equal length.
 PROBLEMS = {
@@ -78,7 +78,7 @@ def regret() -> None:
     for name, stretches in PROBLEMS.items():
         found = (mean_and_error(_our_regrets(np.array(stretches), x)) for x in (None, "auto"))
         publish_rows(
-            "service-benchmarks",
+            "service",
             "regret",
             ["Problem", "No forgetting", '`"auto"`'],
             [[name, *found]],
@@ -152,7 +152,7 @@ def neglect() -> None:
         row = [name, horizon, runs, *(mean_and_error(x.regret.values[:, -1]) for x in found)]
         header = ["Arms; the first one's new mean", "Rounds", "Runs", "Steady, no forgetting"]
         header += ['Steady, `"auto"`', "Improves, no forgetting", 'Improves, `"auto"`']
-        publish_rows("service-benchmarks", "neglect", header, [row])
+        publish_rows("service", "neglect", header, [row])
 
 
 RULES = [

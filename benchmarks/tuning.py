@@ -27,7 +27,7 @@ from ppl_bandits.reproduce.tuning import METHODS
 from ppl_bandits.tuning import halving, top_two
 
 SEEDS, BUDGET, FRESH = 30, 80, 20
-_publish = partial(publish, "tuning-benchmarks")
+_publish = partial(publish, "tuning")
 
 
 def _mean_and_error(values: Any, digits: int = 4) -> str:

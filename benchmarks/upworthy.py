@@ -84,7 +84,7 @@ def main(path: str) -> None:
         "Gain",
         "Tests that warned",
     ]
-    publish("benchmarks", "upworthy", header, rows)
+    publish("fidelity", "upworthy", header, rows)
 
 
 if __name__ == "__main__":

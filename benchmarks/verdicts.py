@@ -34,9 +34,7 @@ def right() -> None:
         agent = pb.Agent(family, 3, sampler="exact")
         agent.update_batch([1] * 3 + [2] * 100, y)
         rows.append([f"Exact draws, `{type(family).__name__}`", _passes(agent, SEEDS)])
-    publish(
-        "benchmarks", "right", ["Arms with 0, 3 and 100 rows", f"Passes in {SEEDS} seeds"], rows
-    )
+    publish("fidelity", "right", ["Arms with 0, 3 and 100 rows", f"Passes in {SEEDS} seeds"], rows)
 
 
 def wrong() -> None:
@@ -58,7 +56,7 @@ def wrong() -> None:
         agent = pb.Agent(pb.families.Gaussian(), 1, sampler=sampler, seed=0)
         agent.update_batch([0] * size, y[:size])
         rows.append([f"`sgld-paper` with no output noise, {size:,} rows", _passes(agent, 20)])
-    publish("benchmarks", "wrong", ["Gaussian arms", "Passes in 20 seeds"], rows)
+    publish("fidelity", "wrong", ["Gaussian arms", "Passes in 20 seeds"], rows)
 
 
 def timing() -> None:
@@ -71,7 +69,7 @@ def timing() -> None:
             [command, "diagnose", path], capture_output=True, env=env
         ).returncode
         rows.append([f"`{name}`", round(time.perf_counter() - began), status])
-    publish("benchmarks", "diagnosing", ["Model", "Seconds", "Exit status"], rows)
+    publish("fidelity", "diagnosing", ["Model", "Seconds", "Exit status"], rows)
 
 
 if __name__ == "__main__":

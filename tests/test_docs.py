@@ -31,7 +31,9 @@ def test_the_experiments_command_reports_what_its_agent_learnt(run, tmp_path, mo
     assert (best["arm"], best["pulls"]) == ("quote", names["summary"].loc["quote", "pulls"])
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, *sorted(ROOT.glob("benchmarks/*.md"))], ids=lambda x: x.name
+)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []

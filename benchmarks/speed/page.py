@@ -1,4 +1,4 @@
-"""Writes tables and plots into the docs."""
+"""Writes the tables of speed.md, and their plots."""
 
 import os
 import platform
@@ -20,7 +20,7 @@ def publish(name: str, header: list[str], rows: list[list[object]]) -> None:
         f"{platform.python_version()}, {', '.join(f'{x} {version(x)}' for x in _PACKAGES)}."
     )
     report.publish("speed", name, header, rows)
-    report.replace_block("speed", "machine", machine)
+    report.replace_block(report.PAGES / "speed.md", "machine", machine)
 
 
 def save(figure: Figure, name: str) -> None:
