@@ -31,7 +31,7 @@ nav:
   - Results: results.md
   - Tutorial: tutorial.md
   - How-tos:
-      [models.md, gallery.md, choosing-a-model.md, experiment.md, serving.md, storage.md, slates.md, catalogue.md, pricing.md, forgetting.md,
+      [models.md, gallery.md, choosing-a-model.md, experiment.md, serving.md, late-rewards.md, storage.md, slates.md, catalogue.md, pricing.md, forgetting.md,
        best-arm.md, analyze.md, evaluation.md, simulation.md, diagnostics.md,
        tuning.md, plugins.md]
   - Explanations: [method.md, architecture.md]
