@@ -44,7 +44,8 @@ def table(
 
 def leader(summary: pandas.DataFrame) -> int:
     """The place of the arm with the highest mean, or under a requirement the least loss."""
-    return int(summary["expected_loss"].argmin())
+    is_guarded = "p_qualifies" in summary
+    return int(summary["expected_loss"].argmin() if is_guarded else summary["mean"].argmax())
 
 
 @in_any_script

@@ -41,6 +41,13 @@ def describe(part: Any, package: ModuleType, **overrides: Any) -> Record:
         return {"name": name, "options": None}
 
 
+def are_same(current: Record, saved: Record, package: ModuleType) -> bool:
+    """An option that a class has gained since `saved` was made counts as at its default."""
+    if current["name"] != saved["name"] or None in (current["options"], saved["options"]):
+        return current == saved
+    return current == describe(rebuild(saved, package, "part"), package)
+
+
 def _plain(value: Any) -> Any:
     if hasattr(value, "__array__"):
         return np.asarray(value).tolist()

@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import ppl_bandits as pb
+from ppl_bandits.smc import deferral
 from benchmarks import truth
 from ppl_bandits.storage import ledger
 from tests.checks import assert_follows
@@ -258,6 +259,8 @@ def test_a_call_that_is_interrupted_at_any_line_and_made_again_counts_once(
             partial(agent.expire, t + 9),
         ]
         interrupted = [(is_interrupted(call, lines), call())[0] for call in calls]
+        # Or else no large model in this thread would ever be moved again.
+        assert not deferral.is_deciding()
         agent.sync()
         if not any(interrupted):
             break

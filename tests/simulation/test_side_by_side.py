@@ -328,7 +328,9 @@ def test_a_removed_arms_rows_count_for_a_joint_posterior_and_for_no_other_arm(ru
     for bandit in endings(agent, pb.envs.Gaussian([2.0, -1.0]), horizon=60, runs=2):
         history = bandit.history
         rows, weights = history.take(slice(history.size))
-        assert history.pulls.tolist() == [80, 20]
+        # UCB never pulls the worse arm, but "auto" checks it now and then.
+        checks = history.pulls[1] - 20
+        assert history.pulls.sum() == 100 and checks in range(6 if rule == "auto" else 1)
         np.testing.assert_allclose(history.masses, np.bincount(rows["arm"], weights)[:2])
         np.testing.assert_allclose(history.mean_rewards, [2, -1], atol=0.5)
         assert history.mass(0) == pytest.approx(weights.sum()) and weights.sum() > 150

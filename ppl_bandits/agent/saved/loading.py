@@ -225,7 +225,7 @@ def _with_rows(now: Experiment, data: Document) -> Experiment:
 def _with_policy_state(now: Experiment, saved: Document) -> Experiment:
     """With the saved state if it is this policy's and fits, and otherwise with a new start."""
     kept, bandit = saved["state"], now.running
-    is_same = parts.describe(now.setup.policy, policies) == saved["policy"]
+    is_same = parts.are_same(parts.describe(now.setup.policy, policies), saved["policy"], policies)
     if not is_same or kept["revision"] != state.REVISION:
         return now
     found = _trees.from_named_arrays(state.by_name(kept["policy"]), bandit.chooser.state)
@@ -241,7 +241,8 @@ def _with_sampler_state(now: Experiment, saved: Document, refit: bool) -> Experi
     unfitted = now.with_bandit(bandit._replace(posteriors=None))  # type: ignore[arg-type]
     if refit or kept["sampler"] is None or setup.is_float64 != saved["float64"]:
         return unfitted
-    if describe_sampler(setup) != saved["sampler"] or not np.allclose(setup.gamma, kept["gamma"]):
+    is_same = parts.are_same(describe_sampler(setup), saved["sampler"], samplers)
+    if not is_same or not np.allclose(setup.gamma, kept["gamma"]):
         return unfitted
 
     posteriors = None
