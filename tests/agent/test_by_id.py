@@ -21,8 +21,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import ppl_bandits as pb
-from ppl_bandits.smc import deferral
 from benchmarks import truth
+from ppl_bandits.smc import deferral
 from ppl_bandits.storage import ledger
 from tests.checks import assert_follows
 
