@@ -17,6 +17,7 @@ from ppl_bandits.bandit import Bandit
 from ppl_bandits.data.history import History
 from ppl_bandits.langevin import problems
 from ppl_bandits.model.evaluator import Evaluator
+from ppl_bandits.model.programs import as_request
 
 # A posterior is checked when its rows reach a power of 4, and then after each so many more.
 _PERIOD = 1024
@@ -137,9 +138,8 @@ def _sample(history: History, posterior: int) -> tuple[Tree, np.ndarray]:
 def _is_coarse(
     evaluator: Evaluator, posterior: int, z: np.ndarray, rows: Tree, weights: np.ndarray
 ) -> bool:
-    request = {name: x for name, x in rows.items() if name != "reward"}
     terms = _both_ways(evaluator, "log_likelihood", posterior, z, rows)
-    values = terms and _both_ways(evaluator, "value", posterior, z, request)
+    values = terms and _both_ways(evaluator, "value", posterior, z, as_request(rows))
     if terms is None or values is None:
         return any(map(_has_lost_its_spread, jax.tree.leaves(rows)))
     return _likelihoods_differ(*terms, weights) or _values_differ(*values)

@@ -14,6 +14,7 @@ from ppl_bandits.data.arms import Label
 from ppl_bandits.forgetting import detection, fading, neglect
 from ppl_bandits.forgetting.detection import EVERY_ARM, Alarm, Steps, Watch
 from ppl_bandits.forgetting.rules import Adaptive, ChangeWarning
+from ppl_bandits.model.programs import as_request
 
 if TYPE_CHECKING:
     import pandas
@@ -143,7 +144,7 @@ def _values(
     bandit: Bandit, z: np.ndarray, posteriors: list[int], rows: Tree, places: np.ndarray
 ) -> np.ndarray:
     """The same for what each row's arm is worth in that row's context, in one block."""
-    evaluator, requests = bandit.evaluator, {k: x for k, x in rows.items() if k != "reward"}
+    evaluator, requests = bandit.evaluator, as_request(rows)
     params = evaluator.params_of(np.array(posteriors)[:, None, None])
     given = params, z[:, None], each(itemgetter(places[..., None]), requests)
     return evaluator.programs.value.unguarded((*places.shape, z.shape[1]), *given)[0]
