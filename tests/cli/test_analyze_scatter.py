@@ -213,3 +213,16 @@ def test_intervals_that_a_hint_of_scatter_widens_say_so(analyze):
     log = pandas.DataFrame({"day": [*range(14)] * 2, "arm": np.repeat(["a", "b"], 14)})
     assert "may scatter" in str(report(analyze, log.assign(reward=rare + usual, trials=285)))
     assert "may scatter" not in str(report(analyze, log.assign(reward=usual * 2, trials=285)))
+
+
+def test_a_hint_of_scatter_holds_the_verdict_back_while_the_days_are_few(analyze):
+    def days(count):
+        # The daily leads give a chi-squared of about 1.9 for each degree of freedom.
+        leads = 300 + 62 * np.resize([1, -1], count)
+        log = pandas.DataFrame({"day": [*range(count)] * 2, "arm": np.repeat(["a", "b"], count)})
+        return log.assign(reward=[*(1000 + leads), *[1000] * count], trials=20_000)
+
+    few = report(analyze, days(2))
+    assert not few["best_arm"]["stop"] and "too few to tell" in few["findings"][0]
+    assert report(analyze, days(2).assign(reward=[1300, 1300, 1000, 1000]))["best_arm"]["stop"]
+    assert report(analyze, days(8))["best_arm"]["stop"]

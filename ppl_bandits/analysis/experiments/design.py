@@ -1,5 +1,6 @@
 """How some rows of a log came about, and so how their arms may be compared."""
 
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from ppl_bandits.analysis.experiments import periods, scatter, splits
 from ppl_bandits.analysis.experiments.groups import crossed, one_of_each, sum_around
 from ppl_bandits.analysis.experiments.layout import Layout, alike_across_arms, keep_their_arms
 from ppl_bandits.analysis.experiments.log_rows import KNOWN_NOISE, LogRows
-from ppl_bandits.analysis.experiments.scatter import CLEAR, HINTED, Clusters, Scatter
+from ppl_bandits.analysis.experiments.scatter import Clusters, Scatter
 from ppl_bandits.analysis.logs.dates import shared_rows
 
 # The arms may differ from one value of a context to the next, if it has no more values than this.
@@ -104,13 +105,13 @@ def design_of(rows: LogRows, given: Given) -> Design:
 
     larger = list(map(measure, _larger_clusters(rows, given, by_column, units)))
 
-    def shown_at(level: float) -> Scatter | None:
-        found = [units.scatter] if units and (given.unit or units.scatter.p_value < level) else []
-        if beyond := [x for x in larger if x.p_value < level]:
+    def shown(counts: Callable[[Scatter], bool]) -> Scatter | None:
+        found = [units.scatter] if units and (given.unit or counts(units.scatter)) else []
+        if beyond := [x for x in larger if counts(x)]:
             found.append(scatter.widest(beyond))
         return reduce(Scatter.times, found) if found else None
 
-    hinted, clear = shown_at(HINTED), shown_at(CLEAR)
+    hinted, clear = shown(lambda x: x.is_hinted), shown(lambda x: x.is_clear)
     return Design(rows, units, assignments, period, own, cells, by_column, is_within, hinted, clear)
 
 
@@ -190,7 +191,8 @@ def _larger_clusters(
         days = crossed(given.layout.times[name].days[rows.sources])
         for groups in [days] if days.max() == own.max() else [days, own]:
             if groups.any():
-                found.append(Clusters(f"the periods of {name!r}", groups, levels.get(name), parts))
+                words = f"the periods of {name!r}"
+                found.append(Clusters(words, groups, levels.get(name), parts, are_periods=True))
     if given.has_totals and units is None:
         keys = [codes[rows.sources] for codes in given.layout.others.values()] + _context_groups(
             rows

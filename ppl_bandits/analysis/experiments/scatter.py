@@ -17,6 +17,9 @@ from ppl_bandits.analysis.experiments.log_rows import LogRows
 # Intervals lose their coverage to less scatter than a test can be sure of, so a hint widens them.
 # The verdict's threshold has room for that much, and a false alarm would cost it many rows.
 HINTED, CLEAR = 0.2, 0.01
+# With less, a test misses far more than that room, so the verdict heeds a hint from the periods.
+# A false alarm then costs only the wait for more of them.
+_FREEDOM_TO_BE_CLEAR = 4.5
 # Under fewer, Student's quantile would widen the intervals until they showed only the prior.
 _LEAST_FREEDOM = 2
 _TINY = 1e-300
@@ -37,21 +40,36 @@ class Clusters(NamedTuple):
         Rows that share a level, such as a day's base rate. It moves all arms, so it is no scatter.
     parts
         Rows that are known to go together, such as a user's. Only scatter beyond theirs counts.
+    are_periods
+        Whether they are stretches of time, of which an experiment that goes on gets more.
     """
 
     name: str
     groups: np.ndarray
     blocks: np.ndarray | None = None
     parts: np.ndarray | None = None
+    are_periods: bool = False
 
 
 class Scatter(NamedTuple):
-    """Each arm's design effect and its degrees of freedom, and the test that there is none."""
+    """Each arm's design effect and its degrees of freedom, and the test that there is none.
+
+    The verdict allows for it if the `p_value` is under the `level`.
+    """
 
     name: str
     effects: np.ndarray
     freedom: np.ndarray
     p_value: float
+    level: float = CLEAR
+
+    @property
+    def is_hinted(self) -> bool:
+        return self.p_value < HINTED
+
+    @property
+    def is_clear(self) -> bool:
+        return self.p_value < self.level
 
     @property
     def widening(self) -> np.ndarray:
@@ -62,9 +80,8 @@ class Scatter(NamedTuple):
     def times(self, other: "Scatter") -> "Scatter":
         """With the scatter of larger clusters, of which these are the parts."""
         freedom, p_value = np.minimum(self.freedom, other.freedom), min(self.p_value, other.p_value)
-        return Scatter(
-            f"{self.name}, and {other.name}", self.effects * other.effects, freedom, p_value
-        )
+        name, level = f"{self.name}, and {other.name}", max(self.level, other.level)
+        return Scatter(name, self.effects * other.effects, freedom, p_value, level)
 
 
 def widest(found: list[Scatter]) -> Scatter:
@@ -88,7 +105,7 @@ def measured(
             _of_residuals(rows, rewards, means, clusters, kinds, noise, n_arms) for means in fits
         ]
         found.append(min(own, key=lambda scatter: scatter.effects.mean()))
-    return widest([x for x in found if x.p_value < CLEAR] or found)
+    return widest([x for x in found if x.is_clear] or found)
 
 
 def _means(
@@ -165,4 +182,5 @@ def _of_residuals(
     effects = by_arm(squares) / np.where(by_arm(expected) > 0, by_arm(expected), np.inf)
     # An arm is taken to scatter no less than the rest, which also stand in if it has one cluster.
     freedom = np.where(freedom > 1e-6, freedom, pooled_freedom)
-    return Scatter(clusters.name, effects.clip(max(pooled, 1)), freedom, p_value)
+    level = HINTED if clusters.are_periods and freedom.max() < _FREEDOM_TO_BE_CLEAR else CLEAR
+    return Scatter(clusters.name, effects.clip(max(pooled, 1)), freedom, p_value, level)

@@ -37,7 +37,7 @@ def repeated_ids(study: Study) -> Iterator[Finding]:
     name = repr(units.column)
     text = f"Ids repeat in the column {name}, where one has {sizes.max():,} rows"
     advice = f"Pass --unit {name} to count each id once."
-    if units.scatter.p_value < CLEAR:
+    if units.scatter.is_clear:
         yield Finding(
             f"{text}. An id's rows are alike, so the intervals are widened. {advice}",
             f"rows with the same {name} are not independent",
@@ -66,6 +66,11 @@ def scatter(study: Study) -> Iterator[Finding]:
             f"The rewards scatter between {found.name}, which gives an arm's mean up to "
             f"{found.effects.max():,.1f} times the variance of independent outcomes. The intervals "
             "and the verdict allow for that."
+        )
+    elif found is not None and found.is_clear and found.p_value >= CLEAR:
+        yield Finding(
+            f"The rewards may scatter between {found.name}, which are too few to tell. The "
+            "intervals and the verdict allow for that."
         )
     elif (hinted := study.design.hinted) is not None and hinted.widening.max() > _FAR_WIDER**2:
         yield Finding(
