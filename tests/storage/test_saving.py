@@ -347,3 +347,21 @@ def test_rows_keep_their_arms_though_the_model_takes_none(tmp_path):
     loaded.decay(0.9)
     history = snapshot(loaded)[1].history
     np.testing.assert_allclose([history.masses, history.mean_rewards], [[180] * 3, [0, 1, 2]])
+
+
+def with_a_special_case(shift):
+    def model(context, reward):
+        mean = numpyro.sample("mean", dist.Normal(0, 10))
+        numpyro.sample("reward", dist.Normal(mean + shift * (context == 7), 1), obs=reward)
+
+    return model
+
+
+def test_an_edit_that_only_a_rare_row_shows_is_learnt_on_loading(tmp_path):
+    agent, rewards = pb.Agent(with_a_special_case(0), 1, seed=0), np.sin(np.arange(1000.0))
+    agent.update_batch([0] * 1000, rewards, np.where(np.arange(1000) == 1, 7.0, 0.5))
+    agent.save(path := tmp_path / "agent.zip")
+    same, edited = (pb.Agent.load(path, with_a_special_case(x)) for x in (0, 500))
+    np.testing.assert_array_equal(same.draw(0.5), agent.draw(0.5))
+    served = snapshot(edited)[1].served_draws(np.random.default_rng(0), 256)
+    assert served.mean() == pytest.approx(rewards.mean() - 0.5, abs=SIGMAS * (2 / 256_000) ** 0.5)

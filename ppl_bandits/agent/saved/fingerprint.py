@@ -59,7 +59,20 @@ def take(now: Experiment) -> dict[str, Any]:
         "latents": _latents(model.density),
         "rows": archive.listed(rows),
         "owners": owners,
+        "trace": _trace(model.density),
     }
+
+
+def _trace(density: Density) -> str | None:
+    return density.digest.value.hex() if density.digest else None
+
+
+def is_traced_alike(now: Experiment, saved: dict[str, Any]) -> bool:
+    """If not, the model may differ on rows that the fingerprint lacks. Older files cannot tell."""
+    return now.setup.family is not None or saved.get("trace") in (
+        None,
+        _trace(now.running.model.density),
+    )
 
 
 def difference(now: Experiment, saved: dict[str, Any]) -> str | None:

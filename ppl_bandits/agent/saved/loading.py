@@ -105,6 +105,8 @@ def _with_learning(
         raise _Mismatch(f"it does not run on the saved rows ({error})") from error
     if compares and (difference := fingerprint.difference(blank, data["fingerprint"])):
         raise _Mismatch(difference)
+    if compares and not fingerprint.is_traced_alike(blank, data["fingerprint"]):
+        refit = True
     now = _with_bandit(blank, saved, refit)
     if saved["serving"] is not None and not refit:
         empty = blank.running._replace(history=blank.running.history.copy())
