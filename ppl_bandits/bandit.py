@@ -8,10 +8,13 @@ import numpy as np
 from ppl_bandits._utils._compile import Static
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.data.history import History
+from ppl_bandits.langevin import problems
 from ppl_bandits.model.bound import BoundModel
 from ppl_bandits.model.evaluator import Evaluator
 from ppl_bandits.policies.protocol import Policy
 from ppl_bandits.samplers.posteriors import Draws, Posteriors
+
+_DRAWS_BETWEEN_MOVES = 256
 
 
 class Chooser(NamedTuple):
@@ -73,3 +76,18 @@ class Bandit(NamedTuple):
         everyone = np.arange(len(self.history.sizes))
         among = everyone if arms is None else self.model.posteriors_of(arms)
         return self.posteriors.sample(rng, self.history, among, chains, size)
+
+    def policy_draws(
+        self, rng: np.random.Generator, size: int, arms: np.ndarray
+    ) -> Iterator[Draws]:
+        """As `fresh_draws` of one chain, from the law that a long run of decisions would follow."""
+        if not self.posteriors.is_sharpened:
+            yield from self.fresh_draws(rng, 1, size, arms)
+            return
+        posteriors, among = self.posteriors, self.model.posteriors_of(arms)
+        for start in range(0, size, _DRAWS_BETWEEN_MOVES):
+            length = min(_DRAWS_BETWEEN_MOVES, size - start)
+            with np.errstate(all="ignore"):
+                posteriors, z, faults = posteriors.draw(rng, self.history, among, length)
+            known = np.zeros(len(among), np.int32) if faults is None else faults
+            yield Draws(z[None], {}, known & ~problems.NOT_OF_DECISIONS)

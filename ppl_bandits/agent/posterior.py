@@ -54,9 +54,13 @@ def value_draws(
     request: Tree,
     size: int,
     watched: np.ndarray,
+    as_served: bool = False,
 ) -> np.ndarray:
-    """Draws of the values, with 0 for removed arms. Only the `watched` ones' faults count."""
-    return guarded_draws(arms, bandit, rng, request, size, watched, None)[0]
+    """Draws of the values, with 0 for removed arms. Only the `watched` ones' faults count.
+
+    They follow the posterior, or if `as_served`, the law that decisions are drawn from.
+    """
+    return guarded_draws(arms, bandit, rng, request, size, watched, None, as_served)[0]
 
 
 def guarded_draws(
@@ -67,6 +71,7 @@ def guarded_draws(
     size: int,
     watched: np.ndarray,
     require: str | None,
+    as_served: bool = False,
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The same, and the margin by which each arm meets any requirement in each draw."""
     limits.check_draws(size, len(arms))
@@ -75,7 +80,8 @@ def guarded_draws(
     cause: Callable[[], str] = str
     # A block at a time, so that the parameters behind the values are not all held at once.
     with _progress.showing("Drawing from the posterior"):
-        for (z,), _, known in bandit.fresh_draws(rng, 1, size, present):
+        draws = bandit.policy_draws if as_served else partial(bandit.fresh_draws, chains=1)
+        for (z,), _, known in draws(rng, size=size, arms=present):
             values.append(evaluator.values_of_many(z, request, present))
             if require:
                 margins.append(evaluator.margins(require, z, request, (), present))

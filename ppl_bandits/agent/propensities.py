@@ -230,8 +230,8 @@ def of_candidates(
         return np.full(len(candidates), 1 / len(candidates))
     values = np.zeros((size, 0, len(arms)))
     if draws := bandit.chooser.n_draws:
-        values = posterior.value_draws(arms, bandit, rng, request, size * draws, candidates)
-        values = values.reshape(size, draws, -1)
+        given = arms, bandit, rng, request, size * draws, candidates
+        values = posterior.value_draws(*given, as_served=True).reshape(size, draws, -1)
     chosen = decisions.choose(now, bandit, rng, Drawn(values, None), candidates)[1]
     tally = np.bincount(chosen, None, len(arms))
     return floors.beneath(floors.of_arms(now, candidates), tally / size)[candidates]

@@ -78,6 +78,10 @@ class ClosedForms(NamedTuple):
         return False
 
     @property
+    def is_sharpened(self) -> bool:
+        return False
+
+    @property
     def advice(self) -> str:
         return ""
 

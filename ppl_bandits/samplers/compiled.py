@@ -92,6 +92,10 @@ class Compiled(NamedTuple):
         return False
 
     @property
+    def is_sharpened(self) -> bool:
+        return False
+
+    @property
     def advice(self) -> str:
         hierarchy = hierarchy_of(self.mapped.model.target_of(self.targets, 0))
         if hierarchy and hierarchy.centred:

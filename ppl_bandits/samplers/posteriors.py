@@ -57,6 +57,10 @@ class Posteriors(Protocol):
     def is_large(self) -> bool:
         """Whether its decisions leave their moves to `observe`, which needs no new rows for it."""
 
+    @property
+    def is_sharpened(self) -> bool:
+        """Whether its decisions are drawn from a narrower law than `sample` gives."""
+
     def draw(
         self, rng: np.random.Generator, history: History, among: np.ndarray, size: int
     ) -> tuple[Self, np.ndarray, np.ndarray | None]:

@@ -209,3 +209,18 @@ def test_a_lower_temperature_narrows_only_the_items_effects():
     assert scores.std() == pytest.approx(0.5, rel=SIGMAS / (2 * scores.size) ** 0.5)
     with pytest.raises(ValueError, match="item_temperature"):
         pb.samplers.SGLD(item_temperature=0)
+
+
+@pytest.mark.filterwarnings("ignore::ppl_bandits.evaluation.OverlapWarning")
+def test_probabilities_and_evaluation_go_by_the_items_temperature():
+    agent = taught(catalogue(sampler=pb.samplers.SGLD(item_temperature=0.25)))
+    best, size = int(CLICKS.argmax()), 4096
+    served = np.mean(np.array(agent.select_batch(size=size)) == best)
+    # Only this arm pays, so the policy's value is its chance.
+    arms = np.tile(np.arange(ARMS), 4)
+    log = {"arm": arms, "reward": 1 * (arms == best), "probability": np.full(len(arms), 1 / ARMS)}
+    value = pb.evaluate(agent, log, seed=0).table.loc["ips"].iloc[0]
+    slack = SIGMAS * (2 * served * (1 - served) / size) ** 0.5
+    assert agent.probabilities(draws=size, seed=0)[best] == pytest.approx(served, abs=slack)
+    assert value == pytest.approx(served, abs=slack)
+    assert truth.pooled_chances(CLICKS, SHOWN)[best] < served - 2 * slack

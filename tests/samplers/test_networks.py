@@ -66,3 +66,20 @@ def test_it_learns_from_late_rewards_and_from_a_load():
             agent.report(made.id, MEANS[t, made.arm] + NOISE[t], now=t + 1)
         agent.expire(t)
     assert np.mean(regret) < UNIFORM_REGRET / 10 and is_stepping(agent)
+
+
+def test_probabilities_describe_the_colder_chains_that_serve():
+    agent, arms = pb.Agent(model, 3, seed=0), np.arange(150) % 3
+    agent.update_batch(arms, MEANS[range(150), arms] + NOISE[:150], X[:150])
+    play(agent, range(150, 170))
+    with pytest.warns(pb.SamplerWarning, match="only roughly"):
+        # A request at which the posterior has a favourite, but is not sure of it.
+        chances = [agent.summary(x, draws=512, seed=0)["p_best"] for x in X[:40] / 4]
+    place = np.argmin([abs(x.max() - 0.75) for x in chances])
+    request, favourite = X[place] / 4, chances[place].idxmax()
+    served = [
+        np.mean(np.array(agent.select_batch([request] * 256)) == favourite) for _ in range(32)
+    ]
+    stated = agent.probabilities(request, draws=8192, seed=0)[favourite]
+    # So few chains wander too slowly for a Monte Carlo error, so the posterior sets the scale.
+    assert abs(stated - np.mean(served)) < (np.mean(served) - chances[place].max()) / 2

@@ -70,7 +70,7 @@ def _frozen_draws(now: Experiment, rng: np.random.Generator) -> np.ndarray:
     bandit, arms = now.running, now.setup.arms
     numbers = len(bandit.model.posteriors_of(arms.present)) * bandit.model.density.dim
     size = int(np.clip(_MOST_NUMBERS // numbers, _FEWEST_DRAWS, _DRAWS))
-    blocks = list(bandit.fresh_draws(rng, 1, size, arms.present))
+    blocks = list(bandit.policy_draws(rng, size, arms.present))
     z = np.concatenate([x.z[0] for x in blocks])
     known = np.bitwise_or.reduce([x.faults for x in blocks])
     faults = health.faults_of(z, np.zeros(len(arms.present)), known)

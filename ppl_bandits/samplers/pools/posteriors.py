@@ -88,6 +88,15 @@ class Pools(NamedTuple):
     def is_large(self) -> bool:
         return self.design.recipe.regime.is_large
 
+    @property
+    def is_sharpened(self) -> bool:
+        design, stack = self
+        if design.redraws_effects and design.sampler.item_temperature != 1:
+            return True
+        faults = stack.moved.faults
+        rough = [] if faults is None else problems.has(faults, "rough").nonzero()[0].tolist()
+        return any(stack.pool(pool).stepping is not None for pool in rough)
+
     @classmethod
     def begin(cls, sampler: "ULA", evaluator: Evaluator, history: History, entropy: int) -> "Pools":
         design, everyone = Design.of(sampler, evaluator, entropy), np.arange(len(history.sizes))
