@@ -7,7 +7,7 @@ PYTHON ?= $(or $(shell for p in python3 python3.12 python3.13 \
 	$$p -c 'import sys; assert sys.version_info >= (3, 12); print(sys.executable)' 2>/dev/null \
 	&& break; done),3.12)
 
-.PHONY: install demo test test-lowest test-long lint site check-install benchmark lock
+.PHONY: install demo test test-lowest test-long lint site check-install benchmark pictures lock
 
 install: $(UV)
 	$(UV) sync --locked --quiet --inexact --compile-bytecode --python $(PYTHON)
@@ -41,10 +41,12 @@ check-install: install
 	UV=$(UV) PYTHON=$(CURDIR)/.venv/bin/python bash .ci/check-install
 
 benchmark: $(UV)
-	$(UV) sync --locked --quiet --group benchmark --python $(PYTHON)
-	for name in speed scale identify_speed fidelity regret verdicts gallery best_arm tuning service \
-		late ledger catalogue server evaluation analysis pictures; do \
-		.venv/bin/python -m benchmarks.$$name || exit; done
+	$(UV) sync --locked --quiet --inexact --group benchmark --python $(PYTHON)
+	.venv/bin/python -m benchmarks $(PARTS)
+
+pictures: install
+	.venv/bin/python -m benchmarks.pictures
+	bash .ci/with-chromium .venv/bin/python -m benchmarks.server screenshot
 
 lock: $(UV)
 	$(UV) lock --python $(PYTHON)

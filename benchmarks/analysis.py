@@ -26,7 +26,7 @@ from ppl_bandits.analysis.experiments.analyze import Analysis, Options, analyze
 from ppl_bandits.analysis.experiments.log_rows import Columns, Source
 from ppl_bandits.analysis.log_model import LogModel
 
-LOGS, CLEAN_LOGS, RAMPED_LOGS, DELTA = 400, 200, 1000, 0.05
+LOGS, CLEAN_LOGS, RAMPED_LOGS, DELTA = 100, 100, 200, 0.05
 TROUBLES = {
     "Repeated users": (logs.repeated_users, {"unit": "user_id"}),
     "One heavy customer": (logs.heavy_customer, {"unit": "user_id"}),

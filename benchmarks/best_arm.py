@@ -24,17 +24,9 @@ from ppl_bandits.reproduce.best_arm import named_policy
 from ppl_bandits.stopping.discounts import Discounts
 
 MODELS = Path(__file__).parents[1] / "models"
-# Pull by pull, 10,000 runs of these would take hours, so a round is the mean of this many pulls.
-BLOCKS = {
-    ("gk_mu1", "gaussian"): 25,
-    ("gk_mu2", "gaussian"): 16,
-    ("ten_equal_gaps", "gaussian"): 9,
-    ("hard_d2_a0.1_c1", "linear"): 16,
-    ("hard_d2_a0.1_c2", "linear"): 4,
-    ("hard_d2_a0.01_c2", "linear"): 400,
-    ("hard_d5_a0.1_c2", "linear"): 4,
-    ("basis_shang_mu2", "linear"): 4,
-}
+COMPARED = "shang_mu1", "hard_d2_pi6_c1"
+PROVEN = [("shang_mu1", "gaussian"), ("shang_mu1", "bernoulli"), ("two_arms", "bernoulli")]
+PROVEN += [("ten_equal_gaps", "bernoulli"), ("hard_d2_pi6_c1", "linear"), ("circle", "linear")]
 
 
 def _note(rows: list[list[object]], *row: object) -> None:
@@ -49,6 +41,8 @@ def _wrong(result: xarray.Dataset) -> int:
 def reference() -> None:
     rows: list[list[object]] = []
     for (name, family, delta, policy), (mean, error) in instances.STOPPING_TIMES.items():
+        if name not in COMPARED:
+            continue
         agent, env = instances.problem(name, family, policy)
         result = pb.identify(agent, env, delta=delta, threshold="heuristic", runs=2000)
         times = result.stopping_time.values
@@ -64,9 +58,9 @@ def reference() -> None:
 
 
 def error_rate(name: str, family: str) -> list[object]:
-    block, linear = BLOCKS.get((name, family), 1), family == "linear"
+    linear = family == "linear"
     policy = "lingape" if linear else "eb-tci, adaptive"
-    agent, env = instances.problem(name, family, policy, noise_sd=block**-0.5)
+    agent, env = instances.problem(name, family, policy)
     # The true length is the tightest bound that is valid, and so the hardest test.
     bound = float(np.linalg.norm(env.theta)) if linear else None
     if linear:
@@ -75,20 +69,20 @@ def error_rate(name: str, family: str) -> list[object]:
         noise_sd = getattr(env, "noise_sd", None)
         hardness = pb.theory.characteristic_time(env.means, family, noise_sd=noise_sd)
     options = {"threshold": "proven", "norm_bound": bound}
-    result = pb.identify(agent, env, delta=0.1, runs=10_000, max_rounds=10**7, **options)
+    result = pb.identify(agent, env, delta=0.1, runs=4000, max_rounds=10**7, **options)
     pulls, estimate = result.stopping_time.mean().item(), hardness.samples(0.1, **options)
     counts = _wrong(result), int((~result.stopped).sum())
-    return [f"`{name}`", family, block, *counts, round(block * pulls), round(block * estimate)]
+    return [f"`{name}`", family, *counts, round(pulls), round(estimate)]
 
 
 def errors() -> None:
     rows: list[list[object]] = []
-    for name, family in [*instances.TIMES, *((name, "linear") for name in instances.LINEAR)]:
+    for name, family in PROVEN:
         _note(rows, *error_rate(name, family))
     publish(
         "best-arm",
         "errors",
-        ["Instance", "Arms", "Block", "Wrong", "Unfinished", "Pulls", "`samples`"],
+        ["Instance", "Arms", "Wrong", "Unfinished", "Pulls", "`samples`"],
         rows,
     )
 
@@ -105,10 +99,10 @@ def ties() -> None:
     for name, (model, env, epsilon) in cases.items():
         options = {"norm_bound": 1} if name == "Linear" else {}
         agent = pb.Agent(model, 2, sampler="exact", policy="eb-tci")
-        settings = {"delta": 0.05, "runs": 1000, "max_rounds": 5000}
+        settings = {"delta": 0.05, "runs": 400, "max_rounds": 5000}
         default = pb.identify(agent, env, **settings, **options)
         heuristic = pb.identify(agent, env, threshold="heuristic", **settings)
-        slack = pb.identify(agent, env, epsilon=epsilon, runs=1000, **options)
+        slack = pb.identify(agent, env, epsilon=epsilon, runs=400, **options)
         winners = (int(result.stopped.sum()) for result in (default, heuristic))
         ended = f"{epsilon:g}", int(slack.stopped.sum()), mean_and_error(slack.stopping_time.values)
         _note(rows, name, default.guarantee, *winners, *ended)
@@ -116,7 +110,8 @@ def ties() -> None:
     publish("best-arm", "ties", header, rows)
 
 
-SCALES = 0.001, 1, 30, 1000
+SCALES = 0.001, 1, 1000
+_OF_UNKNOWN_NOISE = ["NormalInverseGamma", "LinearGaussian"]
 
 
 def _scaled(name: str, scale: float, gap: float) -> tuple[Any, dict[str, Any], Any]:
@@ -124,11 +119,9 @@ def _scaled(name: str, scale: float, gap: float) -> tuple[Any, dict[str, Any], A
 
     The rewards have an sd of `scale`, and a mean of three times that.
     """
-    families, means, axes = pb.families, scale * np.array([3, 3 + gap]), np.eye(2)
+    families, means = pb.families, scale * np.array([3, 3 + gap])
     normal, exact = pb.envs.Gaussian(means, scale), {"sampler": "exact"}
     match name:
-        case "Gaussian":
-            return families.Gaussian(noise_sd=scale), exact, normal
         case "Bernoulli":
             rate = np.clip(scale / (1 + scale), 0.01, 0.9)
             rates = [rate - gap * (rate * (1 - rate)) ** 0.5 / 2, rate]
@@ -137,13 +130,8 @@ def _scaled(name: str, scale: float, gap: float) -> tuple[Any, dict[str, Any], A
             return families.Poisson(), exact, pb.envs.Poisson([scale, scale + gap * scale**0.5])
         case "NormalInverseGamma":
             return families.NormalInverseGamma(), exact, normal
-        case "LinearArms":
-            return families.LinearArms(axes, noise_sd=scale), exact, normal
         case "LinearGaussian":
             return families.LinearGaussian(), exact, _Shown(normal, context=np.ones(2))
-        case "counts":
-            counted = _Shown(pb.envs.Poisson([scale, scale + gap * scale**0.5]), np.ones(2))
-            return model_file.load(MODELS / "counts.py")[0], {}, counted
     return model_file.load(MODELS / f"{name}.py")[0], {}, normal
 
 
@@ -189,17 +177,17 @@ def _scales(names: list[str], runs: int, rounds: int, suffix: str = "") -> None:
 
 def scales() -> None:
     """Equal arms under priors that do not suit them, with a verdict after every row."""
-    _scales(pb.families.__all__, 400, 400)
+    _scales(["Bernoulli", "Poisson", *_OF_UNKNOWN_NOISE], 100, 150)
 
 
 def gallery_scales() -> None:
-    _scales(["counts", "outliers", "hierarchical_scores"], 40, 80)
+    _scales(["outliers"], 20, 40)
 
 
 def undiscounted() -> None:
     jax.clear_caches()
     with patch.object(Discounts, "applied", lambda self, costs, *_: costs):
-        _scales(["NormalInverseGamma", "LinearGaussian"], 400, 400, ", with no discounts")
+        _scales(_OF_UNKNOWN_NOISE, 100, 150, ", with no discounts")
     jax.clear_caches()
 
 
@@ -216,9 +204,9 @@ def on_model(name: str, policy: str, runs: int) -> list[object]:
 
 def gallery() -> None:
     rows: list[list[object]] = []
-    for name in ("outliers", "waiting_times", "log_concave"):
-        for policy, runs in [("t3c, adaptive", 1000), ("round-robin", 250)]:
-            _note(rows, *on_model(name, policy, runs))
+    for name in ("waiting_times", "log_concave"):
+        for policy in ("t3c, adaptive", "round-robin"):
+            _note(rows, *on_model(name, policy, runs=20))
     publish(
         "best-arm",
         "gallery",

@@ -1,9 +1,8 @@
 """Catalogues of many items: a week of slates beside two peers, and the worth of the log.
 
-python -m benchmarks.catalogue [week] [frequencies] [uniform]
+python -m benchmarks.catalogue [week] [colder] [frequencies] [uniform]
 """
 
-import sys
 import time
 from functools import partial
 
@@ -14,7 +13,7 @@ from scipy import special, stats
 import ppl_bandits as pb
 from benchmarks import news_week
 from benchmarks.news_week import SLATE, World, play
-from benchmarks.report import publish, run_parts
+from benchmarks.report import publish, publish_rows, run_parts
 from benchmarks.truth import pooled_chances
 from models import news
 
@@ -30,35 +29,43 @@ def _median_seconds(call: partial, readers: np.ndarray) -> float:
     return float(np.median(times))
 
 
+_WEEK = ["", "Regret", "On day 7", "Seconds, day 1", "Day 7", "Median decision, ms", "Slowest"]
+
+
+def _regrets(played: news_week.Week) -> list[int]:
+    return [round(played.regret.sum()), round(played.regret[-24:].sum())]
+
+
 def week() -> None:
-    world, rows = World(0), []
+    world = World(0)
     # Agents on one model share what is compiled, so the week's times include none of that.
     play(news_week.Ours(world), world, 2)
     players = {
-        "ppl_bandits": (ours := news_week.Ours(world)),
-        "With `item_temperature=0.25`": news_week.Ours(world, 0.25),
+        "Ours": (ours := news_week.Ours(world)),
         "bayesianbandits": news_week.BayesianBandits(world),
         "Vowpal Wabbit": news_week.VowpalWabbit(world),
         "Uniform play": news_week.Uniform(world),
     }
     for name, player in players.items():
-        regret, seconds, waits = play(player, world)
-        if player is ours:
-            agent, readers = ours.agent, world.readers[-5:].reshape(-1, news.TOPICS)
-            ranking, deciding = (
-                _median_seconds(partial(call, k=SLATE), readers)
-                for call in (agent.rank, agent.decide)
-            )
-            days = seconds.reshape(7, -1).sum(axis=1)
-            ratios = deciding / ranking, waits.max() / np.median(waits), days[-1] / days[0]
+        _, seconds, waits = played = play(player, world)
         times = seconds[:24].sum(), seconds[-24:].sum(), 1e3 * np.median(waits), 1e3 * waits.max()
-        rows.append([name, round(regret.sum()), round(regret[-24:].sum())])
-        rows[-1] += [f"{x:.1f}" for x in times]
-        print(rows[-1], seconds.reshape(7, -1).sum(axis=1).round(1), file=sys.stderr, flush=True)
-    header = ["", "Regret", "On day 7", "Seconds, day 1", "Day 7", "Median decision, ms", "Slowest"]
-    _publish("week", header, rows)
-    header = ["A decision over a plain `rank`", "The slowest over the median", "Day 7 over day 1"]
-    _publish("week in ratios", header, [[f"{x:.1f}" for x in ratios]])
+        publish_rows(
+            "service", "week", _WEEK, [[name, *_regrets(played), *map("{:.1f}".format, times)]]
+        )
+    readers = world.readers[-5:].reshape(-1, news.TOPICS)
+    ranking, deciding = (
+        _median_seconds(partial(call, k=SLATE), readers)
+        for call in (ours.agent.rank, ours.agent.decide)
+    )
+    row = [f"{1e3 * ranking:.1f}", f"{1e3 * deciding:.1f}", f"{deciding / ranking:.1f}"]
+    _publish("propensities", ["`rank`, ms", "`decide`, ms", "Ratio"], [row])
+
+
+def colder() -> None:
+    """The same week at a lower temperature, for its regret alone."""
+    played = play(news_week.Ours(world := World(0), 0.25), world)
+    row = ["Ours, `item_temperature=0.25`", *_regrets(played), *[""] * 4]
+    publish_rows("service", "week", _WEEK, [row])
 
 
 def _taught(stories: int, rng: np.random.Generator) -> pb.Agent:
@@ -72,7 +79,7 @@ def _taught(stories: int, rng: np.random.Generator) -> pb.Agent:
 
 
 def frequencies() -> None:
-    rows, positions, rankings, decisions = [], np.arange(SLATE), 30_000, 2000
+    rows, positions, rankings, decisions = [], np.arange(SLATE), 20_000, 1000
     for stories in (300, 5000):
         agent = _taught(stories, rng := np.random.default_rng(0))
         reader, counts = rng.normal(size=news.TOPICS), np.zeros((SLATE, stories))
@@ -119,7 +126,7 @@ def _logged(is_exact: bool, rates: np.ndarray, seed: int) -> pandas.DataFrame:
 
 
 def uniform() -> None:
-    rows, runs = [], 8
+    rows, runs = [], 6
     rates = special.expit(np.random.default_rng(0).normal(-3, 0.5, 300))
     for name, is_exact in [("The default sampler", False), ("Exact sampling", True)]:
         logs = [_logged(is_exact, rates, seed) for seed in range(runs)]
@@ -133,4 +140,4 @@ def uniform() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(week, frequencies, uniform)
+    run_parts(week, colder, frequencies, uniform)

@@ -26,7 +26,7 @@ from ppl_bandits.analysis.logs.files import read_table
 from ppl_bandits.analysis.logs.numbers import numbers
 from ppl_bandits.evaluation import OverlapWarning
 
-LOGS, ROWS = 1000, 2000
+LOGS, ROWS = 400, 2000
 _publish = partial(publish, "evaluation")
 
 
@@ -104,7 +104,7 @@ def power() -> None:
 def _cost(task: Callable[[], object]) -> tuple[float, float]:
     """Its seconds, of which a quick task has the best of several runs, and its peak megabytes."""
     times: list[float] = []
-    while sum(times) < 3:
+    while sum(times) < 1:
         began = time.perf_counter()
         task()
         times.append(time.perf_counter() - began)
@@ -124,12 +124,12 @@ def _linear_log(size: int) -> pandas.DataFrame:
 
 
 def _growth(name: str, task_for: Callable[[pandas.DataFrame], Callable[[], object]]) -> None:
-    costs = np.array([_cost(task_for(_linear_log(size))) for size in (10**5, 10**6, 10**7)])
+    costs = np.array([_cost(task_for(_linear_log(size))) for size in (10**4, 10**5, 10**6)])
     rows = [
         [f"{name}, {unit}", *map(number.format, own), f"{max(own[1:] / own[:-1]):.1f}"]
         for unit, number, own in zip(("seconds", "MB"), ("{:.3f}", "{:,.1f}"), costs.T, strict=True)
     ]
-    header = ["Task", "10⁵ rows", "10⁶ rows", "10⁷ rows", "Largest ratio"]
+    header = ["Task", "10⁴ rows", "10⁵ rows", "10⁶ rows", "Largest ratio"]
     publish_rows("evaluation", "scale", header, rows)
 
 

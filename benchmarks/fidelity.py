@@ -17,7 +17,7 @@ from benchmarks import truth
 from benchmarks.report import counting_warnings, publish, run_parts
 from models import hierarchical_clicks
 
-DRAWS, SEEDS = 5000, 5
+DRAWS, SEEDS = 5000, 3
 
 
 def streamed(agent: pb.Agent, sizes: list[int], *rows: np.ndarray) -> Iterator[pb.Agent]:
@@ -49,8 +49,9 @@ def conjugate() -> None:
         for arrival in ("in bulk", "singly"):
             (w2, lag), warned = np.full((2, len(case.scales), len(sizes), SEEDS), np.nan), []
             for (i, scale), seed in product(enumerate(case.scales), range(SEEDS)):
-                # A million single updates take minutes, so only the first case goes past 10,000.
-                reached = sizes if arrival == "in bulk" or i == seed == 0 else sizes[:-2]
+                # A million single updates take minutes, so only the first case goes past 1,000.
+                singly = sizes[:-1] if i == seed == 0 else sizes[:-3]
+                reached = sizes if arrival == "in bulk" else singly
                 y = case.rewards(np.random.default_rng(seed), scale, sizes[-1])
                 fresh = partial(pb.Agent, case.model, 1, arm_params={"scale": [scale]}, seed=seed)
                 arms = np.zeros(len(y), int)
@@ -69,7 +70,7 @@ def conjugate() -> None:
             found = w2[small].max(), w2[~small].max(), served, lag.max()
             results.append([name, arrival, *found, len(warned)])
             print(results[-1], set(warned), file=sys.stderr, flush=True)
-    header = ["Model", "Rows arrive", "W2, 0 to 30 rows", "W2, 100 to 10⁶ rows", "W2, as served"]
+    header = ["Model", "Rows arrive", "W2, 0 to 30 rows", "W2, from 100 rows", "W2, as served"]
     publish("fidelity", "conjugate", [*header, "Lag 1", "Warnings"], results)
 
 
@@ -79,10 +80,10 @@ def _loaded(agent: pb.Agent, *rows: np.ndarray) -> pb.Agent:
 
 
 def logistic() -> None:
-    sizes, results = [30, 100, 300, 1000, 10_000, 100_000], {}
+    sizes, results = [30, 300, 10_000], {}
     reference = truth.nuts(truth.logistic, DRAWS, dense_mass=True, max_tree_depth=(5, 10))
     example = {"context": np.zeros(10)}
-    for seed in range(3):
+    for seed in range(SEEDS):
         rng = np.random.default_rng(seed)
         x = rng.normal(size=(sizes[-1], 10))
         y = 1.0 * (rng.random(len(x)) < expit(x @ rng.normal(size=10)))
@@ -114,8 +115,8 @@ def _weights(agent: pb.Agent) -> np.ndarray:
 
 
 def hierarchical() -> None:
-    sizes, results = [20, 1000, 100_000], {}
-    reference = truth.nuts(truth.binomial_hierarchy, DRAWS, thinning=8, target_accept_prob=0.95)
+    sizes, results = [20, 1000, 10_000], {}
+    reference = truth.nuts(truth.binomial_hierarchy, DRAWS, thinning=4, target_accept_prob=0.95)
     for shape, shares in (("balanced", [1 / 8] * 8), ("lopsided", [0.99] + [0.01 / 7] * 7)):
         for seed in range(SEEDS):
             rng = np.random.default_rng(seed)
@@ -157,7 +158,7 @@ def hierarchical() -> None:
             "Worst data set",
             "Lag 1",
             "Gradients a move",
-            "Warnings in 10 runs",
+            "Warnings",
         ],
         [
             [

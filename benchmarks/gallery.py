@@ -1,14 +1,10 @@
-"""The default sampler and Laplace against NUTS, on every model in models/ but the largest.
+"""The default sampler and Laplace against NUTS, on the gallery's small models.
 
 python -m benchmarks.gallery [MODEL ...]
-
-NUTS takes most of the time, so its results are kept in results/gallery. Delete that folder after
-changing a model.
 """
 
 import sys
-from collections.abc import Callable
-from functools import partial
+from functools import cache
 from operator import itemgetter
 from pathlib import Path
 
@@ -18,29 +14,21 @@ from scipy import stats
 
 import ppl_bandits as pb
 from benchmarks import truth
-from benchmarks.report import counting_warnings, mean_and_error, publish_rows
+from benchmarks.report import counting_warnings, publish_rows
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits._utils._streams import Stream
 from ppl_bandits.agent.access import snapshot_at
 from ppl_bandits.cli import model_file
 from ppl_bandits.data.arms import Arms
-from ppl_bandits.data.rows import Rows
 from ppl_bandits.diagnostics import measures, nuts
 from ppl_bandits.diagnostics.reference import posteriors
-from ppl_bandits.model.target import Target
-from ppl_bandits.samplers import potential
-from ppl_bandits.samplers.newton import fit_laplace
-from ppl_bandits.samplers.whitening import Whitening
 from ppl_bandits.simulation.simulate import fit_together
 
-# benchmarks/posteriors and benchmarks/catalogue.py measure these.
-ELSEWHERE = {"network", "ids", "embeddings", "news"}
+MODELS = ["clicks", "counts", "log_concave", "outliers", "ratings", "recommender", "revenue"]
+MODELS += ["waiting_times", "hierarchical_clicks", "hierarchical_clicks_centred"]
+MODELS += ["hierarchical_scores"]
 ROOT = Path(__file__).parents[1]
-SIZES, SEEDS, DRAWS = (20, 1000, 100_000), 3, 5000
-SINGLY = 200
-# On more distinct rows than this NUTS takes minutes, and the posterior is nearly Gaussian.
-MANY_ROWS = 20_000
-HORIZON, RUNS = 500, 40
+SIZES, DRAWS, SINGLY, SEED = (20, 3000), 5000, 200, 0
 # NUTS diverges in a centred hierarchy's funnel. The other form has the same posterior of values.
 SAME_POSTERIOR = {"hierarchical_clicks_centred": "hierarchical_clicks"}
 
@@ -51,12 +39,12 @@ class Example:
         self.n_arms = len(Arms(self.file.arms))
         self._play = jax.jit(self._rounds)
 
-    def agent(self, sampler: str, seed: int) -> pb.Agent:
+    def agent(self, sampler: str) -> pb.Agent:
         model, arms, settings, _ = self.file
-        return pb.Agent(model, arms, sampler=sampler, seed=seed, **settings)
+        return pb.Agent(model, arms, sampler=sampler, seed=SEED, **settings)
 
-    def _rounds(self, seed: int, arms: jax.Array) -> Tree:
-        env, keys = self.file.env, jax.random.split(jax.random.key(seed), (len(arms) + 1, 2))
+    def _rounds(self, arms: jax.Array) -> Tree:
+        env, keys = self.file.env, jax.random.split(jax.random.key(SEED), (len(arms) + 1, 2))
         world = env.init(keys[0, 0])
 
         def one(key: jax.Array, arm: jax.Array) -> Tree:
@@ -65,12 +53,12 @@ class Example:
 
         return jax.vmap(one)(keys[1:], arms)
 
-    def loaded(self, sampler: str, seed: int, size: int, singly: int) -> tuple[pb.Agent, dict]:
+    def loaded(self, sampler: str, size: int, singly: int) -> tuple[pb.Agent, dict]:
         """An agent whose first arm has had 99% of `size` rounds, and a request that is new."""
         shares = [0.99] + [0.01 / (self.n_arms - 1)] * (self.n_arms - 1)
-        arms = np.random.default_rng(seed).choice(self.n_arms, SIZES[-1] + 1, p=shares)
-        now, rewards = jax.device_get(self._play(seed, arms))
-        agent = self.agent(sampler, seed)
+        arms = np.random.default_rng(SEED).choice(self.n_arms, SIZES[-1] + 1, p=shares)
+        now, rewards = jax.device_get(self._play(arms))
+        agent = self.agent(sampler)
         fit_together(agent, self.file.env)
         labels = np.array(agent.arms)[arms]
         shown = None if now.arm_context is None else now.arm_context[np.arange(len(arms)), arms]
@@ -90,62 +78,19 @@ class Example:
             agent.update_batch(*given, arm_context=arm_context)
         return agent, request(-1)
 
-    def nuts_values(self, seed: int, size: int) -> np.ndarray:
-        agent, request = self.loaded("sgld-paper", seed, size, singly=0)
+    def nuts_values(self, size: int) -> np.ndarray:
+        agent, request = self.loaded("sgld-paper", size, singly=0)
         setup, bandit, request = snapshot_at(agent, *map(request.get, ("context", "arm_context")))
         if self.name == "hierarchical_scores":
             data, _ = bandit.history.take(slice(size))
-            return truth.normal_hierarchy_gains(seed, data["arm"], data["reward"], DRAWS)
-        stream, z = Stream.spawn(seed, 1)[0], []
+            return truth.normal_hierarchy_gains(SEED, data["arm"], data["reward"], DRAWS)
+        stream, z = Stream.spawn(SEED, 1)[0], []
         for target, rows in posteriors(setup, bandit):
-            if rows.size > MANY_ROWS and (quick := _metropolis(seed, target, rows)) is not None:
-                z.append(quick)
-                continue
             found = nuts.checked_draws(stream, target, rows, DRAWS // nuts.CHAINS)
             z.append(found.z.reshape(DRAWS, -1))
             for doubt in found.doubts():
-                print(f"NUTS on {self.name}, {size} rows, seed {seed}: {doubt}", file=sys.stderr)
+                print(f"NUTS on {self.name}, {size} rows: {doubt}", file=sys.stderr)
         return bandit.evaluator.values_of_many(np.stack(z, axis=1), request)
-
-    def regret(self, sampler: str) -> np.ndarray:
-        result = pb.simulate(self.agent(sampler, 0), self.file.env, horizon=HORIZON, runs=RUNS)
-        return result.regret.values[:, -1]
-
-
-@jax.jit
-def _proposals(target: Target, rows: Rows, u: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Draws from the Gaussian at the mode, and the logs of their importance weights."""
-    start = Whitening.unit(target.prior_centre())
-    laplace, _ = fit_laplace(target, potential.posterior_of(target, rows), start)
-    z = jax.vmap(laplace.at)(u)
-
-    def gain(z: jax.Array) -> jax.Array:
-        # Row by row from the mode, since float32 could not resolve the difference of two sums.
-        def term(data: Tree, counts: jax.Array) -> jax.Array:
-            at_mode = target.log_likelihood(laplace.centre, data)
-            return (target.log_likelihood(z, data) - at_mode) @ counts
-
-        return target.log_prior(z) + rows.sum(term, 256)
-
-    return z, jax.lax.map(gain, z, batch_size=100) + (u**2).sum(axis=1) / 2
-
-
-def _metropolis(seed: int, target: Target, rows: Rows) -> np.ndarray | None:
-    """An independence sampler on all rows, or None if it refuses over a tenth of its proposals."""
-    rng, current, kept = np.random.default_rng(seed), 0, []
-    z, weights = jax.device_get(_proposals(target, rows, rng.normal(size=(DRAWS, target.dim))))
-    for proposal, slack in enumerate(rng.exponential(size=DRAWS)):
-        current = proposal if weights[proposal] + slack > weights[current] else current
-        kept.append(current)
-    return z[kept] if len(set(kept)) > 0.9 * DRAWS else None
-
-
-def _kept(name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
-    path = ROOT / "results" / "gallery" / f"{name}.npy"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        np.save(path, compute())
-    return np.load(path)
 
 
 def _worst_arm(values: np.ndarray, reference: np.ndarray) -> tuple[float, float]:
@@ -155,52 +100,29 @@ def _worst_arm(values: np.ndarray, reference: np.ndarray) -> tuple[float, float]
     return w2, stats.ks_2samp(values, reference, method="asymp").statistic.max()
 
 
-def references(name: str) -> dict[tuple[int, int], np.ndarray]:
-    example = Example(SAME_POSTERIOR.get(name, name))
-    return {
-        (n, seed): _kept(f"{example.name}-{n}-{seed}", partial(example.nuts_values, seed, n))
-        for n in SIZES
-        for seed in range(SEEDS)
-    }
-
-
-def nuts_regret(name: str) -> np.ndarray:
-    with counting_warnings([]):
-        return _kept(f"{name}-regret", partial(Example(name).regret, "nuts"))
+@cache
+def _reference(name: str, size: int) -> np.ndarray:
+    return Example(name).nuts_values(size)
 
 
 def measure(name: str, sampler: str) -> list[object]:
-    example, found, warned = Example(name), {}, []
-    for (n, seed), reference in references(name).items():
+    example, cells, warned = Example(name), [], []
+    for size in SIZES:
         with counting_warnings(warned):
-            agent, request = example.loaded(sampler, seed, n, SINGLY if sampler == "sgld" else 0)
+            agent, request = example.loaded(sampler, size, SINGLY if sampler == "sgld" else 0)
             values = agent.draw(size=DRAWS, **request)
-        found.setdefault(n, []).append(_worst_arm(values, reference))
-        print(name, sampler, n, np.round(found[n][-1], 3), len(warned), file=sys.stderr, flush=True)
-    medians = [np.median(found[n], axis=0) for n in SIZES]
-    with counting_warnings(warned):
-        regret = example.regret(sampler)
+        w2, ks = _worst_arm(values, _reference(SAME_POSTERIOR.get(name, name), size))
+        text = f"{w2:.2f} / {ks:.2f}" if w2 else f"heavy / {ks:.2f}"
+        cells.append(f"**{text}**" if w2 > 0.2 or ks > 0.1 else text)
     print(*warned, sep="\n", file=sys.stderr)
-    baseline = nuts_regret(name)
-    excess = regret - baseline
-    far = abs(excess.mean()) > max(0.1 * baseline.mean(), 2 * stats.sem(excess))
-    cells = [
-        _marked(f"{w2:.2f} / {ks:.2f}" if w2 else f"heavy / {ks:.2f}", w2 > 0.2 or ks > 0.1)
-        for w2, ks in medians
-    ]
-    return [*cells, f"{baseline.mean():.1f}", _marked(mean_and_error(excess), far), len(warned)]
-
-
-def _marked(text: str, missed: bool) -> str:
-    return f"**{text}**" if missed else text
+    return [*cells, len(warned)]
 
 
 def main() -> None:
-    everything = sorted({path.stem for path in (ROOT / "models").glob("*.py")} - ELSEWHERE)
-    header = ["Model", "Sampler", *(f"{n:,} rows" for n in SIZES), "NUTS's regret", "Excess"]
-    for name in sys.argv[1:] or everything:
+    header = ["Model", "Sampler", *(f"{n:,} rows" for n in SIZES), "Warnings"]
+    for name in sys.argv[1:] or MODELS:
         rows = [[f"`{name}`", f"`{x}`", *measure(name, x)] for x in ("sgld", "laplace")]
-        publish_rows("fidelity", "gallery", [*header, "Warnings"], rows)
+        publish_rows("fidelity", "gallery", header, rows)
         jax.clear_caches()
 
 

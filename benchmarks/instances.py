@@ -103,18 +103,16 @@ STOPPING_TIMES = {
 }
 
 
-def problem(
-    name: str, family: str, policy: str, noise_sd: float = 1
-) -> tuple[pb.Agent, pb.Environment]:
+def problem(name: str, family: str, policy: str) -> tuple[pb.Agent, pb.Environment]:
     """An agent and its world, with the papers' priors. A policy's name may end in ", adaptive"."""
     rule = named_policy(policy)
     if family == "linear":
         features, theta = LINEAR[name]
-        model = pb.families.LinearArms(features, noise_sd=noise_sd)
-        env = pb.envs.Linear(features, theta, noise_sd)
+        model = pb.families.LinearArms(features)
+        env = pb.envs.Linear(features, theta)
     elif family == "gaussian":
-        model = pb.families.Gaussian(prior_sd=1000, noise_sd=noise_sd)
-        env = pb.envs.Gaussian(MEANS[name], noise_sd)
+        model = pb.families.Gaussian(prior_sd=1000)
+        env = pb.envs.Gaussian(MEANS[name])
     else:
         model, env = pb.families.Bernoulli(), pb.envs.Bernoulli(MEANS[name])
     return pb.Agent(model, len(env.means), sampler="exact", policy=rule, seed=0), env

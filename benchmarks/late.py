@@ -1,6 +1,6 @@
 """Decisions by id while rewards are late.
 
-python -m benchmarks.late [exact] [default] [published] [winners] [alarms]
+python -m benchmarks.late [regret] [published] [winners] [alarms]
 """
 
 import warnings
@@ -27,7 +27,7 @@ PROBLEMS = [
     ([0.6, 0.5, 0.4], [500, 500, 500], 3000, 10_000),
     ([0.1, 0.145], [16, 384], 1344, 2688),
 ]
-RUNS = 48
+RUNS = 32
 
 
 def _clicks(arms: int, timeout: float, sampler: str = "exact", **options: Any) -> pb.Agent:
@@ -35,10 +35,10 @@ def _clicks(arms: int, timeout: float, sampler: str = "exact", **options: Any) -
     return pb.Agent(family, arms, sampler=sampler, timeout=timeout, default_reward=0, **options)
 
 
-def _run(problem: Any, sampler: str, seed: int) -> list[float]:
+def _run(problem: Any, seed: int) -> list[float]:
     """Its regret, and the share of intervals that cover at each of four moments."""
     rates, delays, timeout, horizon = problem
-    agent, truth = _clicks(len(rates), timeout, sampler, seed=seed), in_time(rates, delays, timeout)
+    agent, truth = _clicks(len(rates), timeout, "sgld", seed=seed), in_time(rates, delays, timeout)
     traffic, arms, covered = served(agent, rates, geometric(delays), seed), [], []
     for moment in (timeout // 6, timeout // 3, timeout, horizon):
         arms += islice(traffic, moment - len(arms))
@@ -47,27 +47,19 @@ def _run(problem: Any, sampler: str, seed: int) -> list[float]:
     return [(truth.max() - truth[arms]).sum(), *covered]
 
 
-def _regret(name: str, sampler: str) -> None:
+def regret() -> None:
     rows = []
     for problem in PROBLEMS:
         rates, delays, _, horizon = problem
-        regret, *covered = np.transpose([_run(problem, sampler, seed) for seed in range(RUNS)])
+        lost, *covered = np.transpose([_run(problem, seed) for seed in range(RUNS)])
         agent = pb.Agent(pb.families.Bernoulli(), len(rates), sampler="exact")
         env = pb.envs.Bernoulli(in_time(*problem[:3]))
         prompt = pb.simulate(agent, env, horizon=horizon, runs=200).regret[:, -1].values
         described = [", ".join(map(str, x)) for x in (rates, delays)]
         shares = [f"{x.mean():.0%}" for x in covered]
-        rows.append([*described, mean_and_error(prompt), mean_and_error(regret), *shares])
+        rows.append([*described, mean_and_error(prompt), mean_and_error(lost), *shares])
     moments = ["Cover at ⅙ of the timeout", "At ⅓", "At the timeout", "At the end"]
-    _publish(name, ["Rates", "Mean delays", "Regret with no delay", "Regret", *moments], rows)
-
-
-def exact() -> None:
-    _regret("exact", "exact")
-
-
-def default() -> None:
-    _regret("default", "sgld")
+    _publish("regret", ["Rates", "Mean delays", "Regret with no delay", "Regret", *moments], rows)
 
 
 class NewArms:
@@ -103,14 +95,14 @@ def published() -> None:
         rows.append([delay, f"about {theirs}"])
         for model in (linear, logistic):
             agent = pb.Agent(model, 10, timeout=10_000, default_reward=0)
-            result = pb.simulate(agent, pb.envs.Delayed(NewArms(), delay), horizon=2800, runs=12)
+            result = pb.simulate(agent, pb.envs.Delayed(NewArms(), delay), horizon=2800, runs=6)
             rows[-1].append(mean_and_error(result.regret[:, -1].values))
     _publish("published", ["Mean delay", "Gigli and Stella", "Linear", "Logistic"], rows)
 
 
 def winners() -> None:
     """Equal arms, of which one converts at once and the other late."""
-    rows, runs = [], 100
+    rows, runs = [], 40
     for delays in ([1, 1], [1, 100]):
         env = pb.envs.Delayed(pb.envs.Bernoulli([0.3, 0.3]), delays)
         agent = _clicks(2, 1000, policy="uniform")
@@ -124,18 +116,18 @@ def winners() -> None:
 
 
 def alarms() -> None:
-    steady, runs = pb.envs.Bernoulli([0.1, 0.15, 0.2]), 40
+    steady, runs = pb.envs.Bernoulli([0.1, 0.15, 0.2]), 10
     changing = pb.envs.Switching([steady, pb.envs.Bernoulli([0.1, 0.15, 0.02])], every=3000)
     rows = []
     for name, env in [("Steady", steady), ("The best arm falls to 0.02 half way", changing)]:
         rows.append([name])
-        for world in (env, pb.envs.Delayed(env, 1), pb.envs.Delayed(env, 100)):
+        for world in (env, pb.envs.Delayed(env, 100)):
             result = pb.simulate(_clicks(3, 600, forget="auto"), world, horizon=6000, runs=runs)
             rows[-1].append(f"{result.changes.mean().item():.2f}")
-    header = ["World", "By `select` and `update`", "By id, clicks at once", "Mean delay 100"]
+    header = ["World", "By `select` and `update`", "By id, with a mean delay of 100"]
     _publish("alarms", header, rows)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pb.forgetting.ChangeWarning)
-    run_parts(exact, default, published, winners, alarms)
+    run_parts(regret, published, winners, alarms)

@@ -64,7 +64,7 @@ def cost() -> None:
         (_all_reported, LATE),
         (_clicks_reported, LATE),
     ]
-    rng, block, blocks, warm, rows = np.random.default_rng(0), 250, 44, 4, []
+    rng, block, blocks, warm, rows = np.random.default_rng(0), 250, 24, 4, []
     for name, (model, sampler, has_context) in MODELS.items():
         agents = [pb.Agent(model, 3, sampler=sampler, seed=0, **options) for _, options in ways]
         seconds = np.zeros((blocks, len(ways)))
@@ -81,7 +81,7 @@ def cost() -> None:
     _publish("cost", ["Model", "Plain round, µs", *header], rows)
 
 
-def _rate(write: Callable[[], int], seconds: float = 2.0) -> float:
+def _rate(write: Callable[[], int], seconds: float = 1.0) -> float:
     """Writes a second, over all the threads."""
     deadline = time.perf_counter() + seconds
 
@@ -137,7 +137,7 @@ def _rates(pause: float) -> np.ndarray:
         paths = (Path(folder, str(number)) for number in itertools.count())
         writers = [_bare_writer(next(paths), is_grouped, pause) for is_grouped in (True, False)]
         writers += [_agents_writer(next(paths), sampler, pause) for sampler in ("exact", "sgld")]
-        return np.mean([[_rate(x) for x in writers] for _ in range(6)][1:], axis=0)
+        return np.mean([[_rate(x) for x in writers] for _ in range(4)][1:], axis=0)
 
 
 def threads() -> None:
@@ -157,7 +157,7 @@ def _stored(path: Path, timeout: int) -> pb.Agent:
 def _fill(
     path: Path, timeout: int, contexts: np.ndarray, arms: np.ndarray, clicks: np.ndarray
 ) -> None:
-    """Through the ledger, as one call for each decision would take a quarter of an hour."""
+    """Through the ledger, as one call for each decision would take minutes."""
     agent, block = _stored(path, timeout), 5000
     for start in range(0, len(arms), block):
         made, settled = [], []
@@ -185,7 +185,7 @@ def _time_opening(path: Path, timeout: int) -> tuple[float, float]:
 
 def opening() -> None:
     rng, rows = np.random.default_rng(0), []
-    for size, timeout in [(10**5, 10**4), (10**6, 10**4), (10**6, 10**6)]:
+    for size, timeout in [(20_000, 5000), (200_000, 5000), (200_000, 200_000)]:
         contexts, arms = rng.normal(size=(size, FEATURES)).round(4), rng.integers(3, size=size)
         clicks = rng.logistic(size=size) < contexts[:, 0] / 2
         with tempfile.TemporaryDirectory() as folder:

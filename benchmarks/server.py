@@ -1,4 +1,7 @@
-"""`ppl-bandits serve` under load on loopback: its rate, its waits and its memory."""
+"""`ppl-bandits serve` under load on loopback: its rate, its waits and its memory.
+
+python -m benchmarks.server [speed] [memory] [screenshot]
+"""
 
 import asyncio
 import heapq
@@ -81,9 +84,7 @@ def served(case: Case) -> Iterator[tuple[int, int]]:
             process.wait()
 
 
-async def load(
-    port: int, case: Case, kind: str, goes_on: Callable[[int], bool], connections: int = CONNECTIONS
-) -> np.ndarray:
+async def load(port: int, case: Case, kind: str, goes_on: Callable[[int], bool]) -> np.ndarray:
     """The waits of all requests but rewards. `goes_on` is told how many have been sent in all."""
     waits, sent = [], itertools.count()
 
@@ -105,7 +106,7 @@ async def load(
                     )
         connection.writer.close()
 
-    await asyncio.gather(*(client() for _ in range(connections)))
+    await asyncio.gather(*(client() for _ in range(CONNECTIONS)))
     return np.array(waits)
 
 
@@ -137,12 +138,12 @@ def _megabytes(pid: int) -> int:
 
 
 def memory() -> None:
-    marks = [100_000, 250_000, 500_000, 750_000, 1_000_000]
+    marks = [50_000, 100_000, 150_000, 200_000]
     case = CASES["Clicks, with a default reward"]
     with served(case) as (port, pid):
         row: list[object] = ["Memory, MB", _megabytes(pid)]
         for count in np.diff([0, *marks]).tolist():
-            asyncio.run(load(port, case, "rewarded", count.__gt__, connections=128))
+            asyncio.run(load(port, case, "rewarded", count.__gt__))
             row.append(_megabytes(pid))
             print(row, flush=True)
     header = ["Requests", "0", *map("{:,}".format, marks)]

@@ -16,8 +16,8 @@ import ppl_bandits as pb
 from benchmarks import truth
 from benchmarks.report import mean_and_error, publish, publish_rows, run_parts
 
-HORIZON, RUNS, PEER_RUNS = 5000, 100, 6
-RATES = (1, 0.999, 0.99, 0.95)
+HORIZON, RUNS, PEER_RUNS = 5000, 40, 4
+RATES = (1, 0.999, 0.99)
 _publish = partial(publish, "service")
 _WEIGHTS = np.random.default_rng(0).normal(size=(3, 3, 5))
 # Each is the arms' means, or their logistic weights, in stretches of equal length.
@@ -39,7 +39,7 @@ PROBLEMS = {
 def _our_regrets(stretches: np.ndarray, forget: Any) -> np.ndarray:
     if stretches.ndim == 2:
         agent = pb.Agent(pb.families.Bernoulli(), 3, sampler="exact", forget=forget)
-        worlds, runs = list(map(pb.envs.Bernoulli, stretches)), RUNS if forget else 300
+        worlds, runs = list(map(pb.envs.Bernoulli, stretches)), RUNS
     else:
         contexts = np.random.default_rng(1).normal(size=(10_000, 5))
         agent, runs = pb.Agent(truth.logistic, 3, forget=forget), PEER_RUNS
@@ -110,7 +110,7 @@ class Improving(NamedTuple):
     means: Sequence[float]
     improved: float
     horizon: int
-    runs: int = 24
+    runs: int = 16
 
 
 def _exact(family: Any) -> Callable[..., pb.Agent]:
@@ -156,9 +156,7 @@ def neglect() -> None:
 
 
 RULES = [
-    kind(size)
-    for kind in (pb.forgetting.HalfLife, pb.forgetting.Window)
-    for size in (100, 500, 2000)
+    kind(size) for kind in (pb.forgetting.HalfLife, pb.forgetting.Window) for size in (100, 2000)
 ]
 
 
@@ -168,7 +166,7 @@ def _name(rule: Any) -> str:
 
 def fidelity() -> None:
     """Clicks on two arms whose rates swap, with a draw after every third row."""
-    rows, size = [], 30_000
+    rows, size = [], 15_000
     for rule in RULES:
         rng, agent = (
             np.random.default_rng(0),
@@ -203,8 +201,8 @@ def cost() -> None:
     }
     rows = []
     for name, make in kinds.items():
-        agents, seconds = [make(forget=x, seed=0) for x in rules], np.zeros((20, len(rules)))
-        for turn in range(20):
+        agents, seconds = [make(forget=x, seed=0) for x in rules], np.zeros((11, len(rules)))
+        for turn in range(len(seconds)):
             x, luck = rng.normal(size=(300, 5)), rng.random((300, 1))
             is_logistic = "Logistic" in name
             clicks = 1 * (

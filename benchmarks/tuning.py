@@ -1,15 +1,13 @@
 """The tuner beside its peers.
 
-python -m benchmarks.tuning [reservoirs] [brackets] [functions] [tasks] [fresh_tasks] [overhead]
+python -m benchmarks.tuning [reservoirs] [functions] [tasks] [fresh_tasks] [overhead]
 """
 
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import numpy as np
 import numpyro.distributions as dist
@@ -24,9 +22,8 @@ import ppl_bandits as pb
 from benchmarks.report import publish, run_parts
 from ppl_bandits.reproduce import tuning_tasks
 from ppl_bandits.reproduce.tuning import METHODS
-from ppl_bandits.tuning import halving, top_two
 
-SEEDS, BUDGET, FRESH = 30, 80, 20
+SEEDS, BUDGET, FRESH = 15, 80, 20
 _publish = partial(publish, "tuning")
 
 
@@ -38,72 +35,18 @@ def reservoirs() -> None:
     methods, rows = list(METHODS)[:5], []
     for name in tuning_tasks.RESERVOIRS:
         run = partial(tuning_tasks.reservoir_regret, name)
-        regrets = ([run(METHODS[method], 384, seed) for seed in range(200)] for method in methods)
+        regrets = ([run(METHODS[method], 384, seed) for seed in range(50)] for method in methods)
         rows.append([name, *map(_mean_and_error, regrets)])
     _publish("reservoirs", ["Reservoir", *methods], rows)
 
 
-# Read from the figures of Shang (2021, chapter 6), at a budget of 384.
-_PUBLISHED = {
-    "Hyperband": (0.0271, 0.0227, 0.255, 0.0101),
-    "H-TTTS": (0.0258, 0.0256, 0.266, 0.0081),
-}
-
-
-def _with_oracle(name: str, method: Any, seed: int) -> tuple[float, float]:
-    """The regret, and that of an oracle who picks the best of the brackets' winners."""
-    rng, shapes = np.random.default_rng(seed), map(float, tuning_tasks.RESERVOIRS[name])
-    space, options = {"rate": dist.Beta(*shapes)}, {"seed": seed, "progress": False}
-    found = pb.tuning.maximize(
-        lambda x: rng.random() < x["rate"], space, budget=384, method=method, **options
-    )
-    history = found.history
-    if isinstance(method, pb.tuning.Hyperband):
-        pulls = history.groupby("rate").size()
-        winners = pulls.index[pulls == pulls.max()]
-    else:
-        share = 384 // len(top_two.hyperband_brackets(384, method.eta))
-        tallies = history.groupby([history.index // share, "rate"])["score"].agg(["sum", "size"])
-        means = (tallies["sum"] + 1) / (tallies["size"] + 2)
-        winners = [rate for _, rate in means.groupby(level=0).idxmax()]
-    return 1 - found.best_config["rate"], 1 - max(winners)
-
-
-def brackets() -> None:
-    """Why the methods with brackets have more regret than was published."""
-    kinds = {
-        "Hyperband": pb.tuning.Hyperband,
-        "H-TTTS": partial(pb.tuning.HTTTS, model="binarized"),
-    }
-    size, rows = halving.most_to_halve(384), []
-    alone = [[(size >> i, 1 << i) for i in range(size.bit_length() - 1)]]
-    for label, kind in kinds.items():
-        for name, published in zip(tuning_tasks.RESERVOIRS, _PUBLISHED[label], strict=True):
-
-            def regrets(eta: int, kind: Any = kind, name: str = name) -> np.ndarray:
-                return np.array([_with_oracle(name, kind(eta=eta), s) for s in range(150)]).T
-
-            found = [*regrets(3), *regrets(2)]
-            with ExitStack() as stack:
-                for module in (halving, top_two):
-                    stack.enter_context(
-                        patch.object(module, "hyperband_brackets", lambda *_: alone)
-                    )
-                found.append(regrets(2)[0])
-            rows.append([label, name, f"{published:g}", *map(_mean_and_error, found)])
-    header = ["Method", "Reservoir", "Published", "η = 3", "Its oracle", "η = 2", "Its oracle"]
-    _publish("brackets", [*header, "One bracket"], rows)
-
-
 def functions() -> None:
     methods, rows = list(METHODS)[5:], []
-    fixed = {"Rastrigin, fixed box": tuning_tasks.FUNCTIONS["Rastrigin"]._replace(shift=0)}
-    with patch.dict(tuning_tasks.FUNCTIONS, fixed):
-        for name in ("Branin", "Himmelblau", "Rastrigin", *fixed):
-            for budget in (100, 500, 2000):
-                run, seeds = partial(tuning_tasks.function_regret, name), range(SEEDS)
-                regrets = ([run(METHODS[m], budget, seed) for seed in seeds] for m in methods)
-                rows.append([name, budget, *map(_mean_and_error, regrets)])
+    for name in ("Branin", "Himmelblau", "Rastrigin"):
+        for budget in (100, 500):
+            run = partial(tuning_tasks.function_regret, name)
+            regrets = ([run(METHODS[m], budget, seed) for seed in range(SEEDS)] for m in methods)
+            rows.append([name, budget, *map(_mean_and_error, regrets)])
     _publish("functions", ["Function", "Budget", *methods], rows)
 
 
@@ -252,8 +195,6 @@ def _halving(task: Task, data: Any, seed: int) -> dict[str, Any]:
 
 SEARCHES = {
     "Default": partial(_ours, "d-ttts"),
-    "Unguided": partial(_ours, pb.tuning.DTTTS(guided=False)),
-    "ISHA": partial(_ours, "isha"),
     "Random search": partial(_ours, "random"),
     "Halving search": _halving,
     "TPE": _tpe,
@@ -317,4 +258,4 @@ def overhead() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(reservoirs, brackets, functions, tasks, fresh_tasks, overhead)
+    run_parts(reservoirs, functions, tasks, fresh_tasks, overhead)

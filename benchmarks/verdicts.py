@@ -15,7 +15,7 @@ import ppl_bandits as pb
 from benchmarks.report import publish, run_parts
 from tests import broken
 
-SEEDS = 100
+SEEDS, SEEDS_IF_WRONG = 40, 10
 
 
 def _passes(agent: pb.Agent, seeds: int, **options: object) -> int:
@@ -50,19 +50,20 @@ def wrong() -> None:
     for name, fault in faults.items():
         agent = broken.agent(**fault)
         agent.update_batch([0, 1] * 50, y[:100])
-        rows.append([name, _passes(agent, 20, reference=pb.families.Gaussian())])
+        rows.append([name, _passes(agent, SEEDS_IF_WRONG, reference=pb.families.Gaussian())])
     for size in (100, 100_000):
         sampler = pb.samplers.PaperSGLD(output_noise=False)
         agent = pb.Agent(pb.families.Gaussian(), 1, sampler=sampler, seed=0)
         agent.update_batch([0] * size, y[:size])
-        rows.append([f"`sgld-paper` with no output noise, {size:,} rows", _passes(agent, 20)])
-    publish("fidelity", "wrong", ["Gaussian arms", "Passes in 20 seeds"], rows)
+        name = f"`sgld-paper` with no output noise, {size:,} rows"
+        rows.append([name, _passes(agent, SEEDS_IF_WRONG)])
+    publish("fidelity", "wrong", ["Gaussian arms", f"Passes in {SEEDS_IF_WRONG} seeds"], rows)
 
 
 def timing() -> None:
     command, rows = Path(sys.executable).with_name("ppl-bandits"), []
     env = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-    for name in ("clicks", "outliers", "ratings", "hierarchical_clicks", "revenue"):
+    for name in ("clicks", "hierarchical_clicks"):
         began = time.perf_counter()
         path = Path(__file__).parents[1] / "models" / f"{name}.py"
         status = subprocess.run(

@@ -79,9 +79,7 @@ def arms() -> None:
         theirs.warm_up()
         # Long enough for every pool to fall due. The peer's rounds all cost the same.
         length = max(count // 2, 100)
-        turns = [
-            (np.mean(ours.play(length)), np.mean(theirs.play(3))) for _ in range(ROUNDS // 100)
-        ]
+        turns = [(np.mean(ours.play(length)), np.mean(theirs.play(2))) for _ in range(30)]
         own, peer = 1e6 * np.mean(turns, axis=0)
         found.append(
             [count, round(own), round(peer), f"{peer / own:.1f}", round(kept / count / 1000)]
@@ -111,7 +109,7 @@ def removed() -> None:
 def nuts() -> None:
     from benchmarks.speed.nuts_peer import Peer
 
-    sizes, found, means = [30, 100, 300, 1000, 10_000, 100_000], [], []
+    sizes, found, means = [30, 100, 1000, 10_000, 100_000], [], []
     for each in sizes:
         _, y, x = _data(1, each)
         (agent, play), peer = _player(5, 5 * each), Peer(x, y)

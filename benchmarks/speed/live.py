@@ -16,7 +16,7 @@ from scipy.special import expit
 
 from benchmarks.speed import page, players, seat
 
-SEEDS, ROUNDS, TURN, LOADED = 5, 3000, 100, 10_000
+SEEDS, ROUNDS, TURN, LOADED = 3, 3000, 100, 10_000
 _HEADER = ["Median, µs", "Mean, µs", "99th percentile, µs", "Speed-up"]
 _QUALITY = ["Regret", "W2", "Start, s", "Peak memory, MB"]
 
@@ -139,7 +139,7 @@ def logistic() -> None:
 
 def wide() -> None:
     makers = {"bayesianbandits": players.BayesianBandits, "Ours": players.Ours}
-    early = _race(makers, 5, True, width=384, seeds=2)
+    early = _race(makers, 5, True, width=384, seeds=1)
     rows = [
         [
             name,

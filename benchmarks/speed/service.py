@@ -2,7 +2,6 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from timeit import timeit
 
 import numpy as np
@@ -12,7 +11,7 @@ from scipy.special import expit
 from benchmarks.speed import page, players
 from benchmarks.speed.seat import FEATURES, Game
 
-BATCH, TURNS = 1000, 20
+BATCH, TURNS = 1000, 10
 
 
 def deciding() -> None:
@@ -42,26 +41,6 @@ def deciding() -> None:
     ]
     header = ["", "Mean, µs", "Over bayesianbandits' round", "Over `predict`"]
     page.publish("deciding", header, rows)
-
-
-def routes() -> None:
-    """What the methods for one decision and one row save, beside those for batches."""
-    rng, games = np.random.default_rng(0), [Game(players.Ours, 5, True, 0) for _ in range(3)]
-    for game in games:
-        game.load(10_000)
-        game.warm_up()
-    single, batched, paired = (game.player.agent for game in games)
-    calls = {
-        "`select` and `update`": lambda x, y: single.update(single.select(x[0]), y[0], x[0]),
-        "`select_batch` and `update_batch` of one": lambda x, y: batched.update_batch(
-            batched.select_batch(x[:1]), y[:1], x[:1]
-        ),
-        "The same of two": lambda x, y: paired.update_batch(paired.select_batch(x), y, x),
-    }
-    rounds = zip(rng.normal(size=(3000, 2, FEATURES)), rng.integers(2, size=(3000, 2)), strict=True)
-    seconds = [[timeit(partial(f, *one), number=1) for f in calls.values()] for one in rounds]
-    rows = zip(calls, map(round, 1e6 * np.median(seconds, axis=0)), strict=True)
-    page.publish("routes", ["A round by", "Median, µs"], list(rows))
 
 
 def loading() -> None:

@@ -13,7 +13,7 @@ from benchmarks.report import mean_and_error, timed
 from benchmarks.speed import page
 from ppl_bandits.simulation.simulate import fit_together, play
 
-HORIZON, RUNS = 1000, 100
+HORIZON, RUNS = 300, 100
 
 
 def simulated() -> None:
@@ -22,10 +22,10 @@ def simulated() -> None:
     env, keys = pb.envs.Gaussian(np.arange(1, 11)), jax.random.split(jax.random.key(0), RUNS)
     compiling, peer = timed(jax.jit(blackjax_peer.figure_one(HORIZON)).lower(keys).compile)
     results = {"The paper's SGLD on BlackJAX": (compiling, *timed(partial(peer, keys)))}
-    for sampler in ("sgld", "exact", "sgld-paper"):
+    for sampler in ("sgld", "exact"):
         parts = fit_together(pb.Agent(pb.families.Gaussian(7.5, 2), 10, sampler=sampler), env)
         once = partial(play, *parts, env, horizon=HORIZON, runs=RUNS, seed=0, progress=False)
-        played = [once() for _ in range(1 if sampler == "sgld-paper" else 7)]
+        played = [once() for _ in range(3)]
         seconds, regret = np.mean([x.playing for x in played]), played[0].result.regret[:, -1]
         results[f"`{sampler}`"] = played[0].compiling, seconds, regret
     rows, theirs = [], next(iter(results.values()))[1]

@@ -89,8 +89,8 @@ def _printed(script: str) -> list[float]:
 
 
 def cold() -> None:
-    """They take turns, five times."""
-    runs = [[_printed(_COLD.format(code)) for code in _COLD_STARTS.values()] for _ in range(5)]
+    """They take turns, three times."""
+    runs = [[_printed(_COLD.format(code)) for code in _COLD_STARTS.values()] for _ in range(3)]
     medians = np.median(runs, axis=0)
     rows = [
         [name, f"{whole:.1f}", f"{work:.1f}", f"{work / medians[0, 1]:.2f}", round(peak)]
