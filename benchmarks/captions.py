@@ -6,7 +6,6 @@ PATH is a summary file from the NEXT project, with the columns unfunny, somewhat
 """
 
 import sys
-import time
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +17,7 @@ import ppl_bandits as pb
 from benchmarks.report import counting_warnings, mean_and_error, publish
 
 LEVELS = ["unfunny", "somewhat_funny", "funny"]
-RUNS = 32
+RUNS = 8
 
 
 def model(reward: jax.Array) -> None:
@@ -34,15 +33,15 @@ def main(path: str) -> None:
     counts = pandas.read_csv(path)[LEVELS].to_numpy()
     env, rows = pb.envs.Empirical([[0, 1, 2]] * len(counts), counts), []
     for name, policy in [("t3c, adaptive", pb.policies.T3C(beta="adaptive")), ("round-robin",) * 2]:
-        agent, began = pb.Agent(model, len(counts), policy=policy, seed=0), time.process_time()
+        agent = pb.Agent(model, len(counts), policy=policy, seed=0)
         warned: list[str] = []
         with counting_warnings(warned):
             result = pb.identify(agent, env, delta=0.05, epsilon=0.1, runs=RUNS, max_rounds=200_000)
         runs = result.stopped, result.correct, result.simple_regret == 0
-        pulls, seconds = mean_and_error(result.stopping_time.values), time.process_time() - began
-        rows.append([name, pulls, *(int(x.sum()) for x in runs), len(warned), round(seconds)])
+        pulls = mean_and_error(result.stopping_time.values)
+        rows.append([name, pulls, *(int(x.sum()) for x in runs), len(warned)])
         print(rows[-1], *warned, file=sys.stderr, flush=True)
-    header = ["Policy", "Ratings", "Stopped", "Within ε", "The very best", "Warnings", "Seconds"]
+    header = ["Policy", "Ratings", "Stopped", "Within ε", "The very best", "Warnings"]
     publish("best-arm", "captions", header, rows)
 
 

@@ -1,6 +1,5 @@
 """The gallery's neural network, whose predictions are compared with those of many NUTS chains."""
 
-import time
 from operator import itemgetter
 
 import jax
@@ -44,12 +43,11 @@ def compare() -> None:
             for part in np.split(np.arange(CHAINS * LENGTH), 2)
         ]
         for way in ("At once", "Streamed"):
-            began, agent, warned = time.perf_counter(), pb.Agent(model, 3, seed=0), []
+            agent, warned = pb.Agent(model, 3, seed=0), []
             with counting_warnings(warned):
                 for part in np.split(np.arange(size), 1 if way == "At once" else size):
                     agent.select(x[part[0]])
                     agent.update_batch(arms[part], y[part], x[part])
-            seconds = time.perf_counter() - began
             with counting_warnings([]):
                 drawn = agent.posterior(DRAWS, 1, seed=0).posterior
             ours = moments(_predicted({name: drawn[name].values[0] for name in shapes}, requests))
@@ -57,6 +55,6 @@ def compare() -> None:
                 f"{np.max(abs(a.mean - b.mean) / b.sd):.2f}, {np.max(abs(a.sd / b.sd - 1)):.0%}"
                 for a, b in ((ours, right), halves)
             ]
-            rows.append([size, way, *errors, f"{seconds:.0f}", len(warned)])
+            rows.append([size, way, *errors, len(warned)])
     header = ["Rows", "Learnt", "Ours from NUTS", "Half of NUTS's chains from the rest"]
-    publish("hard-posteriors", "network", [*header, "Learning, s", "Warnings in decisions"], rows)
+    publish("hard-posteriors", "network", [*header, "Warnings in decisions"], rows)
