@@ -22,6 +22,8 @@ from ppl_bandits.smc.weights import resampled
 
 # The chains that make a mode: at first, and once the pool has proved slow to mix.
 _FEWEST_IN_A_MODE, _FEWEST_IF_SLOW = 2.5, 0.9
+# A routine move is a few short trajectories then, which cost less than probes and their fits.
+_STEP_THAT_NEEDS_NO_PROBES = QUARTER_TURN / 6
 # If a larger share of the chains diverges, no decision is made.
 _BROKEN_SHARE = 0.5
 
@@ -117,6 +119,8 @@ def move(
     kernel: Kernel,
 ) -> tuple[np.ndarray, list[MoveStats]]:
     """Equally weighted positions, and what each pool's move took."""
+    if all(goal.is_routine and goal.step_size > _STEP_THAT_NEEDS_NO_PROBES for goal in goals):
+        kernel = kernel._replace(points=0)
     fit = fitted_with_probes(rng, energy, weighted, weights, kernel)
     start = Chains(*map(np.empty_like, weighted))
     for pool, chosen in enumerate(resampled(rng, fit.weights, weights.shape[1])):

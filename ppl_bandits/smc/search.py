@@ -26,6 +26,8 @@ _FEWEST_ROWS, _ROWS_A_PARAMETER = 2048, 64
 _ON_A_SLOPE, _MOST_AXES, _STEPS_AN_AXIS = 0.95, 8, 32
 # An optimum matters if it is so many sd away, and gains this much in the log likelihood.
 _FAR, _LEAST_GAIN = 5.0, 0.25
+# Within so many sd in every coordinate, it is that of the pool's own mode.
+_AMONG_THE_CHAINS = 2.0
 # No observation gains more than this, which is what a noise 10^13 times as small would give.
 _MOST_GAIN = 30.0
 # The rows may grow so much before the next search, if this one found nothing or something.
@@ -40,8 +42,8 @@ def search(rng: np.random.Generator, recipe: Recipe, paths: Sequence[Path]) -> N
         axes = _sloping_axes(here, at[GRADIENT])
         if not len(axes) or (starts := _far_along(here, at, axes, path.rows)) is None:
             growth = _GROWTH
-        elif starts.size:
-            growth = _weigh_rival(rng, recipe, path, _rival(rng, recipe, here, starts, axes))
+        elif starts.size and _is_apart(here, optimum := _optimum(rng, here, starts, axes)):
+            growth = _weigh_rival(rng, recipe, path, _rival(rng, recipe, here, optimum))
         else:
             growth = _GROWTH_AFTER_A_FIND
         path.next_search = max(math.ceil(growth * path.rows), path.rows + 1)
@@ -97,15 +99,27 @@ def _far_along(here: Landscape, at: np.ndarray, axes: np.ndarray, rows: int) -> 
     return found[:, np.array(others) - own < most]
 
 
-def _rival(
-    rng: np.random.Generator, recipe: Recipe, here: Landscape, starts: np.ndarray, axes: np.ndarray
+def _optimum(
+    rng: np.random.Generator, here: Landscape, starts: np.ndarray, axes: np.ndarray
 ) -> np.ndarray:
-    """Chains in the mode that is nearest to the likelihood's optimum."""
+    """That of the posterior which is nearest to the likelihood's."""
     chains = here.z.shape[1]
     for has_prior in (False, True):
         starts = starts[:, np.arange(chains) % starts.shape[1]]
         starts = here.descended(rng, starts, axes, has_prior)[:, None]
-    z, energy = here.chains_around(rng, recipe, starts[:, 0]), here._replace(centred=None).energy()
+    return starts[:, 0]
+
+
+def _is_apart(here: Landscape, optimum: np.ndarray) -> bool:
+    """It is not if the prior has led back among the chains, as it does while the rows are few."""
+    return not (abs(optimum - quantiles(here.z)[1]) < _AMONG_THE_CHAINS * here.scale).all()
+
+
+def _rival(
+    rng: np.random.Generator, recipe: Recipe, here: Landscape, optimum: np.ndarray
+) -> np.ndarray:
+    """Chains in the mode around an `optimum`."""
+    z, energy = here.chains_around(rng, recipe, optimum), here._replace(centred=None).energy()
     for _ in range(2):
         given = [here.source.posterior], energy, z[None], even_weights(z)[None]
         (z,), _ = recipe.moved(rng, *given, [Goal(is_last=False)])

@@ -11,6 +11,8 @@ from scipy import stats
 
 import ppl_bandits as pb
 from benchmarks import truth
+from ppl_bandits.langevin import mass_matrix
+from ppl_bandits.smc import search
 from tests.checks import SIGMAS, assert_follows, assert_share, law_on
 from tests.pools import pool_of
 
@@ -141,3 +143,18 @@ def test_warm_up_compiles_all_that_a_hierarchy_of_codes_needs(compilations):
     agent.update_batch([0] * 300, y, codes)
     agent.summary(codes[0], draws=64)
     assert not compilations
+
+
+def test_a_stream_of_wide_rows_builds_no_rivals_of_its_own_mode_and_seldom_probes(monkeypatch):
+    rng, width, size = np.random.default_rng(0), 300, 120
+    x = rng.normal(0, 0.15, (size, width))
+    y, fitted, fit = x.sum(axis=1) + rng.normal(size=size), [], mass_matrix.fit
+    monkeypatch.setattr(mass_matrix, "fit", lambda z, *a: fitted.append(z.shape[2]) or fit(z, *a))
+    monkeypatch.setattr(search, "_rival", lambda *_: pytest.fail("The posterior has one mode."))
+    agent = pb.Agent(pb.families.LinearGaussian(), 1, seed=0)
+    for row, reward in zip(x, y, strict=True):
+        agent.update(0, reward, row)
+    assert 0 < fitted.count(128) < fitted.count(32) / 2
+    covariance = np.linalg.inv(x.T @ x + np.eye(width))
+    law = stats.norm(x[0] @ covariance @ x.T @ y, (x[0] @ covariance @ x[0]) ** 0.5)
+    assert_follows(agent.draw(x[0], size=640)[:, 0], law, 0.15)
