@@ -64,9 +64,10 @@ def pass_over(lesson: Lesson, error: Exception) -> None:
     )
 
 
-def refuse(lesson: Lesson, error: Exception) -> None:
+def refuse(lesson: Lesson, error: Exception, way_out: str = "") -> None:
     raise ModelError(
-        f"The stored {_named(lesson)} does not suit this model, so nothing was changed. {error}"
+        f"The stored {_named(lesson)} does not suit this model, so nothing was changed. "
+        f"{error} {way_out}".rstrip()
     ) from error
 
 

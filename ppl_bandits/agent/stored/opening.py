@@ -157,6 +157,9 @@ def _refitted(
 
     def unsuited(lesson: Lesson, error: Exception) -> None:
         """A model may fail on an event only if a running agent has already done so."""
-        (lessons.pass_over if lesson.subject in passed_over else lessons.refuse)(lesson, error)
+        if lesson.subject in passed_over:
+            lessons.pass_over(lesson, error)
+        else:
+            lessons.refuse(lesson, error, "To start afresh, give another name or storage.")
 
     return _caught_up(now, ledger, unsuited, revise), ledger
