@@ -44,6 +44,9 @@ class Path:
         self._modes_weighed, self.next_search = pool.modes_weighed, pool.next_search
         self.source, self._recipe, self._patience = source, recipe, patience
         self.needs_start = not self.rows or bool(self.stats.problems & problems.CHAINS_ASTRAY)
+        # Early rows can lead chains to where no move gets them out, and a load would not go there.
+        has_doubled = self.rows.bit_length() < source.size.bit_length()
+        self.needs_start |= has_doubled and bool(problems.has(self.stats.problems, "slow_mixing"))
         self._is_new, self._allowance = self.needs_start, Allowance(source)
         self._reference = None
         if pool.reference and not self.needs_start:

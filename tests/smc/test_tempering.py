@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import ppl_bandits as pb
 from ppl_bandits.langevin import problems, trajectory
+from ppl_bandits.smc.path import Path
+from ppl_bandits.smc.source import Source
 from tests.checks import assert_follows, assert_share, law_on
+from tests.pools import pool_of
 from tests.smc.numpy_model import NumpyModel, Run, normal_mean
 
 RNG = np.random.default_rng(0)
@@ -124,3 +128,16 @@ def test_rows_that_no_chain_could_have_produced_spoil_only_their_own_pool():
     assert np.isnan(draws[1]).all()
     assert_follows(draws[0], stats.norm(0.5, 0.5**0.5))
     assert_follows(draws[2], stats.norm(-0.5, 0.5**0.5))
+
+
+@pytest.mark.parametrize(
+    ("rows", "fault", "begins_again"),
+    [(63, "slow_mixing", True), (64, "slow_mixing", False), (63, "diverging", False)],
+)
+def test_a_slow_pool_begins_again_when_its_rows_pass_a_power_of_two(rows, fault, begins_again):
+    agent = pb.Agent(pb.families.Gaussian(), 1, seed=0)
+    agent.update_batch([0] * 100, np.sin(np.arange(100)))
+    bandit, pool = agent._now.bandit, pool_of(agent)
+    pool = pool._replace(rows=rows, stats=pool.stats._replace(problems=problems.BITS[fault]))
+    recipe = bandit.posteriors.design.recipe
+    assert Path(pool, Source(recipe.model, bandit.history, 0), recipe).needs_start == begins_again
