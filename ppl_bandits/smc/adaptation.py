@@ -54,10 +54,12 @@ class Goal(NamedTuple):
 class Adaptation:
     """The state of one pool's move, which changes with each trajectory.
 
-    `spread` and `modes` describe its present mass matrix.
+    `spread` and `modes` describe its present mass matrix. One that `follows_chains` has about a
+    direction for each chain, along which that chain forgets its start sooner than it could explore.
+    A move with `extra` then times its forgetting again, from points that the fit has not seen.
     """
 
-    def __init__(self, goal: Goal, settings: Settings) -> None:
+    def __init__(self, goal: Goal, settings: Settings, follows_chains: bool = False) -> None:
         self.goal, self._settings = goal, settings
         self._most = int(min(settings.max_gradients, max(goal.most_gradients, 2)))
         self.spread = 1.0
@@ -68,6 +70,7 @@ class Adaptation:
         self.accept_prob = self._correlation = 1.0
         self._divergent_in_a_row = 0
         self._has_forgotten = False
+        self._times_again, self._timed_from = follows_chains and goal.extra > 0, 0
         self._needed = _MAX_TRAJECTORIES if goal.is_last else _MOST_BETWEEN_STAGES
 
     @property
@@ -76,6 +79,11 @@ class Adaptation:
             return False
         is_early = self.trajectories <= _LAST_REFIT
         return self._correlation >= 1 or (is_early and self._correlation > _MIXING_BADLY)
+
+    @property
+    def needs_new_start(self) -> bool:
+        """Whether correlations are from now on to be with the present points."""
+        return self._timed_from == self.trajectories
 
     @property
     def is_finished(self) -> bool:
@@ -120,8 +128,12 @@ class Adaptation:
             self._has_forgotten = True
             # One step that is nearly always accepted has drawn afresh from a Gaussian.
             is_fresh = gradients == 1 and accept_prob > 0.98
-            extra = 0 if is_fresh else self.goal.extra * self.trajectories
-            self._needed = min(self._needed, self.trajectories + extra)
+            if self._times_again and not is_fresh:
+                self._times_again, self._timed_from = False, self.trajectories
+            else:
+                times = 0 if is_fresh else self.goal.extra
+                extra = times * (self.trajectories - self._timed_from)
+                self._needed = min(self._needed, self.trajectories + extra)
         if 0 < self._divergent_in_a_row <= _RETRIES:
             self._needed = max(self._needed, self.trajectories + 1)
 

@@ -22,7 +22,7 @@ from ppl_bandits.smc.weights import resampled
 
 # The chains that make a mode: at first, and once the pool has proved slow to mix.
 _FEWEST_IN_A_MODE, _FEWEST_IF_SLOW = 2.5, 0.9
-# A routine move is a few short trajectories then, which cost less than probes and their fits.
+# With longer steps, a routine move's trajectories cost less than probes and their fits would.
 _STEP_THAT_NEEDS_NO_PROBES = QUARTER_TURN / 6
 # If a larger share of the chains diverges, no decision is made.
 _BROKEN_SHARE = 0.5
@@ -143,7 +143,8 @@ class _Batch:
         self, energy: Energy, chains: Chains, fit: Fit, goals: list[Goal], kernel: Kernel
     ) -> None:
         self.chains, self._mass, self._kernel = chains, fit.mass, kernel
-        self.adaptations = [Adaptation(goal, kernel.settings) for goal in goals]
+        has_probes = kernel.points > chains.z.shape[2]
+        self.adaptations = [Adaptation(goal, kernel.settings, has_probes) for goal in goals]
         self._memory = Memory(chains, kernel.chance)
         self._diverged = np.zeros(chains.energy.shape, bool)
         everyone = list(range(len(goals)))
@@ -194,6 +195,8 @@ class _Batch:
         correlations[is_astray] = of_energy[is_astray] = 1
         for pool, *found in zip(pools, correlations.tolist(), of_energy.tolist(), strict=True):
             self.adaptations[pool].record(*outcomes[pool], *found)
+            if self.adaptations[pool].needs_new_start:
+                self._memory.restart([pool], self.chains.only([pool]))
 
     def _transition(
         self, rng: np.random.Generator, steps: int, sizes: dict[int, float]

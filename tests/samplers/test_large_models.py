@@ -103,8 +103,8 @@ def test_more_stiff_directions_than_few_chains_show_take_few_gradients():
     scores = offsets @ np.linalg.cholesky(precision)
     assert abs(scores.mean(axis=0)).max() < (SIGMAS + 1) / 640**0.5
     assert abs(scores.var() - 1) < 0.02
-    # A mass matrix from the 32 chains alone needs over 100.
-    assert np.median(drawn.sample_stats["n_steps"]) < 75
+    # With a mass matrix from the 32 chains alone, the load's last move takes about 70.
+    assert pool_of(agent).stats.gradients < 30
 
 
 def test_arms_with_no_rows_take_little_memory_and_keep_their_chance(tmp_path):

@@ -2,6 +2,7 @@
 
 import pytest
 
+import ppl_bandits as pb
 from ppl_bandits.langevin.settings import Settings
 from ppl_bandits.smc.adaptation import Adaptation, Goal
 
@@ -13,3 +14,13 @@ def test_a_move_that_meets_its_goal_late_does_not_warn_of_a_later_chance_correla
         correlation = lowest if move.trajectories == 40 else 0.4
         move.record(2, 0.9, False, correlation, correlation)
     assert move.trajectories == 64 and move.mixes_slowly == warns
+
+
+@pytest.mark.parametrize(("follows_chains", "trajectories"), [(False, 3), (True, 1 + 3 * 4)])
+def test_a_fit_that_follows_the_chains_has_its_forgetting_timed_again(follows_chains, trajectories):
+    own, correlations = Adaptation(Goal(extra=2), pb.samplers.SGLD(), follows_chains), [0.1]
+    while not own.is_finished:
+        own.record(2, 0.9, False, correlations.pop(0) if correlations else 0.0, 0.0)
+        if own.needs_new_start:
+            correlations = [0.5, 0.4, 0.3, 0.1]
+    assert own.trajectories == trajectories

@@ -87,7 +87,7 @@ def test_a_model_that_cannot_learn_a_stored_row_is_refused_and_changes_nothing(s
     for id, reward in enumerate([1, 0, 2.5, 1]):
         agent.report(agent.decide({"kept for": "later"}, id=id).id, reward)
     before = events(storage)
-    with pytest.raises(pb.ModelError, match="stored decision 2 does not suit.*2.5"):
+    with pytest.raises(pb.ModelError, match="stored decision 2 does not suit.*2.5.*afresh"):
         coins(storage, "abc")
     assert events(storage) == before and coins(storage, family=pb.families.Gaussian()).arms == [
         "a",

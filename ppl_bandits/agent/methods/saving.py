@@ -42,7 +42,8 @@ class SavingMethods(AgentState):
     ) -> Self:
         """Read a saved agent, which carries on as though it had never stopped.
 
-        Loading runs no code from the file.
+        Loading runs no code from the file. If the model passes the file's checks but is not traced
+        as it was, as after an edit, the saved rows are learnt again.
 
         Parameters
         ----------

@@ -69,10 +69,9 @@ def _trace(density: Density) -> str | None:
 
 def is_traced_alike(now: Experiment, saved: dict[str, Any]) -> bool:
     """If not, the model may differ on rows that the fingerprint lacks. Older files cannot tell."""
-    return now.setup.family is not None or saved.get("trace") in (
-        None,
-        _trace(now.running.model.density),
-    )
+    if now.setup.family is not None or saved.get("trace") is None:
+        return True
+    return saved["trace"] == _trace(now.running.model.density)
 
 
 def difference(now: Experiment, saved: dict[str, Any]) -> str | None:

@@ -17,8 +17,8 @@ from ppl_bandits.analysis.experiments.log_rows import LogRows
 # Intervals lose their coverage to less scatter than a test can be sure of, so a hint widens them.
 # The verdict's threshold has room for that much, and a false alarm would cost it many rows.
 HINTED, CLEAR = 0.2, 0.01
-# With less, a test misses far more than that room, so the verdict heeds a hint from the periods.
-# A false alarm then costs only the wait for more of them.
+# With fewer degrees of freedom, a test misses far more than that room, so the verdict heeds a hint
+# from the periods. A false alarm then costs only the wait for more of them.
 _FREEDOM_TO_BE_CLEAR = 4.5
 # Under fewer, Student's quantile would widen the intervals until they showed only the prior.
 _LEAST_FREEDOM = 2
