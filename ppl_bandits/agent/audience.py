@@ -9,7 +9,7 @@ import numpy as np
 from ppl_bandits.agent import best_arm, by_id, maturing, outcomes, population, reading, segments
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.best_arm import Verdict
-from ppl_bandits.agent.decisions import Requests
+from ppl_bandits.agent.drawing import Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.methods.state import read_only
 from ppl_bandits.model.bound import CONTEXTS

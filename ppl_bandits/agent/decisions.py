@@ -1,77 +1,25 @@
-"""Decisions: a draw from every posterior, the arms' values under it, and the policy's choice."""
+"""Decisions: the policy's choice among the arms' drawn values, and any floor under it."""
 
 import math
-from collections.abc import Callable
 from functools import partial
-from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from ppl_bandits._utils._numerics import Tree, each
+from ppl_bandits._utils._numerics import Tree
 from ppl_bandits._utils._streams import key_from
-from ppl_bandits.agent import floors, guardrails, health
+from ppl_bandits.agent import drawing, floors, guardrails, health
+from ppl_bandits.agent.drawing import Drawn, Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.data.history import History
-from ppl_bandits.langevin.problems import BITS, FATAL
 from ppl_bandits.model import overflow
 from ppl_bandits.policies import choosing
 
 # A pool that is due is moved between blocks, so a block is no longer than a pool is large.
 _BLOCK = 256
 _NO_VALUES = np.zeros((1, 0, 0))
-
-
-class Requests(NamedTuple):
-    """The contexts that `size` decisions share, and those with an entry for each decision.
-
-    In a simulation, each decision is that of another of the `runs`. Each may be `allowed` only some
-    arms, which then stand in for those that meet the requirement.
-    """
-
-    shared: dict[str, Tree]
-    varying: dict[str, Tree]
-    size: int
-    runs: np.ndarray | None = None
-    allowed: np.ndarray | None = None
-
-    def part(self, start: int, stop: int) -> "Requests":
-        stop = min(stop, self.size)
-        return Requests(self.shared, each(lambda x: x[start:stop], self.varying), stop - start)
-
-    def only(self, chosen: np.ndarray) -> "Requests":
-        runs = None if self.runs is None else self.runs[chosen]
-        return Requests(self.shared, each(itemgetter(chosen), self.varying), len(chosen), runs)
-
-    def at(self, decision: int) -> dict[str, Tree]:
-        return self.shared | each(lambda x: x[decision], self.varying)
-
-    def over_draws(self) -> dict[str, Tree]:
-        """In a form that broadcasts with the axes (decision, draw, arm)."""
-        axes = {"context": np.s_[:, None, None], "arm_context": np.s_[:, None]}
-        own = {k: each(lambda x, k=k: x[axes[k]], v) for k, v in self.varying.items()}  # type: ignore[misc]
-        return self.shared | own
-
-
-class Drawn(NamedTuple):
-    """`values` has the axes (decision, draw, arm), and `z` has the first attempt's draws.
-
-    Under a requirement, `qualified` says which candidates meet it in each decision's first draw.
-    Where none does, it has those that come nearest.
-    """
-
-    values: np.ndarray
-    qualified: np.ndarray | None
-    z: np.ndarray | None = None
-
-    def eligible(self, candidates: np.ndarray) -> np.ndarray:
-        if self.qualified is not None:
-            return self.qualified
-        offered = np.zeros(self.values.shape[-1], bool)
-        offered[candidates] = True
-        return offered
 
 
 class Choices(NamedTuple):
@@ -119,9 +67,9 @@ def decide(now: Experiment, requests: Requests, candidates: np.ndarray) -> Decid
     if now.running.chooser.chances:
         # The posteriors move on as for one draw, however many the chances then read.
         one = requests if requests.runs is not None else requests.part(0, 1)
-        now = _draw(now, rng, one, 1, candidates)[0]
+        now = drawing.attempt(now, rng, one, 1, candidates)[0]
         return from_chances(*stated_chances(now, requests, candidates), requests)
-    now, drawn = draw(now, rng, requests, now.running.chooser.n_draws, candidates)
+    now, drawn = drawing.draw(now, rng, requests, now.running.chooser.n_draws, candidates)
     bandit = now.running
     state, arms = choose(now, bandit, rng, drawn, candidates, requests.runs)
     if state is not bandit.chooser.state:
@@ -151,11 +99,14 @@ def stated_chances(
     assert bandit.chooser.chances is not None
     rng = np.random.default_rng([now.streams.entropy, 2**34, bandit.history.total])
     own = requests if requests.varying or requests.runs is not None else requests.part(0, 1)
-    now, values, margins, _ = _draw(now, rng, own, bandit.chooser.n_draws, candidates, True)
+    now, values, margins, _ = drawing.attempt(
+        now, rng, own, bandit.chooser.n_draws, candidates, True
+    )
     eligible = np.tile(offered * 1.0, (own.size, 1))
     if margins is not None:
         qualified = offered & (margins > 0)
-        now = _unqualified(now, own.only((~qualified.any(axis=(1, 2))).nonzero()[0]), candidates)
+        failed = own.only((~qualified.any(axis=(1, 2))).nonzero()[0])
+        now = drawing.reported_unqualified(now, failed, candidates)
         weights = guardrails.weights_as_served(qualified)[..., None]
         eligible = (weights * guardrails.eligible(margins, offered)).mean(axis=1)
         values = values.copy()
@@ -197,7 +148,7 @@ def _by_thompson(now: Experiment, requests: Requests, candidates: np.ndarray) ->
     scores = values.tolist()
     if faults is not None or not math.isfinite(sum(scores)):
         cause = partial(overflow.in_values, evaluator, z, request, present)
-        now = _reported(
+        now = drawing.reported(
             now, arms.spread(health.faults_of(z, values, faults)), candidates, None, cause
         )
     if after is not posteriors:
@@ -224,112 +175,6 @@ def orders(
         scores = np.where(drawn.qualified[:, candidates], scores, -np.inf)
     order = np.lexsort((rng.random(scores.shape), -scores))
     return candidates[order], np.broadcast_to(eligible.sum(axis=-1), len(order))
-
-
-def draw(
-    now: Experiment,
-    rng: np.random.Generator,
-    requests: Requests,
-    draws: int,
-    candidates: np.ndarray,
-) -> tuple[Experiment, Drawn]:
-    """What some decisions are made from."""
-    if now.setup.require is None:
-        now, values, _, z = _draw(now, rng, requests, draws, candidates)
-        return now, Drawn(values, None, z)
-    offered = now.setup.arms.mask(candidates)
-    now, values, first, z = _draw(now, rng, requests, max(draws, 1), candidates)
-    values, margins = values.copy(), first[:, 0].copy()
-    for attempt in range(1, guardrails.ATTEMPTS + 1):
-        if not len(failed := (~(offered & (margins > 0)).any(axis=1)).nonzero()[0]):
-            break
-        own = requests.only(failed)
-        if attempt == guardrails.ATTEMPTS:
-            now = _unqualified(now, own, candidates)
-        else:
-            now, values[failed], again, _ = _draw(now, rng, own, max(draws, 1), candidates)
-            margins[failed] = again[:, 0]
-    return now, Drawn(values[:, :draws], guardrails.eligible(margins, offered), z)
-
-
-def _unqualified(now: Experiment, failed: Requests, candidates: np.ndarray) -> Experiment:
-    faults = np.full((failed.size, len(now.setup.arms)), BITS["unqualified"], np.int32)
-    return _reported(now, faults, candidates, failed.runs) if failed.size else now
-
-
-@np.errstate(all="ignore")
-def _draw(
-    now: Experiment,
-    rng: np.random.Generator,
-    requests: Requests,
-    draws: int,
-    candidates: np.ndarray,
-    are_shared: bool = False,
-) -> tuple[Experiment, np.ndarray, Any, Any]:
-    """One attempt: the values (decision, draw, arm), the margins of any requirement, and the draws.
-
-    The first two are 0 for arms that have been removed. A live agent's decisions may share
-    their draws.
-    """
-    (evaluator, history, posteriors, chooser), size, arms = (
-        now.running,
-        requests.size,
-        now.setup.arms,
-    )
-    if not draws:
-        return now, np.zeros((size, 0, len(arms))), None, None
-    among = evaluator.model.posteriors_of(arms.present)
-    if requests.runs is None:
-        after, z, faults = posteriors.draw(
-            rng, history, among, draws if are_shared else size * draws
-        )
-        z = np.broadcast_to(z.reshape(-1, draws, *z.shape[1:]), (size, draws, *z.shape[1:]))
-    else:
-        of_runs = (requests.runs[:, None] * len(among) + among).ravel()
-        after, z, faults = posteriors.draw(rng, history, of_runs, draws)
-        z = z.reshape(draws, size, len(among), -1).swapaxes(0, 1)
-        faults = None if faults is None else faults.reshape(size, -1)
-    request = requests.over_draws() if requests.varying else requests.shared
-    present = arms.present if arms.removed else None
-    values = evaluator.unguarded_values(z, request, (), present)
-    if faults is not None or not np.isfinite(values).all():
-        found = health.faults_of(z, values, faults, kept=int(requests.runs is not None))
-        cause = partial(overflow.in_values, evaluator, z, request, present)
-        now = _reported(now, arms.spread(found), candidates, requests.runs, cause)
-    if after is not posteriors:
-        now = now.with_bandit(Bandit(evaluator, history, after, chooser))
-    if (require := now.setup.require) is None:
-        return now, arms.spread(values), None, z
-    if requests.allowed is not None:
-        return now, values, np.broadcast_to(1.0 * requests.allowed[:, None], values.shape), z
-    margins = evaluator.margins(require, z, request, (), present)
-    return now, arms.spread(values), arms.spread(margins), z
-
-
-def _reported(
-    now: Experiment,
-    faults: np.ndarray,
-    candidates: np.ndarray,
-    runs: np.ndarray | None = None,
-    cause: Callable[[], str] = str,
-) -> Experiment:
-    """Raise for the candidates' fatal faults, and warn of those that are new.
-
-    Those of a simulation's `runs`, which have a row each, are only recorded.
-    """
-    if runs is not None:
-        warned = now.warned.copy()
-        warned[runs] |= faults
-        return now._replace(warned=warned)
-    faults = np.bitwise_or.reduce(np.atleast_2d(faults))
-    news = faults * now.setup.arms.mask(candidates) & ~now.warned
-    if not news.any():
-        return now
-    advice = now.running.posteriors.advice
-    health.report(
-        news & FATAL if now.is_quiet else news, now.setup.arms, advice=advice, cause=cause
-    )
-    return now._replace(warned=now.warned | news & ~FATAL)
 
 
 def choose(

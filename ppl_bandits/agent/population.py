@@ -10,7 +10,7 @@ from ppl_bandits._utils import _progress
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.agent import best_arm, guardrails, health
 from ppl_bandits.agent.best_arm import Verdict
-from ppl_bandits.agent.decisions import Requests
+from ppl_bandits.agent.drawing import Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.data import limits
 from ppl_bandits.model import overflow

@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.agent import decisions, floors, health, posterior
-from ppl_bandits.agent.decisions import Decided, Drawn, Requests
+from ppl_bandits.agent import decisions, drawing, floors, health, posterior
+from ppl_bandits.agent.decisions import Decided
+from ppl_bandits.agent.drawing import Drawn, Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.bandit import Bandit
 from ppl_bandits.model import overflow
@@ -161,7 +162,7 @@ def _imagined(
     block = min(block, 256) if moving else block
     for start in range(0, size, block):
         requests = Requests(request, {}, min(block, size - start))
-        after, drawn = decisions.draw(now, rng, requests, draws, candidates)
+        after, drawn = drawing.draw(now, rng, requests, draws, candidates)
         now = after if moving else now
         yield drawn
 

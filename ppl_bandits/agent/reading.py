@@ -15,7 +15,7 @@ import numpy as np
 from ppl_bandits._utils import _options
 from ppl_bandits._utils._numerics import Tree, each
 from ppl_bandits.agent import rounding
-from ppl_bandits.agent.decisions import Requests
+from ppl_bandits.agent.drawing import Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.data import arrays, frames, limits, plain
 from ppl_bandits.data.categories import Categories, known_codes, with_codes

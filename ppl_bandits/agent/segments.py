@@ -8,7 +8,7 @@ import pandas
 
 from ppl_bandits._utils._text import as_text, in_any_script
 from ppl_bandits.agent import population, reading, summary
-from ppl_bandits.agent.decisions import Requests
+from ppl_bandits.agent.drawing import Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.data import frames
 from ppl_bandits.data.exact import unrounded

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.agent import decisions, propensities
+from ppl_bandits.agent import decisions, drawing, propensities
 from ppl_bandits.agent.experiment import Experiment
 
 
@@ -31,7 +31,7 @@ def choose(
     instead: all under the uniform policy, and else enough to give each its floor at each position.
     """
     rng, floor = now.streams.acting, _floor(now) if explores else 0.0
-    now, drawn = decisions.draw(now, rng, decisions.Requests(request, {}, 1), 1, candidates)
+    now, drawn = drawing.draw(now, rng, drawing.Requests(request, {}, 1), 1, candidates)
     (order,), (length,) = decisions.orders(rng, drawn, candidates)
     arms = order[:length]
     arms = (rng.permutation(arms) if floor and rng.random() < floor * length else arms)[:k]
@@ -46,7 +46,7 @@ def _floor(now: Experiment) -> float:
 
 
 def chances_at(
-    now: Experiment, drawn: decisions.Drawn, candidates: np.ndarray, position: int
+    now: Experiment, drawn: drawing.Drawn, candidates: np.ndarray, position: int
 ) -> np.ndarray:
     """Those (decision, arm) of standing at a position in a slate that explores, given its draw."""
     values = drawn.values[:, 0]

@@ -5,7 +5,7 @@ import gc
 import numpy as np
 
 from ppl_bandits._utils._numerics import Tree
-from ppl_bandits.agent import decisions, rounding, summary  # noqa: F401 (a summary's imports take a while)
+from ppl_bandits.agent import decisions, drawing, rounding, summary  # noqa: F401 (a summary's imports take a while)
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.model.evaluator import FEW_ROWS
 
@@ -33,8 +33,6 @@ def warm_up(now: Experiment, request: Tree) -> None:
     for size in () if bandit.chooser.chances else (1, 2):
         values = np.zeros((size, bandit.chooser.n_draws, model.n_arms), evaluator.centres.dtype)
         qualified = None if now.setup.require is None else np.ones((size, model.n_arms), bool)
-        decisions.choose(
-            now, bandit, now.streams.acting, decisions.Drawn(values, qualified), present
-        )
+        decisions.choose(now, bandit, now.streams.acting, drawing.Drawn(values, qualified), present)
     # Tracing leaves many objects, and Python would pause a later call to go through them.
     gc.collect()

@@ -13,7 +13,7 @@ import numpy as np
 
 from ppl_bandits._utils._numerics import Tree, bytes_of, each, is_key, on_host
 from ppl_bandits.agent import decisions, guardrails, health, row_checks, updates
-from ppl_bandits.agent.decisions import Requests
+from ppl_bandits.agent.drawing import Requests
 from ppl_bandits.agent.experiment import Experiment, Streams
 from ppl_bandits.agent.setup import Setup
 from ppl_bandits.bandit import Bandit

@@ -9,7 +9,7 @@ import numpy as np
 from ppl_bandits._utils import _options
 from ppl_bandits._utils._forks import refuse_if_forked
 from ppl_bandits.agent import decisions, precision, propensities, reading, slates, warming
-from ppl_bandits.agent.decisions import Requests
+from ppl_bandits.agent.drawing import Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.agent.methods.state import AgentState, read_only
 from ppl_bandits.data.arms import Label

@@ -10,7 +10,7 @@ import numpy as np
 from ppl_bandits._utils import _progress
 from ppl_bandits._utils._numerics import Tree
 from ppl_bandits.agent import decisions, floors, guardrails, health, reading, slates, updates
-from ppl_bandits.agent.decisions import Drawn, Requests
+from ppl_bandits.agent.drawing import Drawn, Requests
 from ppl_bandits.agent.experiment import Experiment
 from ppl_bandits.analysis.off_policy import estimators
 from ppl_bandits.analysis.off_policy.agent_rows import AgentRows, blaming

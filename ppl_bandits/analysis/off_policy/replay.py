@@ -7,7 +7,7 @@ import numpy as np
 import xarray
 
 from ppl_bandits._utils import _options, _progress
-from ppl_bandits.agent import decisions, health, reading, slates, updates
+from ppl_bandits.agent import decisions, drawing, health, reading, slates, updates
 from ppl_bandits.agent.access import frozen_policy, require_agent
 from ppl_bandits.agent.agent import Agent
 from ppl_bandits.agent.experiment import Experiment, Streams
@@ -128,7 +128,7 @@ def _played(now: Experiment, logged: Logged, own: AgentRows, row: int) -> tuple[
     candidates = np.array(offered) if offered else now.setup.arms.present
     before, request = reading.request(now, own.contexts_at(row), features, candidates)
     if logged.slates is None:
-        decided = decisions.decide(before, decisions.Requests(request, {}, 1), candidates)
+        decided = decisions.decide(before, drawing.Requests(request, {}, 1), candidates)
         now, chosen = decided.after, decided.arms
     else:
         position = logged.slates.positions.item(row)
