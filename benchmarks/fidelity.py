@@ -1,6 +1,6 @@
 """How far the default sampler's draws are from exact posteriors and from NUTS.
 
-python -m benchmarks.fidelity [conjugate] [logistic] [hierarchical]
+python -m benchmarks.fidelity [conjugate] [logistic] [hierarchical] [dense]
 """
 
 import sys
@@ -13,8 +13,8 @@ from scipy import stats
 from scipy.special import expit
 
 import ppl_bandits as pb
-from benchmarks import truth
-from benchmarks.report import counting_warnings, publish, run_parts
+from benchmarks import embedded, truth
+from benchmarks.report import counting_warnings, mean_and_error, publish, run_parts
 from models import hierarchical_clicks
 
 DRAWS, SEEDS = 5000, 3
@@ -175,5 +175,14 @@ def hierarchical() -> None:
     )
 
 
+def dense() -> None:
+    rows = []
+    for size, loaded in [(500, 500), (500, 200), (1200, 1200), (1200, 600)]:
+        found = [embedded.served_variances(seed, 6, loaded, size) for seed in range(6)]
+        errors = 100 * (np.sqrt([list(own.values()) for own in found]) - 1)
+        rows.append([size, loaded, *map(mean_and_error, errors.T)])
+    publish("fidelity", "dense", ["Rows", "Loaded at once", *found[0]], rows)
+
+
 if __name__ == "__main__":
-    run_parts(conjugate, logistic, hierarchical)
+    run_parts(conjugate, logistic, hierarchical, dense)

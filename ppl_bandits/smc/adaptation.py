@@ -22,6 +22,9 @@ _SHORTEST_FIRST_STEP = 1e-3
 _FEWEST_IF_SCATTERED = 3
 # The thresholds of the warning, which docs/samplers.md states.
 _SLOW_CORRELATION, _FEW_ACCEPTED = 0.3, 0.1
+# A thorough move goes on for as long again. Few chains need twice that, to follow a slow scale
+# and to lose the narrowness that a mass matrix which was fitted to them leaves.
+EXTRA, EXTRA_IF_FEW_CHAINS = 1, 2
 
 
 class Goal(NamedTuple):
@@ -56,7 +59,8 @@ class Adaptation:
 
     `spread` and `modes` describe its present mass matrix. One that `follows_chains` has about a
     direction for each chain, along which that chain forgets its start sooner than it could explore.
-    A move with `extra` then times its forgetting again, from points that the fit has not seen.
+    A last move then times its forgetting again, from points that the fit has not seen, and goes on
+    as a thorough one would.
     """
 
     def __init__(self, goal: Goal, settings: Settings, follows_chains: bool = False) -> None:
@@ -70,7 +74,10 @@ class Adaptation:
         self.accept_prob = self._correlation = 1.0
         self._divergent_in_a_row = 0
         self._has_forgotten = False
-        self._times_again, self._timed_from = follows_chains and goal.extra > 0, 0
+        self._times_again, self._timed_from = follows_chains and goal.is_last, 0
+        self._extra = goal.extra
+        if self._times_again:
+            self._extra = max(goal.extra, EXTRA if goal.is_routine else EXTRA_IF_FEW_CHAINS)
         self._needed = _MAX_TRAJECTORIES if goal.is_last else _MOST_BETWEEN_STAGES
 
     @property
@@ -131,7 +138,7 @@ class Adaptation:
             if self._times_again and not is_fresh:
                 self._times_again, self._timed_from = False, self.trajectories
             else:
-                times = 0 if is_fresh else self.goal.extra
+                times = 0 if is_fresh else self._extra
                 extra = times * (self.trajectories - self._timed_from)
                 self._needed = min(self._needed, self.trajectories + extra)
         if 0 < self._divergent_in_a_row <= _RETRIES:

@@ -10,6 +10,7 @@ from ppl_bandits._utils import _progress
 from ppl_bandits.data.history import History
 from ppl_bandits.langevin.energy import ENERGY
 from ppl_bandits.smc import fixed_effort, leap, scattering, search
+from ppl_bandits.smc.adaptation import EXTRA, EXTRA_IF_FEW_CHAINS
 from ppl_bandits.smc.control_variate import energy_of
 from ppl_bandits.smc.path import Path
 from ppl_bandits.smc.pool import Pool, Recipe
@@ -117,9 +118,7 @@ def _move(rng: np.random.Generator, recipe: Recipe, paths: list[Path], thorough:
     z, weights = np.array([x.z for x in paths], float), np.array([x.weights for x in paths])
     energy = energy_of([path.energy() for path in paths])
     is_strict = thorough and z.shape[2] < _FEW_CHAINS
-    # A thorough move goes on for as long again. Few chains need twice that, to follow a slow scale
-    # and to lose the narrowness that a mass matrix which was fitted to them leaves.
-    extra = 2 if is_strict else 1
+    extra = EXTRA_IF_FEW_CHAINS if is_strict else EXTRA
     goals = [path.goal(extra if thorough else 0) for path in paths]
     posteriors = [path.source.posterior for path in paths]
     z, stats = recipe.moved(rng, posteriors, energy, z, weights, goals, is_strict)

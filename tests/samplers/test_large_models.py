@@ -10,9 +10,9 @@ import pytest
 from scipy import stats
 
 import ppl_bandits as pb
-from benchmarks import truth
+from benchmarks import embedded, truth
 from ppl_bandits.langevin import mass_matrix
-from ppl_bandits.smc import search
+from ppl_bandits.smc import regimes, search
 from tests.checks import SIGMAS, assert_follows, assert_share, law_on
 from tests.pools import pool_of
 
@@ -87,7 +87,7 @@ def test_a_wide_regression_with_correlated_features():
         assert_follows(agent.draw(context, size=1500)[:, 0], law, 0.15)
 
 
-def test_more_stiff_directions_than_few_chains_show_take_few_gradients():
+def test_probes_show_more_stiff_directions_than_few_chains_and_so_allow_longer_steps(monkeypatch):
     rng, width = np.random.default_rng(0), 300
     x = rng.choice(rng.normal(size=(20, width)), 600) + 0.3 * rng.normal(size=(600, width))
     x /= np.linalg.norm(x, axis=1, keepdims=True)
@@ -103,8 +103,17 @@ def test_more_stiff_directions_than_few_chains_show_take_few_gradients():
     scores = offsets @ np.linalg.cholesky(precision)
     assert abs(scores.mean(axis=0)).max() < (SIGMAS + 1) / 640**0.5
     assert abs(scores.var() - 1) < 0.02
-    # With a mass matrix from the 32 chains alone, the load's last move takes about 70.
-    assert pool_of(agent).stats.gradients < 30
+    monkeypatch.setattr(regimes, "_POINTS_IF_DENSE", 32)
+    unprobed = pb.Agent(model, 1, seed=0)
+    unprobed.update_batch([0] * 600, y, x)
+    assert pool_of(unprobed).stats.step_size < pool_of(agent).stats.step_size
+
+
+@pytest.mark.parametrize(("loaded", "rows"), [(1000, 1000), (300, 500)])
+def test_the_chains_that_serve_a_dense_model_have_the_posteriors_width(loaded, rows):
+    found, chains = embedded.served_variances(0, 12, loaded, rows), 12 * 32
+    assert abs(found["Intercept"] - 1) < SIGMAS * (2 / chains) ** 0.5
+    assert abs(found["Topics"] - 1) < SIGMAS * (2 / chains / embedded.TOPICS) ** 0.5
 
 
 def test_arms_with_no_rows_take_little_memory_and_keep_their_chance(tmp_path):

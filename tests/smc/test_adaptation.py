@@ -2,7 +2,6 @@
 
 import pytest
 
-import ppl_bandits as pb
 from ppl_bandits.langevin.settings import Settings
 from ppl_bandits.smc.adaptation import Adaptation, Goal
 
@@ -18,7 +17,7 @@ def test_a_move_that_meets_its_goal_late_does_not_warn_of_a_later_chance_correla
 
 @pytest.mark.parametrize(("follows_chains", "trajectories"), [(False, 3), (True, 1 + 3 * 4)])
 def test_a_fit_that_follows_the_chains_has_its_forgetting_timed_again(follows_chains, trajectories):
-    own, correlations = Adaptation(Goal(extra=2), pb.samplers.SGLD(), follows_chains), [0.1]
+    own, correlations = Adaptation(Goal(extra=2), Settings(), follows_chains), [0.1]
     while not own.is_finished:
         own.record(2, 0.9, False, correlations.pop(0) if correlations else 0.0, 0.0)
         if own.needs_new_start:
