@@ -21,7 +21,7 @@ STATISTICAL = [
     "best_arm scales gallery_scales undiscounted gallery",
     "gallery",
     "fidelity",
-    "tuning reservoirs functions tasks fresh_tasks",
+    "tuning reservoirs brackets functions tasks fresh_tasks",
     "late",
     "regret",
     "service regret peer neglect fidelity",

@@ -1,6 +1,6 @@
 """The tuner beside its peers.
 
-python -m benchmarks.tuning [reservoirs] [functions] [tasks] [fresh_tasks] [overhead]
+python -m benchmarks.tuning [reservoirs] [brackets] [functions] [tasks] [fresh_tasks] [overhead]
 """
 
 import time
@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import numpyro.distributions as dist
@@ -22,8 +23,14 @@ import ppl_bandits as pb
 from benchmarks.report import publish, run_parts
 from ppl_bandits.reproduce import tuning_tasks
 from ppl_bandits.reproduce.tuning import METHODS
+from ppl_bandits.tuning import halving, top_two
 
 SEEDS, BUDGET, FRESH = 15, 80, 20
+# Read from the figures of Shang (2021, chapter 6), at a budget of 384.
+_PUBLISHED = {
+    "Hyperband": (0.0271, 0.0227, 0.255, 0.0101),
+    "H-TTTS": (0.0258, 0.0256, 0.266, 0.0081),
+}
 _publish = partial(publish, "tuning")
 
 
@@ -38,6 +45,22 @@ def reservoirs() -> None:
         regrets = ([run(METHODS[method], 384, seed) for seed in range(50)] for method in methods)
         rows.append([name, *map(_mean_and_error, regrets)])
     _publish("reservoirs", ["Reservoir", *methods], rows)
+
+
+def brackets() -> None:
+    """The methods with brackets, when one bracket has the whole budget."""
+    size, rows = halving.most_to_halve(384), []
+    alone = [[(size >> i, 1 << i) for i in range(size.bit_length() - 1)]]
+    with (
+        patch.object(halving, "hyperband_brackets", return_value=alone),
+        patch.object(top_two, "hyperband_brackets", return_value=alone),
+    ):
+        for place, name in enumerate(tuning_tasks.RESERVOIRS):
+            rows.append([name])
+            for method, published in _PUBLISHED.items():
+                run = partial(tuning_tasks.reservoir_regret, name, METHODS[method], 384)
+                rows[-1] += [_mean_and_error(list(map(run, range(50)))), f"{published[place]:g}"]
+    _publish("brackets", ["Reservoir", "Hyperband", "Published", "H-TTTS", "Published"], rows)
 
 
 def functions() -> None:
@@ -258,4 +281,4 @@ def overhead() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(reservoirs, functions, tasks, fresh_tasks, overhead)
+    run_parts(reservoirs, brackets, functions, tasks, fresh_tasks, overhead)
